@@ -1,0 +1,15 @@
+# vistape_add_ops(target file...)
+#
+# Adds files that launch functors to a target. They are compiled by nvcc if vistape was built with
+# CUDA, and as C++ otherwise, whatever their extension.
+function(vistape_add_ops target)
+  target_sources(${target} PRIVATE ${ARGN})
+  if(VISTAPE_WITH_CUDA)
+    set_source_files_properties(${ARGN} TARGET_DIRECTORY ${target} PROPERTIES LANGUAGE CUDA)
+    # CMake 3.25 cannot ask nvcc for C++20 itself.
+    target_compile_options(${target} PRIVATE
+      "$<$<COMPILE_LANGUAGE:CUDA>:-std=c++20;--Werror=cross-execution-space-call>")
+  else()
+    set_source_files_properties(${ARGN} TARGET_DIRECTORY ${target} PROPERTIES LANGUAGE CXX)
+  endif()
+endfunction()

@@ -1,0 +1,27 @@
+# Decides VISTAPE_WITH_CUDA, and the architectures if the user has not.
+set(with_cuda OFF)
+if(VISTAPE_CUDA)
+  # Many installations leave the toolkit off the PATH.
+  if(NOT CMAKE_CUDA_COMPILER AND NOT DEFINED ENV{CUDACXX})
+    find_program(VISTAPE_NVCC nvcc HINTS ENV CUDA_HOME PATHS /usr/local/cuda /opt/cuda PATH_SUFFIXES bin)
+    if(VISTAPE_NVCC)
+      set(CMAKE_CUDA_COMPILER ${VISTAPE_NVCC} CACHE FILEPATH "CUDA compiler" FORCE)
+    endif()
+  endif()
+  if(CMAKE_CUDA_COMPILER OR DEFINED ENV{CUDACXX})
+    set(with_cuda ON)
+  elseif(NOT VISTAPE_CUDA STREQUAL "AUTO")
+    message(FATAL_ERROR "VISTAPE_CUDA is ${VISTAPE_CUDA}, but nvcc was not found; set CMAKE_CUDA_COMPILER")
+  endif()
+endif()
+set(VISTAPE_WITH_CUDA ${with_cuda} CACHE INTERNAL "Whether vistape is built with CUDA")
+
+if(VISTAPE_WITH_CUDA)
+  # sm_80 code serves sm_86 and sm_89, and newer cards translate the sm_90 PTX.
+  if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+    set(CMAKE_CUDA_ARCHITECTURES "75-real;80-real;90" CACHE STRING "CUDA architectures")
+  endif()
+  set(CMAKE_CUDA_RUNTIME_LIBRARY Shared)
+else()
+  message(STATUS "vistape: building for the CPU only")
+endif()

@@ -1,0 +1,28 @@
+# Compiler flags for our own targets. None of them reaches a user's.
+
+if(VISTAPE_SANITIZE)
+  set(sanitizers -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all)
+  add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${sanitizers};-O1;-g1;-D_GLIBCXX_ASSERTIONS>")
+  add_link_options(${sanitizers})
+endif()
+
+function(vistape_check_source target)
+  set(warnings -Wall -Wextra)
+  if(VISTAPE_WERROR)
+    list(APPEND warnings -Werror)
+    target_compile_options(${target} PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--Werror=all-warnings>)
+  endif()
+  list(JOIN warnings , joined)
+  target_compile_options(${target} PRIVATE
+    "$<$<COMPILE_LANGUAGE:CXX>:${warnings}>" "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=${joined}>")
+endfunction()
+
+# Lets the CPU's loops over these files' functors vectorise: sums may be reordered. Unlike
+# -ffast-math, this keeps NaN and infinity.
+function(vistape_vectorise target)
+  set(flags -fno-math-errno -fno-trapping-math -fno-signed-zeros -fassociative-math)
+  if(VISTAPE_WITH_CUDA)
+    list(TRANSFORM flags PREPEND -Xcompiler=)
+  endif()
+  set_source_files_properties(${ARGN} TARGET_DIRECTORY ${target} PROPERTIES COMPILE_OPTIONS "${flags}")
+endfunction()

@@ -1,0 +1,245 @@
+#include <vistape/engine/graph.h>
+
+#include <utility>
+
+#include <vistape/tensor/copy.h>
+#include <vistape/tensor/state.h>
+
+namespace vt {
+namespace detail {
+
+constexpr int64_t kNoSlot = -1;
+
+/// One value's place on the tape, and the sum of its gradients so far.
+struct Slot {
+  Shape shape;
+  TensorOptions options;
+  Tensor leaf = {};
+  Tensor gradient = {};
+};
+
+struct Node {
+  std::string op;
+  int64_t version;
+  std::vector<int64_t> inputs;
+  std::vector<int64_t> outputs;
+  BackwardOfMany backward;
+};
+
+struct Tape {
+  int64_t id = advance_version();
+  bool spent = false;
+  std::vector<Slot> slots;
+  std::vector<Node> nodes;
+
+  int64_t new_slot(const Tensor& value, const Tensor& leaf = {}) {
+    slots.push_back({value.shape(), value.options(value.layout()), leaf});
+    return static_cast<int64_t>(slots.size()) - 1;
+  }
+
+  int64_t slot_of(std::string_view op, const Tensor& input) {
+    if (!input.defined() || !input.requires_grad()) return kNoSlot;
+    if (input.state().is_marked_leaf) return new_slot(input, input);
+    require(input.state().slot.tape == id, op, "a ", input.shape(),
+            " input was computed under another Graph; pass detach(x) to use it as a constant, or "
+            "compute it under this Graph");
+    return input.state().slot.index;
+  }
+};
+
+}  // namespace detail
+
+namespace {
+
+using detail::kNoSlot;
+using detail::Node;
+using detail::Slot;
+using detail::Tape;
+
+// The thread's living Graphs and NoGrads, innermost last.
+struct Scope {
+  const void* owner;
+  Tape* tape;
+};
+thread_local std::vector<Scope> scopes;
+
+void leave_scope(const void* owner) {
+  std::erase_if(scopes, [owner](const Scope& scope) { return scope.owner == owner; });
+}
+
+Tape* recorder() {
+  Tape* tape = scopes.empty() ? nullptr : scopes.back().tape;
+  return tape != nullptr && !tape->spent ? tape : nullptr;
+}
+
+// One gradient often reaches several inputs, so it is copied before anything is added to it.
+void make_writable(Tensor& gradient, Layout layout) {
+  if (gradient.is_sole_owner() && gradient.layout() == layout) return;
+  const Tensor copy = empty(gradient.shape(), gradient.options(layout));
+  copy.copy_from(gradient);
+  gradient = copy;
+}
+
+void hand_to_leaf(Slot& slot) {
+  if (!slot.leaf.defined() || !slot.gradient.defined()) return;
+  Tensor gradient = std::exchange(slot.gradient, {});
+  Tensor& total = slot.leaf.state().grad;
+  if (total.defined()) return detail::add_in_place(total, gradient);
+  make_writable(gradient, slot.leaf.layout());
+  total = gradient;
+}
+
+class WatchSavedTensors {
+ public:
+  WatchSavedTensors(const Node& node, int64_t backward_began)
+      : outer_(
+            std::exchange(detail::saved_tensor_watch(), {node.op, node.version, backward_began})) {}
+  ~WatchSavedTensors() { detail::saved_tensor_watch() = outer_; }
+  WatchSavedTensors(const WatchSavedTensors&) = delete;
+  WatchSavedTensors& operator=(const WatchSavedTensors&) = delete;
+
+ private:
+  detail::SavedTensorWatch outer_;
+};
+
+void run_closure(Tape& tape, Node& node, int64_t backward_began) {
+  const BackwardOfMany backward = std::exchange(node.backward, {});
+  const auto is_reached = [&](int64_t slot) {
+    return slot != kNoSlot && tape.slots[slot].gradient.defined();
+  };
+  if (std::none_of(node.outputs.begin(), node.outputs.end(), is_reached)) return;
+
+  std::vector<Tensor> output_gradients(node.outputs.size());
+  for (size_t i = 0; i < node.outputs.size(); ++i) {
+    if (node.outputs[i] == kNoSlot) continue;
+    Slot& slot = tape.slots[node.outputs[i]];
+    output_gradients[i] = slot.gradient.defined() ? std::exchange(slot.gradient, {})
+                                                  : zeros(slot.shape, slot.options);
+  }
+  const WatchSavedTensors watch(node, backward_began);
+  Gradients grads(tape, node.op, node.inputs);
+  backward(output_gradients, grads);
+}
+
+}  // namespace
+
+Graph::Graph() : tape_(std::make_unique<Tape>()) { scopes.push_back({this, tape_.get()}); }
+Graph::~Graph() { leave_scope(this); }
+NoGrad::NoGrad() { scopes.push_back({this, nullptr}); }
+NoGrad::~NoGrad() { leave_scope(this); }
+
+int64_t Graph::size() const { return static_cast<int64_t>(tape_->nodes.size()); }
+
+void Graph::backward(const Tensor& loss) {
+  require(loss.numel() == 1, "backward", "the loss must have one element, got shape ", loss.shape(),
+          "; reduce it with sum() or mean(), or pass its gradient too");
+  backward(loss, ones(loss.shape(), loss.options()));
+}
+
+void Graph::backward(const Tensor& output, const Tensor& output_gradient) {
+  Tape& tape = *tape_;
+  require(!tape.spent, "backward",
+          "this Graph has already run backward and freed what it saved; add the losses and call it "
+          "once, or make a new Graph for each step");
+  require(
+      output.requires_grad(), "backward",
+      "the loss was not recorded; create the Graph before the forward pass, outside any NoGrad, "
+      "and mark a leaf with set_requires_grad()");
+  const std::vector<int64_t> root = {tape.slot_of("backward", output)};
+  Gradients(tape, "backward", root).add(0, output_gradient);
+  // A gradient filled in after the forward pass would look like a changed saved tensor.
+  const detail::Storage& given = *output_gradient.state().storage;
+  if (given.written > std::max(given.created, tape.id)) {
+    Tensor& seed = tape.slots[root[0]].gradient;
+    make_writable(seed, seed.layout());
+  }
+
+  tape.spent = true;
+  const NoGrad pause;
+  const int64_t began = detail::advance_version();
+  hand_to_leaf(tape.slots[root[0]]);
+  for (; !tape.nodes.empty(); tape.nodes.pop_back()) {
+    Node& node = tape.nodes.back();
+    run_closure(tape, node, began);
+    for (const int64_t slot : node.inputs) {
+      if (slot != kNoSlot) hand_to_leaf(tape.slots[slot]);
+    }
+  }
+  tape.slots.clear();
+}
+
+bool Gradients::needed(int input) const {
+  require(input >= 0 && input < std::ssize(slots_), op_, "backward asked for input ", input,
+          ", but record() was given ", slots_.size(), "; they count from 0");
+  return slots_[input] != kNoSlot;
+}
+
+void Gradients::add(int input, const Tensor& gradient) {
+  if (!needed(input)) return;
+  Slot& slot = tape_.slots[slots_[input]];
+  require(gradient.defined(), op_, "the gradient for input ", input, " is undefined");
+  require(gradient.shape() == slot.shape, op_, "the gradient for input ", input, " has shape ",
+          gradient.shape(), " but must have the input's, ", slot.shape,
+          "; reshape it, or use sum_to() if the input was broadcast");
+  require(gradient.device() == slot.options.device, op_, "the gradient for input ", input,
+          " is on ", gradient.device(), " but the input is on ", slot.options.device,
+          "; move it with to()");
+  Tensor addend = detach(detail::converted(gradient, slot.options.dtype));
+  if (slot.gradient.defined()) {
+    make_writable(slot.gradient, slot.gradient.layout());
+    detail::add_in_place(slot.gradient, addend);
+  } else {
+    slot.gradient = std::move(addend);
+  }
+}
+
+Tensor Gradients::buffer(int input, Layout layout) {
+  require(needed(input), op_, "input ", input, " needs no gradient; ask needed() before buffer()");
+  Slot& slot = tape_.slots[slots_[input]];
+  const Tensor total = slot.leaf.defined() ? slot.leaf.grad() : Tensor();
+  if (total.defined() && total.stored_as(layout)) {
+    total
+        .mutable_bytes();  // Counts as a write, so that a late zero_grad() is not taken for misuse.
+    return detail::alias(total, slot.shape, layout);
+  }
+  if (slot.gradient.defined()) {
+    make_writable(slot.gradient, slot.shape.rank() < 3 ? Layout::planar : layout);
+  } else {
+    slot.gradient = zeros(slot.shape, {slot.options.device, slot.options.dtype, layout});
+  }
+  return slot.gradient;
+}
+
+bool will_record(const std::vector<Tensor>& inputs) {
+  return recorder() != nullptr &&
+         std::any_of(inputs.begin(), inputs.end(),
+                     [](const Tensor& input) { return input.defined() && input.requires_grad(); });
+}
+
+std::vector<Tensor> record_many(std::string_view op, const std::vector<Tensor>& inputs,
+                                std::vector<Tensor> outputs, BackwardOfMany backward) {
+  require_same_device(op, inputs);
+  for (Tensor& output : outputs) output = detach(output);
+  if (!will_record(inputs)) return outputs;
+
+  Tape& tape = *recorder();
+  Node node{std::string(op), detail::advance_version(), {}, {}, std::move(backward)};
+  for (const Tensor& input : inputs) node.inputs.push_back(tape.slot_of(op, input));
+  for (const Tensor& output : outputs) {
+    node.outputs.push_back(is_float(output.dtype()) ? tape.new_slot(output) : kNoSlot);
+    if (node.outputs.back() != kNoSlot) output.state().slot = {tape.id, node.outputs.back()};
+  }
+  tape.nodes.push_back(std::move(node));
+  return outputs;
+}
+
+Tensor record(std::string_view op, const std::vector<Tensor>& inputs, const Tensor& output,
+              Backward backward) {
+  return record_many(
+      op, inputs, {output},
+      [backward = std::move(backward)](const std::vector<Tensor>& dy, Gradients& grads) {
+        backward(dy[0], grads);
+      })[0];
+}
+
+}  // namespace vt

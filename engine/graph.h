@@ -1,0 +1,82 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include <vistape/tensor/tensor.h>
+
+namespace vt {
+namespace detail {
+struct Tape;
+}
+
+/// The tape. While a Graph lives, ops on its thread that depend on a marked leaf are recorded in
+/// it. An inner Graph is independent, and hides the outer one until it ends.
+class Graph {
+ public:
+  Graph();
+  ~Graph();
+  Graph(const Graph&) = delete;
+  Graph& operator=(const Graph&) = delete;
+
+  /// Adds the gradient of a one-element `loss` to the grad() of each leaf that it depends on. This
+  /// can be done once: it frees what the ops saved, and nothing is recorded afterwards.
+  void backward(const Tensor& loss);
+  /// The same from a tensor of any shape, given the gradient with respect to it.
+  void backward(const Tensor& output, const Tensor& output_gradient);
+
+  /// How many ops are waiting for backward.
+  int64_t size() const;
+
+ private:
+  std::unique_ptr<detail::Tape> tape_;
+};
+
+/// Pauses recording while it lives.
+class NoGrad {
+ public:
+  NoGrad();
+  ~NoGrad();
+  NoGrad(const NoGrad&) = delete;
+  NoGrad& operator=(const NoGrad&) = delete;
+};
+
+/// Where a backward closure puts its results. `input` counts the tensors given to record().
+class Gradients {
+ public:
+  Gradients(detail::Tape& tape, std::string_view op, const std::vector<int64_t>& slots)
+      : tape_(tape), op_(op), slots_(slots) {}
+
+  /// Whether anything uses this input's gradient. Skip the work if not.
+  bool needed(int input) const;
+  /// Adds a gradient of the input's shape and device, in any float dtype and layout. Does nothing
+  /// if it is not needed.
+  void add(int input, const Tensor& gradient);
+  /// The sum so far (zeros at first), in the input's dtype, for a kernel to add to in place.
+  Tensor buffer(int input, Layout layout = Layout::planar);
+
+ private:
+  detail::Tape& tape_;
+  std::string_view op_;
+  const std::vector<int64_t>& slots_;
+};
+
+using Backward = std::function<void(const Tensor& output_gradient, Gradients& grads)>;
+using BackwardOfMany =
+    std::function<void(const std::vector<Tensor>& output_gradients, Gradients& grads)>;
+
+/// Returns `output` as the result of an op on `inputs`, some of which may be undefined. If a Graph
+/// is recording and an input needs a gradient, `backward` is kept, to be called at most once.
+Tensor record(std::string_view op, const std::vector<Tensor>& inputs, const Tensor& output,
+              Backward backward);
+
+/// For several results. One that the loss does not use gets a gradient of zeros, and one of an
+/// integer dtype an undefined gradient.
+std::vector<Tensor> record_many(std::string_view op, const std::vector<Tensor>& inputs,
+                                std::vector<Tensor> outputs, BackwardOfMany backward);
+
+/// Whether record() would keep an op on these inputs; if not, there is no need to save anything.
+bool will_record(const std::vector<Tensor>& inputs);
+
+}  // namespace vt

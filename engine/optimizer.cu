@@ -1,0 +1,262 @@
+// One launch covers all parameters through a table on the device: each of its rows is a piece of
+// one parameter, with the addresses of its values, gradients and moments.
+#include <vistape/engine/optimizer.h>
+
+#include <cmath>
+#include <set>
+
+#include <vistape/tensor/copy.h>
+#include <vistape/tensor/launch.h>
+#include <vistape/tensor/state.h>
+
+namespace vt {
+namespace {
+
+constexpr int64_t kPieceLength = 512;
+constexpr int64_t kPieceFields = 4;
+
+template <class T>
+struct Piece {
+  T* values;
+  T* gradients;
+  T* moments;  // The second moments, if any, follow kPieceLength after the first.
+  int64_t length;
+};
+static_assert(sizeof(Piece<float>) == kPieceFields * sizeof(int64_t));
+
+template <class T, class Rule>
+struct EachPiece {
+  const Piece<T>* table;
+  Rule rule;
+  VT_HD void operator()(int64_t row, Lanes lanes) const {
+    const Piece<T> piece = table[row];
+    rule(piece, row, Lanes{lanes.first, piece.length, lanes.count});
+  }
+};
+
+struct ZeroGradients {
+  template <class T>
+  VT_HD void operator()(const Piece<T>& piece, int64_t, Lanes lanes) const {
+    for (const int64_t i : lanes) piece.gradients[i] = 0;
+  }
+};
+
+struct SquareGradients {
+  double* sums;
+  template <class T>
+  VT_HD void operator()(const Piece<T>& piece, int64_t row, Lanes lanes) const {
+    T sum = 0;
+    for (const int64_t i : lanes) sum += piece.gradients[i] * piece.gradients[i];
+    sum = lanes.sum(sum);
+    if (lanes.leads()) sums[row] = sum;
+  }
+};
+
+struct SumRuns {
+  const double* terms;
+  int64_t count;
+  double* sums;
+  bool take_root;
+  VT_HD void operator()(int64_t run, Lanes lanes) const {
+    const int64_t first = run * lanes.last;
+    double sum = 0;
+    for (const int64_t i : lanes) sum += first + i < count ? terms[first + i] : 0;
+    sum = lanes.sum(sum);
+    if (lanes.leads()) sums[run] = take_root ? std::sqrt(sum) : sum;
+  }
+};
+
+struct LimitGradients {
+  const double* norm;
+  double max_norm;
+  template <class T>
+  VT_HD void operator()(const Piece<T>& piece, int64_t, Lanes lanes) const {
+    if (*norm <= max_norm) return;
+    const T factor = static_cast<T>(max_norm / *norm);
+    for (const int64_t i : lanes) piece.gradients[i] *= factor;
+  }
+};
+
+struct SgdRule {
+  const double* rate;
+  SgdOptions options;
+  template <class T>
+  VT_HD void operator()(const Piece<T>& piece, int64_t, Lanes lanes) const {
+    const T lr = static_cast<T>(*rate);
+    const T momentum = static_cast<T>(options.momentum);
+    const T decay = static_cast<T>(options.weight_decay);
+    for (const int64_t i : lanes) {
+      const T gradient = piece.gradients[i] + decay * piece.values[i];
+      const T velocity = momentum * piece.moments[i] + gradient;
+      piece.moments[i] = velocity;
+      piece.values[i] -= lr * (options.nesterov ? gradient + momentum * velocity : velocity);
+    }
+  }
+};
+
+struct AdamTick {
+  double* clock;
+  double beta1, beta2;
+  VT_HD void operator()(int64_t) const {
+    clock[0] += 1;
+    clock[1] = 1 / (1 - std::pow(beta1, clock[0]));
+    clock[2] = 1 / (1 - std::pow(beta2, clock[0]));
+  }
+};
+
+struct AdamWRule {
+  const double* rate;
+  const double* clock;
+  AdamWOptions options;
+  template <class T>
+  VT_HD void operator()(const Piece<T>& piece, int64_t, Lanes lanes) const {
+    const T step = static_cast<T>(*rate * clock[1]);
+    const T unbias = static_cast<T>(clock[2]);
+    const T keep = static_cast<T>(1 - *rate * options.weight_decay);
+    const T fresh1 = static_cast<T>(1 - options.beta1);
+    const T fresh2 = static_cast<T>(1 - options.beta2);
+    const T eps = static_cast<T>(options.eps);
+    T* means = piece.moments;
+    T* squares = piece.moments + kPieceLength;
+    for (const int64_t i : lanes) {
+      const T gradient = piece.gradients[i];
+      const T mean = means[i] + fresh1 * (gradient - means[i]);
+      const T square = squares[i] + fresh2 * (gradient * gradient - squares[i]);
+      const T value = keep * piece.values[i] - step * mean / (std::sqrt(square * unbias) + eps);
+      means[i] = mean;
+      squares[i] = square;
+      piece.values[i] = value;
+    }
+  }
+};
+
+int64_t address_of(const Tensor& x) {
+  return reinterpret_cast<int64_t>(x.state().storage->block.data());
+}
+
+bool takes_part(const Tensor& parameter) {
+  return parameter.requires_grad() && parameter.grad().defined();
+}
+
+void require_share(std::string_view op, std::string_view name, double value) {
+  require(value >= 0 && value < 1, op, name, " must be at least 0 and under 1, got ", value);
+}
+
+}  // namespace
+
+Optimizer::Optimizer(std::vector<Tensor> parameters, double rate, int moments_per_element)
+    : parameters_(std::move(parameters)) {
+  require(!parameters_.empty(), "Optimizer", "the list of parameters is empty");
+  require_same_device("Optimizer", parameters_);
+  const Tensor& first = parameters_[0];
+  std::set<const void*> seen;
+  int64_t pieces = 0;
+  for (const Tensor& parameter : parameters_) {
+    require(parameter.dtype() == compute_dtype(first.dtype()), "Optimizer",
+            "parameters must be all f32 or all f64, got ", parameter.dtype(),
+            "; for bf16, keep f32 weights and set mode().precision");
+    require(parameter.state().slot.tape == 0, "Optimizer", "a ", parameter.shape(),
+            " parameter is the result of a recorded op; use detach(x).set_requires_grad()");
+    require(seen.insert(parameter.state().storage.get()).second, "Optimizer", "a ",
+            parameter.shape(), " parameter is listed twice");
+    pieces += ceil_div(parameter.numel(), kPieceLength);
+  }
+  moments_ = zeros({pieces, moments_per_element * kPieceLength}, first.options());
+  table_ = empty({0, kPieceFields}, first.options(DType::i64));
+  rate_on_device_ = empty({}, first.options(DType::f64));
+  set_learning_rate(rate);
+}
+
+void Optimizer::set_learning_rate(double rate) {
+  require(rate >= 0 && std::isfinite(rate), "Optimizer",
+          "the learning rate must be finite and not negative, got ", rate);
+  learning_rate_ = rate;
+  rate_on_device_.fill(rate);
+}
+
+// A leaf keeps its gradient buffer, so after the first step the table stands.
+void Optimizer::refresh_table() {
+  std::vector<int64_t> addresses;
+  for (const Tensor& parameter : parameters_) {
+    addresses.push_back(takes_part(parameter) ? address_of(parameter.grad()) : 0);
+  }
+  if (addresses == addresses_) return;
+
+  const int64_t bytes = size_of(moments_.dtype());
+  std::vector<int64_t> rows;
+  int64_t moments = address_of(moments_);
+  for (size_t i = 0; i < parameters_.size(); ++i) {
+    const int64_t count = parameters_[i].numel();
+    for (int64_t at = 0; at < count; at += kPieceLength, moments += moments_.size(1) * bytes) {
+      if (addresses[i] == 0) continue;
+      rows.insert(rows.end(), {address_of(parameters_[i]) + at * bytes, addresses[i] + at * bytes,
+                               moments, smaller(kPieceLength, count - at)});
+    }
+  }
+  table_ = from_values(rows, {std::ssize(rows) / kPieceFields, kPieceFields}, table_.options());
+  addresses_ = std::move(addresses);
+}
+
+template <class Rule>
+void Optimizer::for_each_element(const Rule& rule) {
+  refresh_table();
+  const auto run = [&]<class T>(T) {
+    launch_rows(table_.device(), {table_.size(0), kPieceLength},
+                EachPiece<T, Rule>{static_cast<const Piece<T>*>(table_.bytes()), rule});
+  };
+  moments_.dtype() == DType::f64 ? run(double{}) : run(float{});
+
+  // The kernel wrote through raw addresses; the tape must still learn of the change.
+  constexpr bool kUpdates = std::is_same_v<Rule, SgdRule> || std::is_same_v<Rule, AdamWRule>;
+  for (const Tensor& parameter : parameters_) {
+    if (takes_part(parameter)) (kUpdates ? parameter : parameter.grad()).mutable_bytes();
+  }
+}
+
+void Optimizer::zero_grad() {
+  for_each_element(ZeroGradients{});
+  for (const Tensor& parameter : parameters_) {
+    if (!parameter.requires_grad()) parameter.state().grad = {};
+  }
+}
+
+Tensor Optimizer::clip_grad_norm(double max_norm) {
+  require(max_norm > 0, "clip_grad_norm", "max_norm must be positive, got ", max_norm);
+  refresh_table();
+  Tensor sums = empty({table_.size(0)}, rate_on_device_.options());
+  for_each_element(SquareGradients{sums.mutable_data<double>()});
+  do {
+    const int64_t runs = larger<int64_t>(1, ceil_div(sums.numel(), kPieceLength));
+    const Tensor fewer = empty({runs}, sums.options());
+    launch_rows(
+        sums.device(), {runs, kPieceLength},
+        SumRuns{sums.data<double>(), sums.numel(), fewer.mutable_data<double>(), runs == 1});
+    sums = fewer;
+  } while (sums.numel() > 1);
+  for_each_element(LimitGradients{sums.data<double>(), max_norm});
+  return detail::alias(sums, {});
+}
+
+Sgd::Sgd(std::vector<Tensor> parameters, const SgdOptions& options)
+    : Optimizer(std::move(parameters), options.lr, 1), options_(options) {
+  require_share("Sgd", "momentum", options.momentum);
+}
+
+void Sgd::step() { for_each_element(SgdRule{rate_on_device_.data<double>(), options_}); }
+
+AdamW::AdamW(std::vector<Tensor> parameters, const AdamWOptions& options)
+    : Optimizer(std::move(parameters), options.lr, 2),
+      options_(options),
+      clock_(zeros({3}, rate_on_device_.options())) {
+  require_share("AdamW", "beta1", options.beta1);
+  require_share("AdamW", "beta2", options.beta2);
+  require(options.eps > 0, "AdamW", "eps must be positive, got ", options.eps);
+}
+
+void AdamW::step() {
+  launch(clock_.device(), 1,
+         AdamTick{clock_.mutable_data<double>(), options_.beta1, options_.beta2});
+  for_each_element(AdamWRule{rate_on_device_.data<double>(), clock_.data<double>(), options_});
+}
+
+}  // namespace vt

@@ -1,0 +1,82 @@
+#pragma once
+
+#include <vector>
+
+#include <vistape/tensor/tensor.h>
+
+namespace vt {
+
+/// Updates f32 or f64 parameters on one device. Each method is a fixed number of launches however
+/// many parameters there are, and none waits for the device. Parameters that are frozen, or that no
+/// backward pass has reached, are left alone.
+class Optimizer {
+ public:
+  virtual ~Optimizer() = default;
+  Optimizer(const Optimizer&) = delete;
+  Optimizer& operator=(const Optimizer&) = delete;
+
+  virtual void step() = 0;
+  void zero_grad();
+  /// Scales all gradients so that their joint L2 norm is at most `max_norm`. Returns the norm that
+  /// they had, as a scalar tensor.
+  Tensor clip_grad_norm(double max_norm);
+
+  double learning_rate() const { return learning_rate_; }
+  void set_learning_rate(double rate);
+
+ protected:
+  Optimizer(std::vector<Tensor> parameters, double rate, int moments_per_element);
+
+  /// Runs `rule` on each element that has a gradient.
+  template <class Rule>
+  void for_each_element(const Rule& rule);
+
+  Tensor rate_on_device_;
+
+ private:
+  void refresh_table();
+
+  std::vector<Tensor> parameters_;
+  double learning_rate_ = 0;
+  Tensor moments_;
+  std::vector<int64_t> addresses_;  // What table_ was built from.
+  Tensor table_;
+};
+
+struct SgdOptions {
+  double lr = 1e-2;
+  double momentum = 0.9;
+  /// Added to the gradient, as an L2 penalty.
+  double weight_decay = 0;
+  bool nesterov = false;
+};
+
+class Sgd final : public Optimizer {
+ public:
+  explicit Sgd(std::vector<Tensor> parameters, const SgdOptions& options = {});
+  void step() override;
+
+ private:
+  SgdOptions options_;
+};
+
+struct AdamWOptions {
+  double lr = 1e-3;
+  double beta1 = 0.9;
+  double beta2 = 0.999;
+  double eps = 1e-8;
+  /// Decoupled: each step first multiplies the weights by 1 - lr * weight_decay.
+  double weight_decay = 1e-2;
+};
+
+class AdamW final : public Optimizer {
+ public:
+  explicit AdamW(std::vector<Tensor> parameters, const AdamWOptions& options = {});
+  void step() override;
+
+ private:
+  AdamWOptions options_;
+  Tensor clock_;  // The step count and the two bias corrections.
+};
+
+}  // namespace vt

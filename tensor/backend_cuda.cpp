@@ -1,0 +1,133 @@
+#include <cublas_v2.h>
+
+#include <mutex>
+#include <vector>
+
+#include <vistape/tensor/backend.h>
+#include <vistape/tensor/cuda.h>
+
+namespace vt {
+namespace {
+
+struct Context {
+  std::once_flag started;
+  cudaStream_t stream = nullptr;
+  detail::GpuLimits limits = {};
+};
+
+int attribute(cudaDeviceAttr which, int index) {
+  int value = 0;
+  check_cuda(cudaDeviceGetAttribute(&value, which, index), "device");
+  return value;
+}
+
+int architecture(int index) {
+  return 10 * attribute(cudaDevAttrComputeCapabilityMajor, index) +
+         attribute(cudaDevAttrComputeCapabilityMinor, index);
+}
+
+Context& enter(Device device) {
+  require(device.is_cuda(), "cuda_stream", "the CPU has no CUDA stream");
+  // Never destroyed: tensors in static storage may outlive any static of ours.
+  static auto& contexts = *new std::vector<Context>(cuda_device_count());
+  check_cuda(cudaSetDevice(device.index()), "device");
+  Context& context = contexts[device.index()];
+  std::call_once(context.started, [&] {
+    check_cuda(cudaStreamCreateWithFlags(&context.stream, cudaStreamNonBlocking), "device");
+    context.limits = {attribute(cudaDevAttrMultiProcessorCount, device.index()),
+                      attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, device.index())};
+  });
+  return context;
+}
+
+}  // namespace
+
+cudaStream_t cuda_stream(Device device) { return enter(device).stream; }
+
+void check_cuda(cudaError_t status, std::string_view op) {
+  if (status == cudaSuccess) return;
+  cudaGetLastError();  // Reported here, so that it does not fail the next launch too.
+  int index = 0;
+  if ((status == cudaErrorNoKernelImageForDevice || status == cudaErrorUnsupportedPtxVersion) &&
+      cudaGetDevice(&index) == cudaSuccess) {
+    fail(op, "this build has no code for this GPU; rebuild with -DCMAKE_CUDA_ARCHITECTURES=",
+         architecture(index));
+  }
+  fail(op, "CUDA failed with ", cudaGetErrorName(status), " (", cudaGetErrorString(status), ")");
+}
+
+const detail::GpuLimits& detail::gpu_limits(Device device) { return enter(device).limits; }
+
+namespace detail::gpu {
+
+const Census& census() {
+  static const Census found = [] {
+    int count = 0;
+    const cudaError_t status = cudaGetDeviceCount(&count);
+    if (status == cudaSuccess && count > 0) return Census{count, ""};
+    cudaGetLastError();
+    int driver = 0;
+    const bool has_driver = cudaDriverGetVersion(&driver) == cudaSuccess && driver > 0;
+    return Census{0, has_driver ? text("no GPU is usable (", cudaGetErrorString(status), ")")
+                                : "no NVIDIA driver is installed"};
+  }();
+  return found;
+}
+
+std::string describe(Device device) {
+  cudaDeviceProp card = {};
+  check_cuda(cudaGetDeviceProperties(&card, device.index()), "device");
+  return text(card.name, ", sm_", card.major, card.minor, ", ", card.totalGlobalMem >> 20, " MiB");
+}
+
+std::string libraries() {
+  return text("CUDA ", CUDART_VERSION / 1000, ".", CUDART_VERSION % 1000 / 10, ", cuBLAS ",
+              CUBLAS_VER_MAJOR, ".", CUBLAS_VER_MINOR);
+}
+
+void synchronize(Device device) {
+  check_cuda(cudaStreamSynchronize(cuda_stream(device)), "synchronize");
+}
+
+void* allocate(Device device, int64_t bytes) {
+  enter(device);
+  void* block = nullptr;
+  const cudaError_t status = cudaMalloc(&block, bytes);
+  if (status == cudaErrorMemoryAllocation) {
+    cudaGetLastError();
+    return nullptr;
+  }
+  check_cuda(status, "allocate");
+  return block;
+}
+
+void release(Device device, void* block) {
+  gpu::synchronize(device);
+  check_cuda(cudaFree(block), "release");
+}
+
+int64_t free_bytes(Device device) {
+  enter(device);
+  size_t available = 0;
+  size_t total = 0;
+  check_cuda(cudaMemGetInfo(&available, &total), "allocate");
+  return static_cast<int64_t>(available);
+}
+
+void* allocate_mapped(Device device, int64_t bytes) {
+  enter(device);
+  void* block = nullptr;
+  check_cuda(cudaHostAlloc(&block, bytes, cudaHostAllocMapped), "allocate");
+  return block;
+}
+
+void copy(Device device, void* to, const void* from, int64_t bytes) {
+  check_cuda(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, cuda_stream(device)), "copy");
+}
+
+void set_bytes(Device device, void* to, int value, int64_t bytes) {
+  check_cuda(cudaMemsetAsync(to, value, bytes, cuda_stream(device)), "fill");
+}
+
+}  // namespace detail::gpu
+}  // namespace vt

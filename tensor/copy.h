@@ -1,0 +1,30 @@
+#pragma once
+
+#include <vistape/tensor/view.h>
+
+// Moving and converting elements. Nothing here is recorded: ops/layout.h has the public forms.
+namespace vt::detail {
+
+/// The same memory under another shape or layout, off the tape.
+Tensor alias(const Tensor& x, const Shape& shape, Layout layout = Layout::planar);
+
+/// `x` itself if it is already as asked, else a converted copy. Undefined stays undefined.
+Tensor converted(const Tensor& x, const TensorOptions& options);
+Tensor converted(const Tensor& x, Layout layout);
+Tensor converted(const Tensor& x, DType dtype);
+inline Tensor channels_last(const Tensor& x) { return converted(x, Layout::channels_last); }
+
+/// Copies between views of one shape, of tensors with one dtype and device.
+void copy_view(const Tensor& to, const View& to_view, const Tensor& from, const View& from_view);
+
+/// A new tensor with the elements that `view` picks from `x`.
+Tensor gathered(const Tensor& x, const View& view, Layout layout);
+
+/// total += addend, for float tensors of one shape, dtype and device.
+void add_in_place(const Tensor& total, const Tensor& addend);
+
+/// Transposes each of `count` matrices on a GPU, through shared memory.
+void transpose_cuda(const Tensor& to, const Tensor& from, int64_t count, int64_t rows,
+                    int64_t columns);
+
+}  // namespace vt::detail

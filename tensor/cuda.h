@@ -1,0 +1,62 @@
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <cstdint>
+#include <string_view>
+
+#include <vistape/tensor/device.h>
+#include <vistape/tensor/error.h>
+#include <vistape/tensor/mode.h>
+
+// For hand-written kernels. Only CUDA builds can include this header.
+namespace vt {
+
+/// Makes `device` current and returns the one stream on which all its work is queued.
+cudaStream_t cuda_stream(Device device);
+
+/// Throws an Error that names `op` unless `status` is cudaSuccess.
+void check_cuda(cudaError_t status, std::string_view op);
+
+struct KernelShape {
+  int64_t blocks = 1;
+  int threads = 256;
+  int64_t shared_bytes = 0;
+};
+
+/// Queues `kernel` on the device's stream, in a one-dimensional grid, and checks the launch.
+template <class... Parameters, class... Arguments>
+void launch_kernel(std::string_view name, Device device, void (*kernel)(Parameters...),
+                   KernelShape shape, const Arguments&... arguments) {
+  if (shape.blocks == 0) return;
+  require(shape.blocks <= INT32_MAX, name, "needs ", shape.blocks,
+          " blocks; the limit is 2^31 - 1");
+  cudaLaunchConfig_t config = {};
+  config.stream = cuda_stream(device);
+  config.gridDim = dim3(static_cast<unsigned>(shape.blocks));
+  config.blockDim = dim3(static_cast<unsigned>(shape.threads));
+  config.dynamicSmemBytes = static_cast<size_t>(shape.shared_bytes);
+  constexpr int64_t kSharedWithoutAsking = 32 << 10;
+  if (shape.shared_bytes > kSharedWithoutAsking) {
+    check_cuda(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                    static_cast<int>(shape.shared_bytes)),
+               name);
+  }
+  check_cuda(cudaLaunchKernelEx(&config, kernel, arguments...), name);
+  detail::note_path(name);
+}
+
+namespace detail {
+
+struct GpuLimits {
+  int multiprocessors;
+  int64_t shared_bytes_per_block;
+};
+const GpuLimits& gpu_limits(Device device);
+
+/// The architecture (75, 80, 90...) that the library's code on this device was compiled for. It is
+/// older than the card's own when the driver translates PTX.
+int code_architecture(Device device);
+
+}  // namespace detail
+}  // namespace vt

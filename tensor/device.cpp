@@ -1,0 +1,58 @@
+#include <vistape/tensor/device.h>
+
+#include <charconv>
+
+#include <vistape/tensor/backend.h>
+#include <vistape/tensor/error.h>
+#include <vistape/tensor/index_guard.h>
+#include <vistape/tensor/threads.h>
+
+namespace vt {
+
+int cuda_device_count() { return detail::gpu::census().count; }
+std::string why_no_cuda() { return detail::gpu::census().problem; }
+
+Device Device::cuda(int index) {
+  const int count = cuda_device_count();
+  require(count > 0, "device", "CUDA was asked for, but ", why_no_cuda(), "; use the CPU");
+  require(index >= 0 && index < count, "device", "there is no cuda:", index,
+          "; the last GPU is cuda:", count - 1);
+  Device device;
+  device.index_ = index;
+  return device;
+}
+
+Device Device::automatic() { return cuda_device_count() > 0 ? cuda() : cpu(); }
+
+Device Device::parse(std::string_view name) {
+  if (name == "auto") return automatic();
+  if (name == "cpu") return cpu();
+  if (name == "cuda") return cuda();
+  constexpr std::string_view kPrefix = "cuda:";
+  if (name.starts_with(kPrefix)) {
+    int index = 0;
+    const char* last = name.data() + name.size();
+    const auto [stop, status] = std::from_chars(name.data() + kPrefix.size(), last, index);
+    if (status == std::errc() && stop == last) return cuda(index);
+  }
+  fail("device", "expected auto, cpu, cuda or cuda:N, got '", name, "'");
+}
+
+std::ostream& operator<<(std::ostream& out, Device device) {
+  return device.is_cuda() ? out << "cuda:" << device.index() : out << "cpu";
+}
+
+std::string describe(Device device) {
+  if (device.is_cuda()) return detail::gpu::describe(device);
+  constexpr const char* kVectors[] = {"baseline vectors", "AVX2", "AVX-512"};
+  const int threads = cpu_threads();
+  return detail::text(threads, threads == 1 ? " thread, " : " threads, ",
+                      kVectors[static_cast<int>(detail::cpu_vectors())]);
+}
+
+void synchronize(Device device) {
+  if (device.is_cuda()) detail::gpu::synchronize(device);
+  IndexGuard::throw_if_tripped(device);
+}
+
+}  // namespace vt

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <vistape/tensor/device.h>
+#include <vistape/tensor/dtype.h>
+
+namespace vt {
+
+/// Lets a functor refuse a bad index that it read from a tensor, without the host waiting for it.
+/// The error is thrown by check() on the CPU, and by the next read or synchronize() on a GPU.
+class IndexGuard {
+ public:
+  /// `op` must be a string literal.
+  IndexGuard(const char* op, Device device);
+
+  VT_HD bool admits(int64_t index, int64_t limit) const {
+    if (index >= 0 && index < limit) return true;
+    *fault_ = {op_, index, limit};
+    return false;
+  }
+
+  /// Call after the launch.
+  void check() const {
+    if (!device_.is_cuda()) throw_if_tripped(device_);
+  }
+
+  static void throw_if_tripped(Device device);
+
+ private:
+  struct Fault {
+    const char* op;
+    int64_t index;
+    int64_t limit;
+  };
+  static Fault& fault_of(Device device);
+
+  const char* op_;
+  Device device_;
+  Fault* fault_;
+};
+
+}  // namespace vt

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstdint>
+
+#include <vistape/tensor/device.h>
+
+namespace vt {
+
+struct MemoryStats {
+  int64_t in_use = 0;              ///< Bytes held by live tensors.
+  int64_t peak = 0;                ///< The most in use since reset_peak_memory.
+  int64_t cached = 0;              ///< Bytes kept for reuse.
+  int64_t system_allocations = 0;  ///< Calls to malloc or cudaMalloc so far.
+};
+
+MemoryStats memory_stats(Device device);
+void reset_peak_memory(Device device);
+/// Returns cached blocks to the system.
+void release_cached_memory(Device device);
+
+/// Aids for finding bugs, for all devices and threads.
+struct PoolOptions {
+  /// Fill fresh blocks with NaN, so that an element that nothing wrote shows.
+  bool poison = false;
+  /// Give each tensor its own block of the exact size, so that sanitizers see every overrun.
+  bool exact = false;
+};
+
+PoolOptions& pool_options();
+
+namespace detail {
+
+/// Bytes borrowed from the device's pool. One stream orders all work on a device, so a block can be
+/// reused as soon as its owner dies, even while its kernels are still queued.
+class Block {
+ public:
+  Block(Device device, int64_t bytes);
+  ~Block();
+  Block(const Block&) = delete;
+  Block& operator=(const Block&) = delete;
+
+  void* data() const { return data_; }
+  Device device() const { return device_; }
+
+ private:
+  Device device_;
+  int64_t capacity_;
+  void* data_ = nullptr;
+};
+
+/// Between any two devices. The bytes are in place on return if `to` is on the CPU.
+void copy_bytes(void* to, Device to_device, const void* from, Device from_device, int64_t bytes);
+void set_bytes(void* to, Device device, int value, int64_t bytes);
+
+}  // namespace detail
+}  // namespace vt

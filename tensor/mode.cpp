@@ -1,0 +1,34 @@
+#include <vistape/tensor/mode.h>
+
+#include <array>
+
+namespace vt {
+namespace {
+constexpr std::array<std::string_view, 4> kPrecisionNames = {"f64", "f32", "tf32", "bf16"};
+thread_local detail::PathLog* open_log = nullptr;
+}  // namespace
+
+Precision parse_precision(std::string_view name) {
+  for (size_t i = 0; i < kPrecisionNames.size(); ++i) {
+    if (kPrecisionNames[i] == name) return static_cast<Precision>(i);
+  }
+  fail("precision", "expected f64, f32, tf32 or bf16, got '", name, "'");
+}
+
+std::ostream& operator<<(std::ostream& out, Precision precision) {
+  return out << kPrecisionNames[static_cast<size_t>(precision)];
+}
+
+Mode& mode() {
+  thread_local Mode current;
+  return current;
+}
+
+detail::PathLog::PathLog() : outer_(std::exchange(open_log, this)) {}
+detail::PathLog::~PathLog() { open_log = outer_; }
+
+void detail::note_path(std::string_view name) {
+  if (open_log != nullptr) open_log->taken.emplace(name);
+}
+
+}  // namespace vt

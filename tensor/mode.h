@@ -1,0 +1,74 @@
+#pragma once
+
+#include <ostream>
+#include <set>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include <vistape/tensor/dtype.h>
+
+namespace vt {
+
+/// How convolution, matrix products, correlation and attention treat f32 tensors.
+enum class Precision {
+  f64,   ///< As f32; and the programs make their models in f64.
+  f32,   ///< Real f32 arithmetic.
+  tf32,  ///< On GPUs from sm_80, factors are rounded to 11 significant bits. The default.
+  bf16,  ///< Inputs and results of those ops are bf16; their sums are f32.
+};
+
+/// "f64", "f32", "tf32" or "bf16".
+Precision parse_precision(std::string_view name);
+std::ostream& operator<<(std::ostream& out, Precision precision);
+
+/// The dtype of a model's parameters at a precision.
+constexpr DType parameter_dtype(Precision precision) {
+  return precision == Precision::f64 ? DType::f64 : DType::f32;
+}
+
+/// The switches that decide how ops compute. Each thread has its own.
+struct Mode {
+  Precision precision = Precision::tf32;
+  /// Run every op's reference functor, never a tuned kernel or cuDNN.
+  bool reference_kernels = false;
+  /// The scratch memory that one convolution may use for unfolded patches.
+  int64_t workspace_bytes = int64_t{512} << 20;
+};
+
+Mode& mode();
+
+/// Sets the thread's mode while it lives. Keep it alive through backward too.
+class ModeScope {
+ public:
+  explicit ModeScope(const Mode& wanted) : outer_(std::exchange(mode(), wanted)) {}
+  ~ModeScope() { mode() = outer_; }
+  ModeScope(const ModeScope&) = delete;
+  ModeScope& operator=(const ModeScope&) = delete;
+
+ private:
+  Mode outer_;
+};
+
+namespace detail {
+
+inline bool allows_tf32() { return mode().precision >= Precision::tf32; }
+
+/// Collects the names of the tuned paths taken while it lives, so that tests can prove them.
+class PathLog {
+ public:
+  PathLog();
+  ~PathLog();
+  PathLog(const PathLog&) = delete;
+  PathLog& operator=(const PathLog&) = delete;
+
+  std::set<std::string> taken;
+
+ private:
+  PathLog* outer_;
+};
+
+void note_path(std::string_view name);
+
+}  // namespace detail
+}  // namespace vt

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <vistape/tensor/dtype.h>
+#include <vistape/tensor/mode.h>
+
+namespace vt {
+
+/// V neighbouring values that move in one instruction. A functor written for packs is the reference
+/// with V = 1, and a tuned kernel with 16 bytes to the pack.
+template <class T, int V>
+struct alignas(sizeof(T) * V < 16 ? sizeof(T) * V : 16) Pack {
+  T values[V];
+
+  VT_HD T& operator[](int i) { return values[i]; }
+  VT_HD const T& operator[](int i) const { return values[i]; }
+
+  VT_HD Pack operator*(T factor) const {
+    Pack scaled;
+    for (int i = 0; i < V; ++i) scaled[i] = values[i] * factor;
+    return scaled;
+  }
+  VT_HD void operator+=(const Pack& other) {
+    for (int i = 0; i < V; ++i) values[i] += other[i];
+  }
+  VT_HD T dot(const Pack& other) const {
+    T total = 0;
+    for (int i = 0; i < V; ++i) total += values[i] * other[i];
+    return total;
+  }
+};
+
+/// `from` must be a multiple of V elements into its tensor.
+template <int V, class T>
+VT_HD Pack<Compute<T>, V> load(const T* from) {
+  const Pack<T, V> stored = *reinterpret_cast<const Pack<T, V>*>(from);
+  Pack<Compute<T>, V> widened;
+  for (int i = 0; i < V; ++i) widened[i] = stored[i];
+  return widened;
+}
+
+template <class T, class A, int V>
+VT_HD void store(T* to, const Pack<A, V>& pack) {
+  Pack<T, V> stored;
+  for (int i = 0; i < V; ++i) stored[i] = static_cast<T>(pack[i]);
+  *reinterpret_cast<Pack<T, V>*>(to) = stored;
+}
+
+/// Like dispatch_float, with `[&]<class T, int V>() {...}`: V fills 16 bytes if that divides
+/// `channels`, and is 1 otherwise, in f64, and when the mode asks for reference kernels.
+template <class Body>
+void dispatch_packed(std::string_view op, DType dtype, int64_t channels, const Body& body) {
+  dispatch_float(op, dtype, [&]<class T>() {
+    if constexpr (!std::is_same_v<T, double>) {
+      constexpr int kWidth = 16 / sizeof(T);
+      if (channels % kWidth == 0 && !mode().reference_kernels) {
+        detail::note_path("packed");
+        return body.template operator()<T, kWidth>();
+      }
+    }
+    body.template operator()<T, 1>();
+  });
+}
+
+}  // namespace vt

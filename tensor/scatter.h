@@ -1,0 +1,92 @@
+#pragma once
+
+#include <vistape/tensor/launch.h>
+#include <vistape/tensor/pack.h>
+
+namespace vt {
+
+/// The target of scatter_add, as a functor sees it. A is float or double.
+template <class A>
+struct Scatter {
+  A* target;
+
+  /// False if scatter_add was given an undefined tensor; then add() must not be called.
+  VT_HD bool wanted() const { return target != nullptr; }
+
+  VT_HD void add(int64_t index, A value) const {
+#ifdef __CUDA_ARCH__
+    atomicAdd(target + index, value);
+#else
+    target[index] += value;
+#endif
+  }
+
+  /// Adds to V neighbours; `index` is a multiple of V.
+  template <int V>
+  VT_HD void add(int64_t index, const Pack<A, V>& pack) const {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
+    if constexpr (std::is_same_v<A, float> && V % 4 == 0) {
+      for (int i = 0; i < V; i += 4) {
+        atomicAdd(reinterpret_cast<float4*>(target + index + i),
+                  make_float4(pack[i], pack[i + 1], pack[i + 2], pack[i + 3]));
+      }
+    } else
+#endif
+    {
+      for (int i = 0; i < V; ++i) add(index + i, pack[i]);
+    }
+  }
+};
+
+struct ScatterRows {
+  Rows rows;
+  /// The rows form this many equal runs, and no two runs add to the same element: usually the
+  /// batch size. The CPU gives a run to one thread, so its sums have the same order every time.
+  int64_t independent_runs = 1;
+  /// The layout that the functor's indices assume.
+  Layout layout = Layout::planar;
+};
+
+namespace detail {
+
+template <class A, class Functor>
+struct ScatterRow {
+  Functor functor;
+  Scatter<A> scatter;
+  VT_HD void operator()(int64_t row, Lanes lanes) const { functor(row, lanes, scatter); }
+};
+
+template <class Functor>
+struct EachRun {
+  Functor functor;
+  int64_t rows, width;
+  void operator()(int64_t run) const {
+    for (int64_t row = run * rows; row < (run + 1) * rows; ++row) functor(row, Lanes{0, width, 1});
+  }
+};
+
+}  // namespace detail
+
+inline namespace VT_COMPILER {
+
+/// Calls `functor(row, lanes, scatter)` as launch_rows does, where `scatter.add(index, value)` adds
+/// to an element of `target` safely from any thread.
+template <class A, class Functor>
+void scatter_add(Device device, const Tensor& target, const ScatterRows& work,
+                 const Functor& functor) {
+  const Rows& rows = work.rows;
+  if (rows.count == 0) return;
+  require(work.independent_runs > 0 && rows.count % work.independent_runs == 0, "scatter_add",
+          rows.count, " rows do not form ", work.independent_runs, " equal runs");
+  require(!target.defined() || target.device() == device, "scatter_add", "the target is not on ",
+          device);
+  const detail::ScatterRow<A, Functor> row{
+      functor, {target.defined() ? target.mutable_data<A>(work.layout) : nullptr}};
+  if (device.is_cuda()) return launch_rows(device, rows, row);
+  const int64_t length = rows.count / work.independent_runs;
+  detail::run_on_cpu(work.independent_runs, length * rows.width * rows.cost,
+                     detail::EachRun<decltype(row)>{row, length, rows.width});
+}
+
+}  // namespace VT_COMPILER
+}  // namespace vt
