@@ -1,0 +1,295 @@
+// Sample a chunk of patches, then multiply as a plain convolution does. A row is one tap of one
+// pixel: its lanes work out the corners once and sweep the channels in packs. Backward is one pass
+// over the patches' gradient, which yields the gradients of x, offset and mask and leaves the
+// patches themselves in the same buffer, ready for the weight's gradient.
+#include <vistape/ops/deform_conv.h>
+
+#include <numeric>
+
+#include <vistape/engine/graph.h>
+#include <vistape/ops/bias.h>
+#include <vistape/ops/conv_problem.h>
+#include <vistape/ops/layout.h>
+#include <vistape/ops/position.h>
+#include <vistape/tensor/copy.h>
+#include <vistape/tensor/scatter.h>
+
+namespace vt {
+namespace {
+
+using detail::ConvProblem;
+using detail::Patches;
+using detail::Sliding;
+constexpr Layout kLast = Layout::channels_last;
+constexpr std::string_view kOp = "deform_conv";
+
+template <class T, int kAxes>
+struct Sampler {
+  using A = Compute<T>;
+  Sliding window;
+  int64_t channels, per_group, per_deformable_group, deformable_groups, first_pixel;
+  const T* x;
+  const A* offset;
+  const A* mask;  // Null if there is none.
+
+  struct Cell {
+    int64_t index;  // Into the mask.
+    int64_t first_channel, patch, low_corner;
+    A modulation;
+    A fraction[kAxes];
+    bool inside[kAxes][2];
+    bool is_nan;
+  };
+
+  VT_HD Cell cell(int64_t row) const {
+    const int64_t taps = window.taps();
+    const int64_t pixel_and_group = row / taps;
+    const int64_t pixel =
+        deformable_groups == 1 ? pixel_and_group : pixel_and_group / deformable_groups;
+    auto tap = static_cast<int>(row - pixel_and_group * taps);
+    const Sliding::Origin origin = window.origin(first_pixel + pixel);
+    Cell c = {};
+    c.index = row + first_pixel * deformable_groups * taps;
+    c.first_channel = (pixel_and_group - pixel * deformable_groups) * per_deformable_group;
+    c.patch = pixel * taps * channels + tap * per_group;
+    c.modulation = mask != nullptr ? mask[c.index] : 1;
+    c.low_corner = origin.sample * window.in_pixels() * channels;
+    for (int i = kAxes - 1; i >= 0; --i) {
+      const Sliding::Axis& axis = window.axes[3 - kAxes + i];
+      const int rest = i == 0 ? 0 : tap / static_cast<int>(axis.kernel);
+      const detail::Position<A> at(
+          origin.at[3 - kAxes + i] + (tap - rest * axis.kernel) * axis.dilation,
+          offset[c.index * kAxes + i]);
+      tap = rest;
+      c.fraction[i] = at.fraction;
+      c.is_nan = c.is_nan || at.is_nan();
+      c.inside[i][0] = at.low >= 0 && at.low < axis.in;
+      c.inside[i][1] = at.low >= -1 && at.low < axis.in - 1;
+      c.low_corner += clamped<int64_t>(at.low, -1, axis.in) * stride(i);
+    }
+    return c;
+  }
+
+  VT_HD int64_t stride(int axis) const {
+    return axis == kAxes - 1
+               ? channels
+               : channels * window.axes[2].in * (axis == kAxes - 2 ? 1 : window.axes[1].in);
+  }
+
+  VT_HD int64_t in_patches(const Cell& c, int64_t channel) const {
+    return c.patch + channel +
+           (per_group == channels ? 0 : channel / per_group * per_group * (window.taps() - 1));
+  }
+
+  /// The corner's weight, or its derivative along axis `by`.
+  VT_HD static A weight(const Cell& c, int corner, int by = -1) {
+    A product = 1;
+    for (int i = 0; i < kAxes; ++i) {
+      const bool high = (corner >> i & 1) != 0;
+      product *= i == by ? A(high ? 1 : -1) : (high ? c.fraction[i] : 1 - c.fraction[i]);
+    }
+    return product;
+  }
+
+  /// Calls visit(corner, where its channels start) for the corners inside x.
+  template <class Visit>
+  VT_HD void for_each_corner(const Cell& c, const Visit& visit) const {
+    VT_UNROLL
+    for (int corner = 0; corner < 1 << kAxes; ++corner) {
+      bool inside = !c.is_nan;
+      int64_t at = c.low_corner;
+      for (int i = 0; i < kAxes; ++i) {
+        inside = inside && c.inside[i][corner >> i & 1];
+        at += (corner >> i & 1) * stride(i);
+      }
+      if (inside) visit(corner, at);
+    }
+  }
+};
+
+template <class T, int V, int kAxes>
+struct SamplePatches {
+  using A = Compute<T>;
+  Sampler<T, kAxes> s;
+  T* patches;
+
+  VT_HD void operator()(int64_t row, Lanes lanes) const {
+    const auto cell = s.cell(row);
+    for (const int64_t pack : lanes) {
+      const int64_t channel = cell.first_channel + pack * V;
+      Pack<A, V> value = {};
+      s.for_each_corner(cell, [&](int corner, int64_t at) {
+        value += load<V>(s.x + at + channel) * s.weight(cell, corner);
+      });
+      store(patches + s.in_patches(cell, channel),
+            value * (cell.is_nan ? A(NAN) : cell.modulation));
+    }
+  }
+};
+
+template <class T, int V, int kAxes>
+struct SamplePatchesBackward {
+  using A = Compute<T>;
+  Sampler<T, kAxes> s;
+  T* patches;
+  bool has_gradient, refill;
+  A *doffset, *dmask;  // Null if not needed.
+
+  VT_HD void operator()(int64_t row, Lanes lanes, Scatter<A> dx) const {
+    const auto cell = s.cell(row);
+    A matches[1 << kAxes] = {};
+    for (const int64_t pack : lanes) {
+      const int64_t channel = cell.first_channel + pack * V;
+      T* patch = patches + s.in_patches(cell, channel);
+      const Pack<A, V> given = has_gradient ? load<V>(patch) : Pack<A, V>{};
+      Pack<A, V> value = {};
+      s.for_each_corner(cell, [&](int corner, int64_t at) {
+        const Pack<A, V> pixel = load<V>(s.x + at + channel);
+        value += pixel * s.weight(cell, corner);
+        matches[corner] += given.dot(pixel);
+      });
+      if (refill) store(patch, value * cell.modulation);
+      if (!dx.wanted()) continue;
+      s.for_each_corner(cell, [&](int corner, int64_t at) {
+        dx.add(at + channel, given * (cell.modulation * s.weight(cell, corner)));
+      });
+    }
+    VT_UNROLL
+    for (int by = -1; by < kAxes; ++by) {
+      if ((by < 0 ? dmask : doffset) == nullptr) continue;
+      A slope = 0;
+      s.for_each_corner(cell, [&](int corner, int64_t) {
+        slope += matches[corner] * s.weight(cell, corner, by);
+      });
+      slope = lanes.sum(slope);
+      if (!lanes.leads()) continue;
+      (by < 0 ? dmask[cell.index] : doffset[cell.index * kAxes + by]) =
+          by < 0 ? slope : slope * cell.modulation;
+    }
+  }
+};
+
+template <class A>
+A* data_or_null(const Tensor& x) {
+  return x.defined() ? x.mutable_data<A>(kLast) : nullptr;
+}
+
+struct DeformConv {
+  ConvProblem problem;
+  int64_t deformable_groups;
+  Tensor x, offset, mask, weight;
+
+  Patches patches() const {
+    constexpr int64_t kCpuBytes = int64_t{32} << 20;
+    return {problem, x.options(),
+            smaller(mode().workspace_bytes, x.device().is_cuda() ? INT64_MAX : kCpuBytes)};
+  }
+
+  // Calls body<T, V, axes>(sampler, rows) for a chunk.
+  template <class Body>
+  void dispatch(Patches::Chunk chunk, const Body& body) const {
+    const int64_t per_group = problem.in_channels / problem.groups;
+    const int64_t per_deformable_group = problem.in_channels / deformable_groups;
+    dispatch_packed(
+        kOp, x.dtype(), std::gcd(per_group, per_deformable_group), [&]<class T, int V>() {
+          const auto run = [&]<int kAxes>() {
+            body.template operator()<T, V, kAxes>(
+                Sampler<T, kAxes>{problem.window, problem.in_channels, per_group,
+                                  per_deformable_group, deformable_groups, chunk.first,
+                                  x.data<T>(kLast), offset.data<Compute<T>>(kLast),
+                                  mask.defined() ? mask.data<Compute<T>>(kLast) : nullptr},
+                Rows{chunk.count * deformable_groups * problem.window.taps(),
+                     per_deformable_group / V, V << kAxes});
+          };
+          problem.window.rank == 2 ? run.template operator()<2>() : run.template operator()<3>();
+        });
+  }
+
+  Tensor forward() const {
+    const Patches buffer = patches();
+    const Tensor weights = detail::weights_for_patches(problem, weight);
+    Tensor y = empty(problem.output_shape(), x.options(kLast));
+    for (const Patches::Chunk chunk : buffer.chunks()) {
+      dispatch(chunk, [&]<class T, int V, int kAxes>(const Sampler<T, kAxes>& sampler,
+                                                     const Rows& rows) {
+        launch_rows(x.device(), rows,
+                    SamplePatches<T, V, kAxes>{sampler, buffer.values().mutable_data<T>()});
+      });
+      buffer.to_output(chunk, weights, y);
+    }
+    return y;
+  }
+
+  void backward(const Tensor& dy, Gradients& grads) const {
+    const TensorOptions sums = offset.options(kLast);
+    const Tensor dx = grads.needed(0) ? zeros(x.shape(), sums) : Tensor();
+    const Tensor doffset = grads.needed(1) ? empty(offset.shape(), sums) : Tensor();
+    const Tensor dweight = grads.needed(2) ? zeros(weight.shape(), sums) : Tensor();
+    const Tensor dmask = grads.needed(3) ? empty(mask.shape(), sums) : Tensor();
+    const bool through_patches = dx.defined() || doffset.defined() || dmask.defined();
+    if (!through_patches && !dweight.defined()) return;
+
+    const Patches buffer = patches();
+    const Tensor weights =
+        through_patches ? detail::weights_for_patches(problem, weight) : Tensor();
+    const int64_t sample = problem.window.out_pixels();
+    for (const Patches::Chunk chunk : buffer.chunks()) {
+      if (through_patches) buffer.from_output_gradient(chunk, weights, dy);
+      const int64_t runs =
+          chunk.first % sample == 0 && chunk.count % sample == 0 ? chunk.count / sample : 1;
+      dispatch(chunk, [&]<class T, int V, int kAxes>(const Sampler<T, kAxes>& sampler,
+                                                     const Rows& rows) {
+        using A = Compute<T>;
+        scatter_add<A>(x.device(), dx, {rows, runs, kLast},
+                       SamplePatchesBackward<T, V, kAxes>{
+                           sampler, buffer.values().mutable_data<T>(), through_patches,
+                           dweight.defined(), data_or_null<A>(doffset), data_or_null<A>(dmask)});
+      });
+      if (dweight.defined()) buffer.to_weight_gradient(chunk, dy, dweight);
+    }
+    grads.add(0, dx);
+    grads.add(1, doffset);
+    grads.add(2, dweight);
+    grads.add(3, dmask);
+  }
+};
+
+}  // namespace
+
+Tensor deform_conv(const Tensor& x, const Tensor& offset, const Tensor& weight, const Tensor& bias,
+                   const Tensor& mask, const DeformConvOptions& options) {
+  require(x.rank() == 4 || x.rank() == 5, kOp,
+          "the input must be [N, C, H, W] or [N, C, D, H, W], got ", x.shape());
+  detail::float_inputs(kOp, {x, offset, weight, bias, mask});
+  const ConvProblem problem =
+      ConvProblem::of(kOp, x.shape(), weight.shape(),
+                      {options.stride, options.padding, options.dilation, options.groups});
+  const int64_t fields = options.deformable_groups;
+  require(fields > 0 && x.size(1) % fields == 0, kOp,
+          "deformable_groups must divide the channels, got ", fields, " for ", x.shape());
+  const Shape per_tap = problem.output_shape().with(1, fields * problem.window.taps());
+  require(offset.defined(), kOp, "the offset is undefined");
+  detail::require_shape(kOp, "the offset, with deformable_groups * taps * axes channels,", offset,
+                        per_tap.with(1, per_tap[1] * problem.window.rank));
+  detail::require_shape(kOp, "the mask, with deformable_groups * taps channels,", mask, per_tap);
+  detail::require_shape(kOp, "the bias", bias, {problem.out_channels});
+
+  const DType dtype = detail::factor_dtype(kOp, x, weight);
+  const TensorOptions coordinates = x.options(compute_dtype(dtype), kLast);
+  const DeformConv op{problem,
+                      fields,
+                      detail::converted(x, x.options(dtype, kLast)),
+                      detail::converted(offset, coordinates),
+                      detail::converted(mask, coordinates),
+                      detail::converted(weight, dtype)};
+  const Tensor y = op.forward();
+  detail::add_bias(y, bias);
+  return record(kOp, {x, offset, weight, mask, bias}, y,
+                [op](const Tensor& gradient, Gradients& grads) {
+                  const Tensor dy = detail::channels_last(gradient);
+                  op.backward(dy, grads);
+                  if (grads.needed(4)) grads.add(4, detail::bias_gradient(dy, dy.size(1)));
+                });
+}
+
+}  // namespace vt

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <vistape/tensor/tensor.h>
+
+namespace vt::detail {
+
+/// LGA's planar input, with batch and channels as one axis.
+struct LgaVolume {
+  int64_t count, depth, height, width;
+  int radius;
+
+  VT_HD int side() const { return 2 * radius + 1; }
+  VT_HD int taps() const { return 3 * side() * side(); }
+  VT_HD int64_t plane() const { return height * width; }
+};
+
+}  // namespace vt::detail

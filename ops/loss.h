@@ -1,0 +1,26 @@
+#pragma once
+
+#include <vistape/tensor/tensor.h>
+
+// Each loss is a scalar in f32 or f64: the mean over the valid elements, or 0 if there are none. An
+// element is valid where the truth is finite and the optional mask is non-zero; the others send no
+// gradient.
+namespace vt {
+
+/// Prediction and truth have one shape, and the mask broadcasts to it.
+Tensor l1_loss(const Tensor& prediction, const Tensor& truth, const Tensor& mask = {});
+Tensor mse_loss(const Tensor& prediction, const Tensor& truth, const Tensor& mask = {});
+/// Quadratic where the error is under `beta`, linear beyond.
+Tensor smooth_l1_loss(const Tensor& prediction, const Tensor& truth, const Tensor& mask = {},
+                      double beta = 1);
+
+/// The mean length of the difference between two fields [N, C, H, W]. The mask is [N, H, W] or
+/// [N, 1, H, W].
+Tensor endpoint_error(const Tensor& prediction, const Tensor& truth, const Tensor& mask = {});
+
+/// logits [N, classes, ...] and integer labels [N, ...]; the mask has the labels' shape. A label
+/// out of range is an error unless it is masked out.
+Tensor cross_entropy(const Tensor& logits, const Tensor& labels, const Tensor& mask = {},
+                     double label_smoothing = 0);
+
+}  // namespace vt

@@ -1,0 +1,81 @@
+#include <vistape/ops/matmul.h>
+
+#include <vistape/engine/graph.h>
+#include <vistape/ops/bias.h>
+#include <vistape/ops/checks.h>
+#include <vistape/ops/layout.h>
+#include <vistape/tensor/copy.h>
+#include <vistape/tensor/gemm.h>
+
+namespace vt {
+namespace {
+
+// Of planar tensors with equal leading axes.
+Tensor product(const Tensor& a, bool flip_a, const Tensor& b, bool flip_b) {
+  const Shape batch = a.shape().sub(0, a.rank() - 2);
+  const detail::GemmShape shape{a.size(flip_a ? -1 : -2), b.size(flip_b ? -2 : -1),
+                                a.size(flip_a ? -2 : -1), batch.numel()};
+  const auto matrices = [](const Tensor& x, bool flip) {
+    return detail::Matrices{x, x.size(-1), x.size(-2) * x.size(-1), 0, flip};
+  };
+  Tensor c = empty(batch.followed_by({shape.m, shape.n}), a.options());
+  detail::gemm(shape, matrices(a, flip_a), matrices(b, flip_b), matrices(c, false));
+  return c;
+}
+
+Tensor recorded_product(std::string_view op, const Tensor& left, const Tensor& right, bool flip_b,
+                        const Tensor& bias) {
+  const TensorOptions options = left.options(detail::factor_dtype(op, left, right));
+  const Tensor a = to(left, options);
+  const Tensor b = to(right, options);
+  const Tensor c = product(a, false, b, flip_b);
+  detail::add_bias(c, bias);
+  return record(op, {a, b, bias}, c, [a, b, flip_b](const Tensor& gradient, Gradients& grads) {
+    const Tensor dc = to(gradient, Layout::planar);
+    if (grads.needed(0)) grads.add(0, product(dc, false, b, !flip_b));
+    if (grads.needed(1))
+      grads.add(1, flip_b ? product(dc, true, a, false) : product(a, true, dc, false));
+    if (grads.needed(2)) grads.add(2, detail::bias_gradient(dc, dc.size(-1)));
+  });
+}
+
+// One matrix for the whole batch makes one large product instead of many small ones.
+Tensor times_one_matrix(std::string_view op, const Tensor& a, const Tensor& b, bool flip_b,
+                        const Tensor& bias) {
+  const Shape leading = a.shape().sub(0, a.rank() - 1);
+  const Tensor c = recorded_product(op, reshape(a, {leading.numel(), a.size(-1)}), b, flip_b, bias);
+  return reshape(c, leading.followed_by(c.size(1)));
+}
+
+}  // namespace
+
+Tensor matmul(const Tensor& a, const Tensor& b, const MatmulOptions& options) {
+  const bool flip_b = options.transpose_b;
+  require(a.rank() > 0 && b.rank() > 0, "matmul", "needs vectors or matrices, got ", a.shape(),
+          " and ", b.shape());
+  require(a.size(-1) == b.size(flip_b || b.rank() == 1 ? -1 : -2), "matmul",
+          "the inner sizes must be equal, got ", a.shape(), " and ", b.shape(),
+          flip_b ? " transposed" : "");
+  if (b.rank() == 1) return squeeze(matmul(a, unsqueeze(b, 1)), -1);
+  if (b.rank() == 2) return times_one_matrix("matmul", a, b, flip_b, {});
+  if (a.rank() == 1) return squeeze(matmul(unsqueeze(a, 0), b, options), -2);
+
+  const Shape batch = detail::broadcast_shapes("matmul", a.shape().sub(0, a.rank() - 2),
+                                               b.shape().sub(0, b.rank() - 2));
+  const auto batched = [&](const Tensor& x) {
+    return expand(x, batch.followed_by(x.shape().sub(x.rank() - 2)));
+  };
+  return recorded_product("matmul", batched(a), batched(b), flip_b, {});
+}
+
+Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
+  detail::require_rank("linear", "the weight", weight, 2, "[Out, In]");
+  require(x.rank() > 0 && x.size(-1) == weight.size(1), "linear",
+          "the input's last axis must match the weight's, got ", x.shape(), " and ",
+          weight.shape());
+  detail::require_shape("linear", "the bias", bias, {weight.size(0)});
+  detail::float_inputs("linear", {x, weight, bias});
+  return times_one_matrix("linear", x, weight, true, bias);
+}
+
+}  // namespace vt

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <vistape/tensor/tensor.h>
+
+// Statistics are kept in f32 or better. An undefined weight counts as 1, and an undefined bias as
+// 0.
+namespace vt {
+
+struct BatchNormOptions {
+  /// Normalise by the batch's statistics and update the running ones, instead of using those.
+  bool training = true;
+  double momentum = 0.1;
+  double eps = 1e-5;
+};
+
+/// x is [N, C, ...] and the rest [C]; the result is channels-last. Normalises with the biased
+/// variance and keeps the unbiased one. In training the running statistics may be undefined.
+Tensor batch_norm(const Tensor& x, const Tensor& weight, const Tensor& bias,
+                  const Tensor& running_mean, const Tensor& running_var,
+                  const BatchNormOptions& options = {});
+
+/// Normalises the last axis.
+Tensor layer_norm(const Tensor& x, const Tensor& weight = {}, const Tensor& bias = {},
+                  double eps = 1e-5);
+
+}  // namespace vt

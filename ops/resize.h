@@ -1,0 +1,24 @@
+#pragma once
+
+#include <vistape/tensor/tensor.h>
+
+namespace vt {
+
+enum class Interpolation {
+  nearest,  ///< Output o copies input floor(o * in / out).
+  linear,   ///< Bilinear for images and trilinear for volumes; it does not blur before shrinking.
+};
+
+struct ResizeOptions {
+  Interpolation mode = Interpolation::linear;
+  /// Line up the centres of the corner pixels, instead of their outer edges.
+  bool align_corners = false;
+};
+
+/// Resizes the spatial axes of x [N, C, ...] to `size`. Keeps the layout.
+Tensor resize(const Tensor& x, const Ints& size, const ResizeOptions& options = {});
+
+/// Resizes flow [N, 2, H, W] to {rows, columns}, and scales its vectors to the new pixels.
+Tensor resize_flow(const Tensor& flow, const Ints& size);
+
+}  // namespace vt

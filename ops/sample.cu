@@ -1,0 +1,256 @@
+// warp and resample2d are one gather with different separable filters. A pixel's lanes work out its
+// taps once, then sweep the channels in packs; the image's gradient is scattered pack by pack.
+#include <vistape/ops/sample.h>
+
+#include <vistape/engine/graph.h>
+#include <vistape/ops/checks.h>
+#include <vistape/ops/position.h>
+#include <vistape/tensor/copy.h>
+#include <vistape/tensor/scatter.h>
+
+namespace vt {
+namespace {
+
+using detail::Position;
+constexpr Layout kLast = Layout::channels_last;
+
+template <class A>
+struct Tap {
+  int index;  // Along the axis; -1 reads zero.
+  A weight, by_position, by_sigma;
+};
+
+struct Bilinear {
+  bool zeros;
+
+  template <class A>
+  struct Axis {
+    Position<A> at;
+    int64_t size;
+    bool zeros;
+    VT_HD Axis(const Bilinear& filter, Position<A> position, int64_t length, A)
+        : at(position), size(length), zeros(filter.zeros) {}
+    VT_HD static int count() { return 2; }
+    VT_HD Tap<A> operator[](int k) const {
+      const int64_t inside = clamped<int64_t>(at.low + k, 0, size - 1);
+      const bool reads_zero = zeros && inside != at.low + k;
+      return {reads_zero ? -1 : static_cast<int>(inside), k == 0 ? 1 - at.fraction : at.fraction,
+              A(2 * k - 1), 0};
+    }
+  };
+};
+
+// kTaps is the kernel size if that is known when compiling, else 0.
+template <int kTaps>
+struct Gaussian {
+  int taps;
+  int64_t dilation;
+
+  // Distances are measured against the nearest tap, so that no weight underflows before it is
+  // normalised, and the derivatives do not cancel.
+  template <class A>
+  struct Axis {
+    Gaussian filter;
+    Position<A> at;
+    int64_t size;
+    A sigma, precision, nearest, total = 0, mean_gap = 0, mean_excess = 0;
+
+    VT_HD Axis(const Gaussian& gaussian, Position<A> position, int64_t length, A deviation)
+        : filter(gaussian),
+          at(position),
+          size(length),
+          sigma(deviation),
+          precision(sigma * sigma < A(1e-30) ? 0 : 1 / (sigma * sigma)),
+          nearest(2 * at.fraction > A(filter.dilation) ? A(filter.dilation) : 0) {
+      for (int k = 0; k < count(); ++k) {
+        total += unscaled(k);
+        mean_gap += unscaled(k) * gap(k);
+        mean_excess += unscaled(k) * excess(k);
+      }
+      mean_gap /= total;
+      mean_excess /= total;
+    }
+
+    VT_HD int count() const { return kTaps > 0 ? kTaps : filter.taps; }
+    VT_HD int64_t step(int k) const { return (k + 1 - count() / 2) * filter.dilation; }
+    VT_HD A gap(int k) const { return A(step(k)) - nearest; }
+    VT_HD A excess(int k) const { return gap(k) * (gap(k) + 2 * (nearest - at.fraction)); }
+    VT_HD bool is_sharp() const { return sigma * sigma < A(1e-30); }
+    VT_HD A unscaled(int k) const {
+      return is_sharp() ? A(excess(k) == 0) : std::exp(excess(k) * precision / -2);
+    }
+
+    VT_HD Tap<A> operator[](int k) const {
+      const A weight = unscaled(k) / total;
+      return {static_cast<int>(clamped<int64_t>(at.low + step(k), 0, size - 1)), weight,
+              weight * (gap(k) - mean_gap) * precision,
+              is_sharp() ? 0 : weight * (excess(k) - mean_excess) * precision / sigma};
+    }
+  };
+};
+
+struct Geometry {
+  int64_t height, width, channels, out_height, out_width;
+  int64_t flow_channels, flow_channel_stride, flow_pixel_stride;
+  double fixed_sigma;
+};
+
+template <class A, class Filter>
+struct Footprint {
+  using Axis = typename Filter::template Axis<A>;
+  int64_t image, flow_at;
+  Axis rows, columns;
+
+  VT_HD static Footprint of(const Geometry& g, const Filter& filter, const A* flow, int64_t pixel) {
+    const int64_t line = pixel / g.out_width;
+    const int64_t n = line / g.out_height;
+    const int64_t first = n * g.out_height * g.out_width;
+    const int64_t at = first * g.flow_channels + (pixel - first) * g.flow_pixel_stride;
+    const A sigma = g.flow_channels == 3 ? flow[at + 2 * g.flow_channel_stride] : A(g.fixed_sigma);
+    return {
+        n * g.height * g.width * g.channels, at,
+        Axis(filter, {line - n * g.out_height, flow[at + g.flow_channel_stride]}, g.height, sigma),
+        Axis(filter, {pixel - line * g.out_width, flow[at]}, g.width, sigma)};
+  }
+
+  /// Calls visit(row tap, column tap, where the tap's channels start).
+  template <class Visit>
+  VT_HD void for_each_tap(const Geometry& g, const Visit& visit) const {
+    for (int i = 0; i < rows.count(); ++i) {
+      const Tap<A> row = rows[i];
+      const int64_t start = image + row.index * g.width * g.channels;
+      for (int j = 0; j < columns.count(); ++j) {
+        const Tap<A> column = columns[j];
+        if (row.index >= 0 && column.index >= 0)
+          visit(row, column, start + column.index * g.channels);
+      }
+    }
+  }
+
+  VT_HD bool is_nan() const {
+    const A weight = rows[0].weight * columns[0].weight;
+    return weight != weight;
+  }
+};
+
+template <class T, int V, class Filter>
+struct Sample {
+  using A = Compute<T>;
+  Geometry g;
+  Filter filter;
+  const T* x;
+  const A* flow;
+  T* y;
+
+  VT_HD void operator()(int64_t pixel, Lanes lanes) const {
+    const auto footprint = Footprint<A, Filter>::of(g, filter, flow, pixel);
+    for (const int64_t pack : lanes) {
+      Pack<A, V> total = {};
+      footprint.for_each_tap(g, [&](const Tap<A>& row, const Tap<A>& column, int64_t at) {
+        total += load<V>(x + at + pack * V) * (row.weight * column.weight);
+      });
+      store(y + pixel * g.channels + pack * V, total * (footprint.is_nan() ? A(NAN) : 1));
+    }
+  }
+};
+
+template <class T, int V, class Filter>
+struct SampleBackward {
+  using A = Compute<T>;
+  Geometry g;
+  Filter filter;
+  const T *x, *dy;
+  const A* flow;
+  A* dflow;  // Null if not needed.
+
+  VT_HD void operator()(int64_t pixel, Lanes lanes, Scatter<A> dx) const {
+    const auto footprint = Footprint<A, Filter>::of(g, filter, flow, pixel);
+    A slopes[3] = {};
+    for (const int64_t pack : lanes) {
+      if (footprint.is_nan()) break;
+      const Pack<A, V> given = load<V>(dy + pixel * g.channels + pack * V);
+      if (dflow != nullptr) {
+        footprint.for_each_tap(g, [&](const Tap<A>& row, const Tap<A>& column, int64_t at) {
+          const A match = given.dot(load<V>(x + at + pack * V));
+          slopes[0] += match * row.weight * column.by_position;
+          slopes[1] += match * row.by_position * column.weight;
+          slopes[2] += match * (row.by_sigma * column.weight + row.weight * column.by_sigma);
+        });
+      }
+      if (!dx.wanted()) continue;
+      footprint.for_each_tap(g, [&](const Tap<A>& row, const Tap<A>& column, int64_t at) {
+        dx.add(at + pack * V, given * (row.weight * column.weight));
+      });
+    }
+    for (int i = 0; i < 3; ++i) {
+      if (dflow == nullptr || i == g.flow_channels) break;
+      const A slope = lanes.sum(slopes[i]);
+      if (lanes.leads()) dflow[footprint.flow_at + i * g.flow_channel_stride] = slope;
+    }
+  }
+};
+
+template <class Filter>
+Tensor sample(std::string_view op, const Tensor& image, const Tensor& field, int64_t flow_channels,
+              double fixed_sigma, const Filter& filter) {
+  detail::float_inputs(op, {image, field});
+  detail::require_rank(op, "the image", image, 4, "[N, C, H, W]");
+  require(field.rank() == 4 && field.size(0) == image.size(0) && field.size(1) == flow_channels, op,
+          "the flow must be [", image.size(0), ", ", flow_channels, ", H, W], holding ",
+          flow_channels == 2 ? "(dx, dy)" : "(dx, dy, sigma) unless options.sigma is set", "; got ",
+          field.shape());
+  require(
+      smaller(image.size(2), image.size(3)) > 0 && larger(image.size(2), image.size(3)) < 1 << 29,
+      op, "the image's sides must be from 1 to 2^29 - 1, got ", image.shape());
+
+  const Tensor x = detail::channels_last(image);
+  const Tensor flow = detail::converted(field, compute_dtype(x.dtype()));
+  const Geometry g{x.size(2),     x.size(3),         x.size(1),         flow.size(2), flow.size(3),
+                   flow_channels, flow.strides()[1], flow.strides()[3], fixed_sigma};
+  const int64_t pixels = flow.numel() / flow_channels;
+  const Tensor y = empty(flow.shape().with(1, g.channels), x.options(kLast));
+  dispatch_packed(op, x.dtype(), g.channels, [&]<class T, int V>() {
+    launch_rows(
+        x.device(), {pixels, g.channels / V, 8 * V},
+        Sample<T, V, Filter>{g, filter, x.data<T>(kLast), flow.data<Compute<T>>(flow.layout()),
+                             y.mutable_data<T>(kLast)});
+  });
+
+  return record(op, {image, field}, y, [=](const Tensor& dy, Gradients& grads) {
+    const Tensor dx = grads.needed(0) ? zeros(x.shape(), flow.options(kLast)) : Tensor();
+    const Tensor dflow =
+        grads.needed(1) ? empty(flow.shape(), flow.options(flow.layout())) : Tensor();
+    dispatch_packed(op, x.dtype(), g.channels, [&]<class T, int V>() {
+      using A = Compute<T>;
+      scatter_add<A>(x.device(), dx, {{pixels, g.channels / V, 16 * V}, x.size(0), kLast},
+                     SampleBackward<T, V, Filter>{
+                         g, filter, dflow.defined() ? x.data<T>(kLast) : nullptr, dy.data<T>(kLast),
+                         flow.data<A>(flow.layout()),
+                         dflow.defined() ? dflow.mutable_data<A>(flow.layout()) : nullptr});
+    });
+    grads.add(0, dx);
+    grads.add(1, dflow);
+  });
+}
+
+}  // namespace
+
+Tensor warp(const Tensor& x, const Tensor& flow, const WarpOptions& options) {
+  return sample("warp", x, flow, 2, 0, Bilinear{options.padding == WarpPadding::zeros});
+}
+
+Tensor resample2d(const Tensor& x, const Tensor& flow, const Resample2dOptions& options) {
+  constexpr std::string_view kOp = "resample2d";
+  detail::require_option(kOp, "kernel_size", options.kernel_size, 2);
+  detail::require_option(kOp, "dilation", options.dilation, 1);
+  require(options.kernel_size % 2 == 0, kOp, "kernel_size must be even, got ", options.kernel_size);
+  const double sigma = options.sigma.value_or(0);
+  require(sigma >= 0, kOp, "sigma must not be negative, got ", sigma);
+  const int64_t flow_channels = options.sigma ? 2 : 3;
+  const auto taps = static_cast<int>(options.kernel_size);
+  if (taps == 4)
+    return sample(kOp, x, flow, flow_channels, sigma, Gaussian<4>{taps, options.dilation});
+  return sample(kOp, x, flow, flow_channels, sigma, Gaussian<0>{taps, options.dilation});
+}
+
+}  // namespace vt

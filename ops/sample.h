@@ -1,0 +1,33 @@
+#pragma once
+
+#include <optional>
+
+#include <vistape/tensor/tensor.h>
+
+// Backward warps: output pixel (y, x) reads the image [N, C, H, W] at (y + dy, x + dx). The flow is
+// [N, 2, H', W'] = (dx, dy) in pixels and is used in f32 or better; the result is [N, C, H', W'],
+// channels-last. A NaN in the flow gives NaN at that pixel, and no gradients from it.
+namespace vt {
+
+enum class WarpPadding { border, zeros };
+
+struct WarpOptions {
+  WarpPadding padding = WarpPadding::border;
+};
+
+/// Bilinear.
+Tensor warp(const Tensor& x, const Tensor& flow, const WarpOptions& options = {});
+
+struct Resample2dOptions {
+  /// Even.
+  int64_t kernel_size = 4;
+  int64_t dilation = 1;
+  /// If not set, sigma is a third channel of the flow, and has a gradient.
+  std::optional<double> sigma = {};
+};
+
+/// A Gaussian-weighted mean of kernel_size^2 taps, which clamp to the border. Sigma 0 takes the
+/// nearest tap.
+Tensor resample2d(const Tensor& x, const Tensor& flow, const Resample2dOptions& options = {});
+
+}  // namespace vt

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <vistape/tensor/tensor.h>
+
+namespace vt::detail {
+
+/// One direction of SGA over channels-last volumes. All four are the same walk with other strides.
+struct SgaScan {
+  int direction;  ///< down, up, right, left
+  int64_t batch, channels, depth, lines, steps;
+  int64_t plane;  ///< The elements of one disparity or guide weight of one sample.
+  int64_t first, line_stride, step_stride;
+
+  static SgaScan of(const Shape& volume, int direction) {
+    const int64_t channels = volume[1];
+    const int64_t row = volume[4] * channels;
+    const bool vertical = direction < 2;
+    const bool reversed = direction % 2 == 1;
+    const int64_t steps = volume[vertical ? 3 : 4];
+    const int64_t stride = vertical ? row : channels;
+    return {direction,
+            volume[0],
+            channels,
+            volume[2],
+            volume[vertical ? 4 : 3],
+            steps,
+            volume[3] * row,
+            reversed ? (steps - 1) * stride : 0,
+            vertical ? channels : row,
+            reversed ? -stride : stride};
+  }
+};
+
+inline constexpr int kSgaWeights = 5;
+
+}  // namespace vt::detail

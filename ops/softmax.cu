@@ -1,0 +1,220 @@
+#include <vistape/ops/softmax.h>
+
+#include <vistape/engine/graph.h>
+#include <vistape/ops/along.h>
+#include <vistape/ops/checks.h>
+#include <vistape/ops/layout.h>
+#include <vistape/ops/special.h>
+
+namespace vt {
+namespace {
+
+using detail::Along;
+using detail::exponential;
+
+template <class T>
+struct Line {
+  T* values;
+  int64_t step;
+  VT_HD Compute<std::remove_const_t<T>> operator[](int64_t i) const { return values[i * step]; }
+  VT_HD void set(int64_t i, Compute<std::remove_const_t<T>> value) const {
+    values[i * step] = T(value);
+  }
+};
+
+// Subtracting the peak keeps the exponentials of sign * x in range.
+template <class A>
+struct Partition {
+  A peak = -INFINITY;
+  A total = 0;
+
+  template <class T>
+  VT_HD Partition(Line<const T> x, A sign, Lanes lanes) {
+    for (const int64_t i : lanes) peak = larger(peak, sign * x[i]);
+    peak = lanes.max(peak);
+    for (const int64_t i : lanes) total += exponential(sign * x[i] - peak);
+    total = lanes.sum(total);
+  }
+};
+
+// A rule's backward reads the tensor that the op saved: its output, or its input.
+struct Softmax {
+  static constexpr bool kSavesOutput = true;
+  bool logarithm;
+
+  template <class T, class A = Compute<T>>
+  VT_HD void forward(Line<const T> x, Line<T> y, Lanes lanes) const {
+    const Partition<A> partition(x, A(1), lanes);
+    if (logarithm) {
+      const A log_total = std::log(partition.total);
+      for (const int64_t i : lanes) y.set(i, x[i] - partition.peak - log_total);
+    } else {
+      const A scale = 1 / partition.total;
+      for (const int64_t i : lanes) y.set(i, exponential(x[i] - partition.peak) * scale);
+    }
+  }
+
+  template <class T, class A = Compute<T>>
+  VT_HD void backward(Line<const T> y, Line<const T> dy, Line<T> dx, Lanes lanes) const {
+    A pull = 0;
+    for (const int64_t i : lanes) pull += logarithm ? dy[i] : dy[i] * y[i];
+    pull = lanes.sum(pull);
+    for (const int64_t i : lanes)
+      dx.set(i, logarithm ? dy[i] - exponential(y[i]) * pull : y[i] * (dy[i] - pull));
+  }
+};
+
+struct Normalize {
+  static constexpr bool kSavesOutput = false;
+  bool squared;
+  double eps;
+
+  template <class T, class A = Compute<T>>
+  VT_HD A length(Line<const T> x, Lanes lanes) const {
+    A total = 0;
+    for (const int64_t i : lanes) total += squared ? x[i] * x[i] : std::abs(x[i]);
+    total = lanes.sum(total);
+    return squared ? std::sqrt(total) : total;
+  }
+
+  template <class T, class A = Compute<T>>
+  VT_HD void forward(Line<const T> x, Line<T> y, Lanes lanes) const {
+    const A scale = 1 / larger(length(x, lanes), A(eps));
+    for (const int64_t i : lanes) y.set(i, x[i] * scale);
+  }
+
+  template <class T, class A = Compute<T>>
+  VT_HD void backward(Line<const T> x, Line<const T> dy, Line<T> dx, Lanes lanes) const {
+    const A size = length(x, lanes);
+    const A scale = 1 / larger(size, A(eps));
+    A pull = 0;
+    for (const int64_t i : lanes) pull += dy[i] * x[i];
+    pull = lanes.sum(pull) * (size < A(eps) ? 0 : scale);
+    for (const int64_t i : lanes) {
+      const A slope = squared ? x[i] * scale : A(x[i] > 0) - A(x[i] < 0);
+      dx.set(i, scale * (dy[i] - slope * pull));
+    }
+  }
+};
+
+template <class T, class Rule>
+struct ForwardLines {
+  Rule rule;
+  Along along;
+  const T* x;
+  T* y;
+  VT_HD void operator()(int64_t line, Lanes lanes) const {
+    const int64_t at = along.start(line);
+    rule.forward(Line<const T>{x + at, along.step}, Line<T>{y + at, along.step}, lanes);
+  }
+};
+
+template <class T, class Rule>
+struct BackwardLines {
+  Rule rule;
+  Along along;
+  const T* saved;
+  const T* dy;
+  T* dx;
+  VT_HD void operator()(int64_t line, Lanes lanes) const {
+    const int64_t at = along.start(line);
+    rule.backward(Line<const T>{saved + at, along.step}, Line<const T>{dy + at, along.step},
+                  Line<T>{dx + at, along.step}, lanes);
+  }
+};
+
+template <class Rule>
+Tensor rescale_lines(std::string_view op, const Tensor& x, int axis, const Rule& rule) {
+  const Along along(x, x.shape().axis(op, axis));
+  const Layout layout = x.layout();
+  const Tensor y = empty(x.shape(), x.options(layout));
+  dispatch_float(op, x.dtype(), [&]<class T>() {
+    launch_rows(x.device(), along.rows(8),
+                ForwardLines<T, Rule>{rule, along, x.data<T>(layout), y.mutable_data<T>(layout)});
+  });
+  return record(
+      op, {x}, y, [=, saved = Rule::kSavesOutput ? y : x](const Tensor& dy, Gradients& grads) {
+        const Tensor dx = empty(dy.shape(), dy.options(layout));
+        dispatch_float(op, dy.dtype(), [&]<class T>() {
+          launch_rows(dy.device(), along.rows(4),
+                      BackwardLines<T, Rule>{rule, along, saved.data<T>(layout), dy.data<T>(layout),
+                                             dx.mutable_data<T>(layout)});
+        });
+        grads.add(0, dx);
+      });
+}
+
+Tensor normalize(std::string_view op, const Tensor& x, int axis, const Normalize& rule) {
+  require(rule.eps > 0, op, "eps must be positive, got ", rule.eps);
+  return rescale_lines(op, x, axis, rule);
+}
+
+// Writes the expectation if `dy` is null, and the gradient of the cost otherwise.
+template <class T>
+struct SoftArgmin {
+  using A = Compute<T>;
+  Along along;
+  const T* cost;
+  A* expectation;
+  const A* dy;
+  T* dcost;
+
+  VT_HD void operator()(int64_t line, Lanes lanes) const {
+    const Line<const T> x{cost + along.start(line), along.step};
+    const Partition<A> partition(x, A(-1), lanes);
+    const auto probability = [&](int64_t d) {
+      return exponential(-x[d] - partition.peak) / partition.total;
+    };
+    A mean = 0;
+    for (const int64_t d : lanes) mean += A(static_cast<int>(d)) * probability(d);
+    mean = lanes.sum(mean);
+    if (dy == nullptr) {
+      if (lanes.leads()) expectation[line] = mean;
+      return;
+    }
+    const Line<T> dx{dcost + along.start(line), along.step};
+    for (const int64_t d : lanes)
+      dx.set(d, dy[line] * probability(d) * (mean - A(static_cast<int>(d))));
+  }
+};
+
+}  // namespace
+
+Tensor softmax(const Tensor& x, int axis) {
+  return rescale_lines("softmax", x, axis, Softmax{false});
+}
+Tensor log_softmax(const Tensor& x, int axis) {
+  return rescale_lines("log_softmax", x, axis, Softmax{true});
+}
+Tensor l1_normalize(const Tensor& x, int axis, double eps) {
+  return normalize("l1_normalize", x, axis, {false, eps});
+}
+Tensor l2_normalize(const Tensor& x, int axis, double eps) {
+  return normalize("l2_normalize", x, axis, {true, eps});
+}
+
+Tensor soft_argmin(const Tensor& cost) {
+  constexpr std::string_view kOp = "soft_argmin";
+  detail::require_rank(kOp, "the cost", cost, 4, "[N, D, H, W]");
+  require(cost.size(1) > 0, kOp, "needs at least one disparity, got ", cost.shape());
+  const Along along(cost, 1);
+  const Layout layout = cost.layout();
+  const Tensor y =
+      empty({cost.size(0), cost.size(2), cost.size(3)}, cost.options(compute_dtype(cost.dtype())));
+  dispatch_float(kOp, cost.dtype(), [&]<class T>() {
+    launch_rows(
+        cost.device(), along.rows(16),
+        SoftArgmin<T>{along, cost.data<T>(layout), y.mutable_data<Compute<T>>(), nullptr, nullptr});
+  });
+  return record(kOp, {cost}, y, [=](const Tensor& dy, Gradients& grads) {
+    const Tensor dcost = empty(cost.shape(), cost.options(layout));
+    dispatch_float("soft_argmin", cost.dtype(), [&]<class T>() {
+      launch_rows(cost.device(), along.rows(16),
+                  SoftArgmin<T>{along, cost.data<T>(layout), nullptr, dy.data<Compute<T>>(),
+                                dcost.mutable_data<T>(layout)});
+    });
+    grads.add(0, dcost);
+  });
+}
+
+}  // namespace vt

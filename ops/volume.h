@@ -1,0 +1,11 @@
+#pragma once
+
+#include <vistape/tensor/tensor.h>
+
+namespace vt {
+
+/// GA-Net's cost volume from two maps [N, C, H, W]: [N, 2C, disparities, H, W], channels-last. At
+/// disparity d it holds left at x beside right at x - d, and zeros where x < d.
+Tensor concat_volume(const Tensor& left, const Tensor& right, int64_t disparities);
+
+}  // namespace vt
