@@ -1,0 +1,13 @@
+# The tests and benchmarks run ops by name and measure errors just as `verify` does.
+add_library(vistape_cases STATIC op_case.cpp verify.cpp)
+target_link_libraries(vistape_cases PUBLIC vistape)
+target_include_directories(vistape_cases PUBLIC .)
+vistape_use_headers(vistape_cases json)
+vistape_check_source(vistape_cases)
+
+add_executable(vistape_cli main.cpp info.cpp predict.cpp eval.cpp run_folder.cpp train.cpp)
+set_target_properties(vistape_cli PROPERTIES OUTPUT_NAME vistape)
+target_compile_definitions(vistape_cli PRIVATE VISTAPE_VERSION="${PROJECT_VERSION}")
+target_link_libraries(vistape_cli PRIVATE vistape_cases)
+vistape_use_headers(vistape_cli cli11 json)
+vistape_check_source(vistape_cli)

@@ -1,0 +1,25 @@
+#include <iostream>
+
+#include <vistape/ops/conv_problem.h>
+#include <vistape/tensor/backend.h>
+#include <vistape/tensor/threads.h>
+
+#include "commands.h"
+
+namespace vt::cli {
+
+void run_info() {
+  std::cout << "vistape " << VISTAPE_VERSION << "\ncpu: " << describe(Device::cpu()) << '\n';
+  for (int index = 0; index < cuda_device_count(); ++index) {
+    std::cout << Device::cuda(index) << ": " << describe(Device::cuda(index)) << '\n';
+  }
+  if (cuda_device_count() == 0) std::cout << "cuda: none, as " << why_no_cuda() << '\n';
+  const auto or_else = [](const std::string& name, const char* otherwise) {
+    return name.empty() ? otherwise : name;
+  };
+  std::cout << "libraries: " << or_else(detail::gpu::libraries(), "no CUDA") << ", "
+            << or_else(detail::cudnn_name(), "no cuDNN") << ", "
+            << (detail::has_openmp() ? "OpenMP" : "no OpenMP") << '\n';
+}
+
+}  // namespace vt::cli

@@ -1,0 +1,82 @@
+#include <cmath>
+#include <iomanip>
+#include <iostream>
+#include <numeric>
+
+#include <vistape/data/field.h>
+#include <vistape/data/image.h>
+#include <vistape/data/pictures.h>
+#include <vistape/data/sample_list.h>
+#include <vistape/ops/ops.h>
+
+#include "commands.h"
+
+namespace vt::cli {
+namespace {
+
+void print_top_classes(const LoadedModel& loaded, const PredictFlags& flags) {
+  require(flags.output.empty() && flags.picture.empty(), "predict",
+          "a classifier prints its result; -o and --picture do not apply");
+  const Tensor image = unsqueeze(read_image(flags.images[0]), 0);
+  const std::vector<float> chances = softmax(loaded.model->predict(image), 1).to_vector();
+  std::vector<std::string> names = flags.labels.empty() ? loaded.labels : read_lines(flags.labels);
+  while (!names.empty() && names.back().empty()) names.pop_back();
+  require(names.empty() || names.size() == chances.size(), "predict", "there are ", names.size(),
+          " labels for ", chances.size(), " classes");
+  require(std::isfinite(chances[0]), "predict", "the model's output is not finite");
+
+  std::vector<size_t> order(chances.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::stable_sort(order.begin(), order.end(),
+                   [&](size_t a, size_t b) { return chances[a] > chances[b]; });
+  order.resize(std::min<size_t>(order.size(), 5));
+  for (const size_t index : order) {
+    std::cout << std::fixed << std::setprecision(2) << std::setw(6) << 100 * chances[index]
+              << " %  " << (names.empty() ? detail::text("class ", index) : names[index]) << '\n';
+  }
+}
+
+void require_not_an_input(const std::string& output, const std::vector<std::string>& images) {
+  std::error_code ignored;
+  for (const std::string& image : images) {
+    require(!std::filesystem::equivalent(output, image, ignored), "predict", "writing ", output,
+            " would replace an input");
+  }
+}
+
+}  // namespace
+
+Batch read_pair(const Path& first, const Path& second) {
+  const Tensor a = read_image(first);
+  const Tensor b = read_image(second);
+  require(a.shape() == b.shape(), "images", "both must have one size, but ", first.string(), " is ",
+          a.size(2), "x", a.size(1), " and ", second.string(), " is ", b.size(2), "x", b.size(1));
+  return {unsqueeze(a, 0), unsqueeze(b, 0), {}};
+}
+
+void run_predict(const Setup& setup, const PredictFlags& flags) {
+  const LoadedModel loaded = flags.weights.load(setup.start());
+  const ModelInfo& info = loaded.model->info();
+  const size_t images = info.task == Task::classes ? 1 : 2;
+  require(flags.images.size() == images, "predict", info.name, " takes ", images, " image(s), got ",
+          flags.images.size());
+  if (info.task == Task::classes) return print_top_classes(loaded, flags);
+  require_not_an_input(flags.output, flags.images);
+  require_not_an_input(flags.picture, flags.images);
+
+  const Batch pair = read_pair(flags.images[0], flags.images[1]);
+  const Tensor field =
+      to(squeeze(loaded.model->predict(pair.first, pair.second), 0), Device::cpu());
+  const bool is_flow = info.task == Task::flow;
+  if (!flags.output.empty()) (is_flow ? write_flow : write_disparity)(flags.output, field);
+  if (!flags.picture.empty())
+    write_png(flags.picture, is_flow ? flow_picture(field) : disparity_picture(field));
+  std::cout << (is_flow ? "flow" : "disparity") << " of " << field.size(-1) << "x" << field.size(-2)
+            << " pixels, up to " << std::fixed << std::setprecision(2) << largest_magnitude(field)
+            << " px"
+            << (flags.output.empty() && flags.picture.empty() ? "; add -o or --picture to save it"
+                                                              : "")
+            << '\n';
+}
+
+}  // namespace vt::cli

@@ -1,0 +1,61 @@
+#include <vistape/data/file.h>
+
+#include <unistd.h>
+
+#include <bit>
+#include <cctype>
+#include <cstdio>
+#include <memory>
+
+static_assert(std::endian::native == std::endian::little, "the file formats assume little-endian");
+
+namespace vt {
+namespace {
+
+struct CloseFile {
+  void operator()(std::FILE* file) const { std::fclose(file); }
+};
+using File = std::unique_ptr<std::FILE, CloseFile>;
+
+std::string last_problem() { return std::generic_category().message(errno); }
+
+}  // namespace
+
+std::string read_file(const Path& path) {
+  const File file(std::fopen(path.c_str(), "rb"));
+  if (!file) fail(path.string(), "cannot be read: ", last_problem());
+  std::string contents;
+  char piece[1 << 16];
+  while (const size_t count = std::fread(piece, 1, sizeof piece, file.get()))
+    contents.append(piece, count);
+  if (std::ferror(file.get()) != 0) fail(path.string(), "cannot be read: ", last_problem());
+  return contents;
+}
+
+void write_file(const Path& path, std::string_view contents) {
+  std::error_code problem;
+  if (path.has_parent_path()) std::filesystem::create_directories(path.parent_path(), problem);
+  require(!problem, path.string(), "cannot be written: ", problem.message());
+  // Renaming over a pipe or a device, such as /dev/stdout, would replace it.
+  const bool in_place = std::filesystem::is_other(std::filesystem::status(path, problem));
+  const Path draft = in_place ? path : Path(detail::text(path.string(), ".", getpid(), ".partial"));
+  const File file(std::fopen(draft.c_str(), "wb"));
+  const bool written =
+      file && std::fwrite(contents.data(), 1, contents.size(), file.get()) == contents.size() &&
+      std::fflush(file.get()) == 0 &&
+      (in_place ||
+       (fsync(fileno(file.get())) == 0 && std::rename(draft.c_str(), path.c_str()) == 0));
+  if (written) return;
+  const std::string cause = last_problem();
+  if (!in_place) std::filesystem::remove(draft, problem);
+  fail(path.string(), "cannot be written: ", cause);
+}
+
+std::string detail::extension_of(const Path& path) {
+  std::string extension = path.extension().string();
+  for (char& letter : extension)
+    letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  return extension;
+}
+
+}  // namespace vt

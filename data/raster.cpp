@@ -1,0 +1,117 @@
+#include <vistape/data/raster.h>
+
+#include <vistape/data/file.h>
+#include <vistape/ops/layout.h>
+
+// Static, so that a program with its own copy of stb still links.
+#ifndef __clang_analyzer__
+#define STB_IMAGE_STATIC
+#define STB_IMAGE_IMPLEMENTATION
+#endif
+#define STBI_ONLY_PNG
+#define STBI_ONLY_JPEG
+#define STBI_NO_STDIO
+#include <stb_image.h>
+
+namespace vt::detail {
+namespace {
+
+constexpr int kUpright = 1;
+
+int orientation_in_tiff(std::string_view tiff) {
+  if (tiff.size() < 8) return kUpright;
+  const bool big_endian = tiff[0] == 'M';
+  const size_t directory = number_at<uint32_t>(tiff, 4, big_endian);
+  if (directory + 2 > tiff.size()) return kUpright;
+  size_t entry = directory + 2;
+  for (int left = number_at<uint16_t>(tiff, directory, big_endian);
+       left > 0 && entry + 12 <= tiff.size(); --left, entry += 12) {
+    constexpr int kOrientationTag = 0x0112;
+    if (number_at<uint16_t>(tiff, entry, big_endian) == kOrientationTag)
+      return number_at<uint16_t>(tiff, entry + 8, big_endian);
+  }
+  return kUpright;
+}
+
+// Walks the segments ahead of the pixels, and returns the EXIF orientation.
+int inspect_jpeg(std::string_view source, std::string_view bytes) {
+  int orientation = kUpright;
+  size_t at = 2;
+  while (at + 4 <= bytes.size() && bytes[at] == '\xFF' && bytes[at + 1] != '\xDA') {
+    const size_t length = number_at<uint16_t>(bytes, at + 2, true);
+    const std::string_view body = bytes.substr(at + 4, length - 2);
+    if (bytes[at + 1] == '\xE1' && body.starts_with(std::string_view("Exif\0\0", 6)))
+      orientation = orientation_in_tiff(body.substr(6));
+    at += bytes[at + 1] == '\xFF' ? 1 : 2 + length;
+  }
+  // stb would fill the missing part with grey.
+  require(bytes.find("\xFF\xD9", at) != std::string_view::npos, source,
+          "is cut short: the JPEG has no end marker");
+  return orientation;
+}
+
+Tensor turned_upright(Tensor samples, int orientation) {
+  if (orientation < 2 || orientation > 8) return samples;
+  if (orientation >= 5) samples = transpose(samples, 0, 1);
+  const Ints flips[] = {{}, {1}, {0, 1}, {0}};
+  return flip(samples, flips[(orientation - 1) % 4]);
+}
+
+Raster decode_with_stb(std::string_view source, std::string_view bytes) {
+  require(bytes.size() <= INT32_MAX, source, "is over the limit of 2 GB");
+  const auto* start = reinterpret_cast<const stbi_uc*>(bytes.data());
+  const auto length = static_cast<int>(bytes.size());
+  int width = 0;
+  int height = 0;
+  int channels = 0;
+  const auto damaged = [&] {
+    const char* reason = stbi_failure_reason();
+    fail(source, "is damaged or cut short (", reason != nullptr ? reason : "no reason given", ")");
+  };
+  if (stbi_info_from_memory(start, length, &width, &height, &channels) == 0) damaged();
+  require_image_size(source, width, height);
+  // Neither format can pack more than about 8,300 pixels into a byte.
+  require(int64_t{width} * height / 8300 <= length, source, "is cut short: ", length,
+          " bytes cannot hold ", width, "x", height, " pixels");
+
+  const bool deep = stbi_is_16_bit_from_memory(start, length) != 0;
+  const int wanted = channels;
+  const std::unique_ptr<void, void (*)(void*)> pixels(
+      deep ? static_cast<void*>(
+                 stbi_load_16_from_memory(start, length, &width, &height, &channels, wanted))
+           : stbi_load_from_memory(start, length, &width, &height, &channels, wanted),
+      stbi_image_free);
+  if (!pixels) damaged();
+  const Tensor samples = empty({height, width, wanted});
+  if (deep) {
+    std::copy_n(static_cast<const uint16_t*>(pixels.get()), samples.numel(),
+                samples.mutable_data<float>());
+  } else {
+    std::copy_n(static_cast<const uint8_t*>(pixels.get()), samples.numel(),
+                samples.mutable_data<float>());
+  }
+  return {samples, deep ? 65535 : 255};
+}
+
+}  // namespace
+
+Raster decode_raster(std::string_view source, std::string_view bytes) {
+  if (bytes.size() >= 2 && bytes[0] == 'P' &&
+      std::string_view("2356fF").find(bytes[1]) != std::string_view::npos) {
+    return decode_netpbm(source, bytes);
+  }
+  if (bytes.starts_with("\x89PNG")) {
+    // stb has limits of its own, which it would report as damage.
+    if (bytes.size() >= 24)
+      require_image_size(source, number_at<uint32_t>(bytes, 16, true),
+                         number_at<uint32_t>(bytes, 20, true));
+    return decode_with_stb(source, bytes);
+  }
+  require(bytes.starts_with("\xFF\xD8"), source,
+          bytes.empty() ? "is empty" : "is not a PNG, JPEG, PGM, PPM or PFM image");
+  const int orientation = inspect_jpeg(source, bytes);
+  const Raster stored = decode_with_stb(source, bytes);
+  return {turned_upright(stored.samples, orientation), stored.white};
+}
+
+}  // namespace vt::detail

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include <vistape/tensor/random.h>
+
+// Training data made on the generator's device. The same seed gives the same scenes on either.
+namespace vt {
+
+/// Images are RGB [N, 3, H, W] from 0 to 1. The truth is flow [N, 2, H, W], the first image's
+/// disparity [N, H, W], with NaN where unknown, or i64 labels [N], and then there is no second
+/// image.
+struct Batch {
+  Tensor first, second, truth;
+};
+
+struct SceneOptions {
+  int64_t batch = 8;
+  int64_t height = 64;
+  int64_t width = 64;
+  /// For flow, about the largest motion; most are far smaller. For stereo, the largest disparity.
+  double reach = 32;
+  /// Blur, noise and colour changes, which sometimes differ between the views.
+  bool camera_effects = true;
+};
+
+/// 10 to 25 textured layers over a background, each with its own affine motion. Frames under 192
+/// pixels are a crop of a scene that large.
+Batch flow_scenes(const Generator& generator, const SceneOptions& options = {});
+/// The same layers as slanted planes; at each pixel of each view the nearest hides the others.
+Batch stereo_scenes(const Generator& generator, const SceneOptions& options = {});
+
+/// One textured shape of any place, size and angle on a textured ground. `reach` is not used.
+Batch shape_images(const Generator& generator, const SceneOptions& options = {});
+std::vector<std::string> shape_names();
+/// Each label's shape in plain white on black, [N, 3, height, width].
+Tensor shape_icons(const Tensor& labels, int64_t height, int64_t width);
+
+}  // namespace vt

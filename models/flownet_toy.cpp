@@ -1,0 +1,126 @@
+#include <vistape/models/flownet_toy.h>
+
+#include <bit>
+
+#include <vistape/models/maps.h>
+#include <vistape/ops/ops.h>
+
+namespace vt {
+namespace {
+
+constexpr int64_t kStride = 4;  // Image pixels to a feature pixel.
+constexpr int64_t kFeatures = 32;
+constexpr int64_t kReach = 3;
+constexpr int64_t kCosts = (2 * kReach + 1) * (2 * kReach + 1);
+constexpr int64_t kNotes =
+    13;  // What a step passes on beside the flow; it rounds the input up to 96.
+
+Tensor activate(const Tensor& x) { return leaky_relu(x, 0.1); }
+
+// As many levels as leave the coarsest map four pixels across.
+int levels_for(const Tensor& image) {
+  const auto side = static_cast<uint64_t>(std::min(image.size(2), image.size(3)));
+  return std::clamp(static_cast<int>(std::bit_width(side / (4 * kStride))), 1, 6);
+}
+
+}  // namespace
+
+FlowNetToy::FlowNetToy(const Scope& scope, const FlowNetToyOptions& options)
+    : Model(scope, {"flownet-toy", Task::flow, detail::options_by_name(options)}),
+      gaussian_(options.gaussian),
+      encoder_{{scope / "encoder" / 0, 3, 16, {.kernel = 4, .stride = 2}},
+               {scope / "encoder" / 1, 16, kFeatures, {.kernel = 4, .stride = 2}},
+               {scope / "encoder" / 2, kFeatures, kFeatures}},
+      describe_(scope / "describe", kFeatures, kFeatures),
+      enter_(scope / "enter", kCosts + kFeatures + 2 + kNotes, options.width, {.kernel = 1}),
+      leave_(scope / "leave", options.width, 16, {.gain = 0.05}),
+      upsampler_(scope / "upsampler", options.width, 9 * kStride * kStride,
+                 {.kernel = 1, .gain = 0.1}) {
+  for (const int64_t dilation : {1, 2, 4, 1}) {
+    decoder_.push_back({scope / "decoder" / std::ssize(decoder_),
+                        options.width,
+                        options.width,
+                        {.dilation = dilation, .gain = 0.5}});
+  }
+  if (options.deformable)
+    deformable_ = DeformConv(scope / "deformable", options.width, options.width, {{.gain = 0.5}});
+}
+
+Tensor FlowNetToy::prepared(const Tensor& image) const {
+  return detail::padded_to_multiple((image - mean(image, {2, 3}, true)) * 4,
+                                    kStride << (levels_for(image) - 1));
+}
+
+FlowNetToy::Features FlowNetToy::encode(const Tensor& both_images) const {
+  Tensor x = both_images;
+  for (const Conv& layer : encoder_) x = activate(layer(x));
+  const std::vector<Tensor> descriptors = split(l2_normalize(describe_(x), 1, 1e-3), 2, 0);
+  return {slice(x, 0, 0, x.size(0) / 2), descriptors[0], descriptors[1]};
+}
+
+FlowNetToy::Estimate FlowNetToy::refine(const Features& features, const Estimate& estimate) const {
+  // Each step is supervised itself, and learns faster if later ones cannot pull at its flow.
+  const Tensor flow = detach(estimate.flow);
+  const Tensor moved =
+      gaussian_ ? resample2d(features.second,
+                             concat({flow, 0.3 + 0.4 * sigmoid(slice(estimate.notes, 1, 0, 1))}, 1))
+                : warp(features.second, flow, {WarpPadding::zeros});
+  const Tensor cosines =
+      correlation(features.first, moved, {.pad_size = kReach, .max_displacement = kReach}) *
+      kFeatures;
+  const Tensor costs = (cosines - mean(cosines, 1, true)) * 4;
+  // Only the flow's local shape goes in, so that its size cannot be out of the training range.
+  const Tensor relative =
+      flow - avg_pool(flow, 5, {.stride = 1, .padding = 2, .count_include_pad = false});
+
+  Tensor x = activate(enter_(concat({costs, features.context, relative, estimate.notes}, 1)));
+  for (const Conv& layer : decoder_) x = x + activate(layer(x));
+  if (deformable_) x = x + activate((*deformable_)(x));
+  const Tensor update = leave_(x);
+  return {flow + slice(update, 1, 0, 2), slice(update, 1, 2, 2 + kNotes), x};
+}
+
+std::vector<Tensor> FlowNetToy::outputs(const Tensor& first, const Tensor& second) const {
+  std::vector<Tensor> pyramid = {concat({first, second}, 0)};
+  while (std::ssize(pyramid) < levels_for(first) && pyramid.back().size(2) % (2 * kStride) == 0 &&
+         pyramid.back().size(3) % (2 * kStride) == 0) {
+    pyramid.push_back(avg_pool(pyramid.back(), 2));
+  }
+
+  std::vector<Tensor> flows;
+  Features features;
+  Estimate estimate;
+  for (auto images = pyramid.rbegin(); images != pyramid.rend(); ++images) {
+    features = encode(*images);
+    const Shape& shape = features.first.shape();
+    const TensorOptions start = first.options(Layout::channels_last);
+    estimate =
+        flows.empty()
+            ? Estimate{zeros(shape.with(1, 2), start), zeros(shape.with(1, kNotes), start), {}}
+            : Estimate{resize_flow(detach(estimate.flow), shape.sub(2)),
+                       resize(estimate.notes, shape.sub(2)),
+                       {}};
+    estimate = refine(features, estimate);
+    flows.push_back(estimate.flow);
+  }
+  estimate = refine(features, estimate);
+  if (!is_training()) flows.clear();
+  flows.push_back(
+      detail::convex_upsample(estimate.flow * kStride, upsampler_(estimate.hidden), kStride));
+  return flows;
+}
+
+Tensor FlowNetToy::loss_of(const std::vector<Tensor>& outputs, const Tensor& truth) const {
+  Tensor total =
+      endpoint_error(detail::cropped(outputs.back(), truth.size(2), truth.size(3)), truth);
+  for (size_t i = 0; i + 1 < outputs.size(); ++i) {
+    const Tensor& flow = outputs[i];
+    const int64_t factor = outputs.back().size(2) / flow.size(2);
+    total =
+        total + endpoint_error(
+                    flow, detail::pooled_truth(truth, factor, flow.size(2), flow.size(3)) / factor);
+  }
+  return total;
+}
+
+}  // namespace vt

@@ -1,0 +1,176 @@
+#include <vistape/models/ganet.h>
+
+#include <vistape/models/layers.h>
+#include <vistape/models/maps.h>
+#include <vistape/ops/checks.h>
+#include <vistape/ops/ops.h>
+
+namespace vt {
+namespace {
+
+using detail::text;
+
+const ConvLayerOptions kPlain = {.bias = false};
+const ConvLayerOptions kHalving = {.stride = 2};
+const ConvLayerOptions kDoubling = {.kernel = 4, .stride = 2, .transposed = true};
+const ConvLayerOptions kToThird = {.kernel = 5, .stride = 3};
+const ConvLayerOptions kVolume = {.axes = 3};
+const ConvLayerOptions kHalvingVolume = {.stride = 2, .axes = 3};
+const ConvLayerOptions kDoublingVolume = {
+    .kernel = {3, 4, 4}, .stride = 2, .transposed = true, .axes = 3};
+const ConvLayerOptions kHead = {.bias = false, .axes = 3};
+
+// Brings x to the size of a skip connection and merges the two.
+struct Join {
+  ConvBlock rescale, merge;
+
+  Join(const Scope& scope, int64_t in, int64_t out, const ConvLayerOptions& options,
+       bool with_relu = true)
+      : rescale(scope / "conv1", in, out, options),
+        merge(scope / "conv2", 2 * out, out, {.axes = options.axes}, with_relu) {}
+  Tensor operator()(const Tensor& x, const Tensor& skip) const {
+    return merge(concat({rescale(x), skip}, 1));
+  }
+};
+
+// Two stacked hourglasses at a third of the size.
+struct Features {
+  static constexpr int kLevels = 4;
+  std::vector<ConvBlock> start, down_a;
+  std::vector<Join> up_a, down_b, up_b;
+
+  explicit Features(const Scope& scope)
+      : start{{scope / "conv_start" / 0, 3, 32},
+              {scope / "conv_start" / 1, 32, 32, kToThird},
+              {scope / "conv_start" / 2, 32, 32}} {
+    constexpr int64_t kChannels[] = {32, 48, 64, 96, 128};
+    for (int level = 1; level <= kLevels; ++level) {
+      const int64_t fine = kChannels[level - 1];
+      const int64_t coarse = kChannels[level];
+      down_a.emplace_back(scope / text("conv", level, "a"), fine, coarse, kHalving);
+      up_a.emplace_back(scope / text("deconv", level, "a"), coarse, fine, kDoubling);
+      down_b.emplace_back(scope / text("conv", level, "b"), fine, coarse, kHalving);
+      up_b.emplace_back(scope / text("deconv", level, "b"), coarse, fine, kDoubling);
+    }
+  }
+
+  Tensor operator()(const Tensor& image) const {
+    std::vector<Tensor> maps = {start[2](start[1](start[0](image)))};
+    for (int i = 0; i < kLevels; ++i) maps.push_back(down_a[i](maps[i]));
+    for (int i = kLevels - 1; i >= 0; --i) maps[i] = up_a[i](maps[i + 1], maps[i]);
+    for (int i = 0; i < kLevels; ++i) maps[i + 1] = down_b[i](maps[i], maps[i + 1]);
+    for (int i = kLevels - 1; i >= 0; --i) maps[i] = up_b[i](maps[i + 1], maps[i]);
+    return maps[0];
+  }
+};
+
+struct Guides {
+  Tensor sg1, sg2, sg11, sg12, lg1, lg2;
+};
+
+struct Guidance {
+  Scope scope;
+  ConvBlock conv0{scope / "conv0", 64, 16};
+  ConvBlock conv1_0{scope / "conv1" / 0, 16, 32, kToThird}, conv1_1{scope / "conv1" / 1, 32, 32};
+  ConvBlock conv2{scope / "conv2", 32, 32};
+  ConvBlock conv11_0{scope / "conv11" / 0, 32, 48, kHalving},
+      conv11_1{scope / "conv11" / 1, 48, 48};
+  ConvBlock conv12{scope / "conv12", 48, 48};
+  Conv sg1{scope / "weight_sg1", 32, 640, kPlain}, sg2{scope / "weight_sg2", 32, 640, kPlain};
+  Conv sg11{scope / "weight_sg11", 48, 960, kPlain}, sg12{scope / "weight_sg12", 48, 960, kPlain};
+  ConvBlock lg1_0{scope / "weight_lg1" / 0, 16, 16}, lg2_0{scope / "weight_lg2" / 0, 16, 16};
+  Conv lg1_1{scope / "weight_lg1" / 1, 16, 75, kPlain},
+      lg2_1{scope / "weight_lg2" / 1, 16, 75, kPlain};
+
+  Guides operator()(const Tensor& x) const {
+    const Tensor full = conv0(x);
+    const Tensor third_a = conv1_1(conv1_0(full));
+    const Tensor third_b = conv2(third_a);
+    const Tensor sixth_a = conv11_1(conv11_0(third_b));
+    return {sg1(third_a),          sg2(third_b),       sg11(sixth_a),
+            sg12(conv12(sixth_a)), lg1_1(lg1_0(full)), lg2_1(lg2_0(full))};
+  }
+};
+
+struct CostAggregation {
+  Scope scope;
+  ConvBlock start{scope / "conv_start", 64, 32, kVolume, false};
+  ConvBlock conv1a{scope / "conv1a", 32, 48, kHalvingVolume},
+      conv2a{scope / "conv2a", 48, 64, kHalvingVolume};
+  Join deconv1a{scope / "deconv1a", 48, 32, kDoublingVolume, false},
+      deconv2a{scope / "deconv2a", 64, 48, kDoublingVolume};
+  SgaBlock sga1{scope / "sga1", 32}, sga2{scope / "sga2", 32}, sga11{scope / "sga11", 48},
+      sga12{scope / "sga12", 48};
+  Conv head0{scope / "disp0.conv32x1", 32, 1, kHead}, head1{scope / "disp1.conv32x1", 32, 1, kHead};
+
+  static Tensor full_size_cost(const Tensor& cost) {
+    return squeeze(resize(cost, {3 * cost.size(2) - 2, 3 * cost.size(3), 3 * cost.size(4)}), 1);
+  }
+
+  static Tensor guided_disparity(const Tensor& cost, const Guides& guides) {
+    const auto filtered = [](const Tensor& x, const Tensor& guide) {
+      return lga(x, l1_normalize(guide, 1), {.radius = 2, .repeats = 2});
+    };
+    const Tensor weights = filtered(softmax(-filtered(cost, guides.lg1), 1), guides.lg2);
+    const TensorOptions exact = cost.options(compute_dtype(cost.dtype()));
+    return sum(
+        l1_normalize(to(weights, exact), 1) * reshape(arange(cost.size(1), exact), {-1, 1, 1}), 1);
+  }
+
+  std::vector<Tensor> operator()(const Tensor& volume, const Guides& guides, bool training) const {
+    const Tensor fine = sga1(start(volume), guides.sg1);
+    const Tensor coarse = sga11(conv1a(fine), guides.sg11);
+    const Tensor x =
+        sga2(deconv1a(sga12(deconv2a(conv2a(coarse), coarse), guides.sg12), fine), guides.sg2);
+    const Tensor disparity = guided_disparity(full_size_cost(head1(x)), guides);
+    if (!training) return {disparity};
+    return {soft_argmin(full_size_cost(head0(fine))), disparity};
+  }
+};
+
+}  // namespace
+
+struct GaNet11::Parts {
+  Scope scope;
+  ConvBlock start0{scope / "conv_start" / 0, 3, 16}, start1{scope / "conv_start" / 1, 16, 32};
+  ConvBlock conv_x{scope / "conv_x", 32, 32}, conv_y{scope / "conv_y", 32, 32};
+  Conv refine{scope / "conv_refine", 32, 32, kPlain};
+  BatchNorm refine_norm{scope / "bn_relu" / 0, 32};
+  Features features{scope / "feature"};
+  Guidance guidance{scope / "guidance"};
+  CostAggregation aggregate{scope / "cost_agg"};
+};
+
+GaNet11::GaNet11(const Scope& scope, const GaNet11Options& options)
+    : Model(scope, {"ganet-11", Task::stereo, detail::options_by_name(options)}),
+      max_disparity_(options.max_disparity),
+      parts_(new Parts{scope}) {
+  detail::require_option("ganet-11", "max_disparity", options.max_disparity, 1);
+}
+
+GaNet11::~GaNet11() = default;
+
+Tensor GaNet11::prepared(const Tensor& image) const {
+  return detail::padded_to_multiple(
+      (image - mean(image, {2, 3}, true)) / sqrt(variance(image, {2, 3}, true) + 1e-12), 48);
+}
+
+std::vector<Tensor> GaNet11::outputs(const Tensor& left, const Tensor& right) const {
+  require(left.rank() == 4 && left.size(2) % 48 == 0 && left.size(3) % 48 == 0, "ganet-11",
+          "outputs() needs sides that are multiples of 48, got ", left.shape(),
+          "; call the model itself to have them padded");
+  const Parts& net = *parts_;
+  const Tensor features = net.features(left);
+  const int64_t levels = (max_disparity_ + detail::shortfall(max_disparity_, 12)) / 3 + 1;
+  const Tensor volume =
+      concat_volume(net.conv_x(features), net.conv_y(net.features(right)), levels);
+  const Tensor refined = relu(net.refine_norm(resize(net.refine(features), left.shape().sub(2))));
+  return net.aggregate(volume, net.guidance(concat({net.start1(net.start0(left)), refined}, 1)),
+                       is_training());
+}
+
+Tensor GaNet11::loss_of(const std::vector<Tensor>& outputs, const Tensor& truth) const {
+  return detail::ganet_loss(outputs, truth, max_disparity_);
+}
+
+}  // namespace vt

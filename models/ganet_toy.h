@@ -1,0 +1,40 @@
+#pragma once
+
+#include <vistape/models/layers.h>
+#include <vistape/models/model.h>
+
+namespace vt {
+
+struct GaNetToyOptions {
+  /// Rounded up to a multiple of 4. No weight depends on it, so it can change after training.
+  int64_t max_disparity = 64;
+  /// False puts plain convolution in the place of SGA and leaves out LGA, to show what they add.
+  bool aggregation = true;
+
+  template <class Visitor>
+  void visit(const Visitor& visitor) {
+    visitor("max_disparity", max_disparity);
+    visitor("aggregation", aggregation);
+  }
+};
+
+///   images -> features at 1/4 -> cost volume -> SGA -> costs at 1/2 -> LGA -> soft-argmin -> full
+///   size
+class GaNetToy final : public Model {
+ public:
+  explicit GaNetToy(const Scope& scope, const GaNetToyOptions& options = {});
+
+  /// The disparity before LGA, and the final one.
+  std::vector<Tensor> outputs(const Tensor& left, const Tensor& right) const override;
+
+ private:
+  struct Parts;
+
+  Tensor prepared(const Tensor& image) const override;
+  Tensor loss_of(const std::vector<Tensor>& outputs, const Tensor& truth) const override;
+
+  int64_t max_disparity_;
+  std::shared_ptr<const Parts> parts_;
+};
+
+}  // namespace vt

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <vistape/tensor/tensor.h>
+
+// Steps on image-shaped tensors that several networks share.
+namespace vt::detail {
+
+inline int64_t shortfall(int64_t size, int64_t multiple) {
+  return (multiple - size % multiple) % multiple;
+}
+
+/// Repeats the bottom and right border until both sides are multiples.
+Tensor padded_to_multiple(const Tensor& image, int64_t multiple);
+/// The top left part; `row_axis` is followed by the column axis.
+Tensor cropped(const Tensor& x, int64_t height, int64_t width, int row_axis = -2);
+
+/// Three numbers as [3, 1, 1], on the device and in the dtype of `like`, without waiting for it.
+Tensor per_colour(const Tensor& like, double red, double green, double blue);
+
+/// Each cell's mean of the known truth [N, C, H, W] that it covers; NaN if there is none. The
+/// result has the given size, which may reach past the truth's bottom and right.
+Tensor pooled_truth(const Tensor& truth, int64_t factor, int64_t height, int64_t width);
+
+/// Smooth L1 of the early and the final disparity, weighted 0.4 and 1.2, where the truth is in
+/// range.
+Tensor ganet_loss(const std::vector<Tensor>& outputs, const Tensor& truth, int64_t max_disparity);
+
+/// RAFT's learned upsampling: each fine pixel is a convex mix of its cell's 3x3 neighbours, so
+/// edges stay sharp. `logits` is [N, 9 * factor^2, H, W]. Values are not rescaled.
+Tensor convex_upsample(const Tensor& field, const Tensor& logits, int64_t factor);
+
+}  // namespace vt::detail

@@ -1,0 +1,52 @@
+#include <vistape/models/model.h>
+
+#include <vistape/engine/graph.h>
+#include <vistape/models/maps.h>
+#include <vistape/ops/layout.h>
+
+namespace vt {
+
+std::vector<Tensor> Model::run(const Tensor& first, const Tensor& second) const {
+  require(first.rank() == 4 && first.size(1) == 3 && first.numel() > 0, info_.name,
+          "images must be [N, 3, H, W], got ", first.shape());
+  require(second.defined() == (info_.task != Task::classes), info_.name,
+          second.defined() ? "takes one image" : "takes two images");
+  const auto ready = [&](const Tensor& image) {
+    if (!image.defined()) return image;
+    require(image.shape() == first.shape(), info_.name, "the two images must have one size, got ",
+            first.shape(), " and ", image.shape());
+    require(image.device() == device(), info_.name, "the model is on ", device(),
+            " and an image on ", image.device(), "; move it with to(x, device)");
+    return prepared(to(image, image.options(options().dtype, Layout::channels_last)));
+  };
+  return outputs(ready(first), ready(second));
+}
+
+Tensor Model::operator()(const Tensor& first, const Tensor& second) const {
+  const Tensor result = result_of(run(first, second));
+  return info_.task == Task::classes ? result
+                                     : detail::cropped(result, first.size(2), first.size(3));
+}
+
+Tensor Model::predict(const Tensor& first, const Tensor& second) const {
+  struct Evaluating {
+    const Module& module;
+    bool was_training = module.is_training();
+    ~Evaluating() { module.set_training(was_training); }
+  } const restore{*this};
+  set_training(false);
+  const NoGrad pause;
+  return (*this)(to(first, device()), second.defined() ? to(second, device()) : second);
+}
+
+Tensor Model::loss(const Batch& batch) const {
+  const std::vector<Tensor> results = run(batch.first, batch.second);
+  const Shape& image = batch.first.shape();
+  const Shape shapes[] = {image.with(1, 2), {image[0], image[2], image[3]}, {image[0]}};
+  const Shape& expected = shapes[static_cast<int>(info_.task)];
+  require(batch.truth.shape() == expected, info_.name, "the truth must have shape ", expected,
+          ", got ", batch.truth.shape());
+  return loss_of(results, batch.truth);
+}
+
+}  // namespace vt

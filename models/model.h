@@ -1,0 +1,68 @@
+#pragma once
+
+#include <map>
+
+#include <vistape/data/synthetic.h>
+#include <vistape/models/module.h>
+
+namespace vt {
+
+enum class Task { flow, stereo, classes };
+
+/// A model's options by name, as they are saved with its weights. A switch is 0 or 1.
+using ModelOptions = std::map<std::string, double>;
+
+struct ModelInfo {
+  std::string name;
+  Task task;
+  ModelOptions options = {};
+};
+
+/// A network for one of the three tasks. Images are RGB [N, 3, H, W] from 0 to 1, of any size;
+/// classifiers take no second image.
+class Model : public Module {
+ public:
+  Model(const Scope& scope, ModelInfo info) : Module(scope), info_(std::move(info)) {}
+  virtual ~Model() = default;
+  Model(const Model&) = delete;
+  Model& operator=(const Model&) = delete;
+
+  const ModelInfo& info() const { return info_; }
+
+  /// Flow [N, 2, H, W] or disparity [N, H, W] in the images' pixels, or logits [N, classes].
+  Tensor operator()(const Tensor& first, const Tensor& second = {}) const;
+  /// The same in evaluation mode and unrecorded, for images on any device.
+  Tensor predict(const Tensor& first, const Tensor& second = {}) const;
+  /// The scalar that training minimises.
+  Tensor loss(const Batch& batch) const;
+
+  /// The bare network, as published: it takes normalised images of a size that it can halve, and
+  /// gives every supervised output in training, but only the final one in evaluation.
+  virtual std::vector<Tensor> outputs(const Tensor& first, const Tensor& second) const = 0;
+
+ protected:
+  /// An image as outputs() wants it, padded at the bottom and right.
+  virtual Tensor prepared(const Tensor& image) const = 0;
+  /// The result at the padded size.
+  virtual Tensor result_of(const std::vector<Tensor>& outputs) const { return outputs.back(); }
+  virtual Tensor loss_of(const std::vector<Tensor>& outputs, const Tensor& truth) const = 0;
+
+ private:
+  std::vector<Tensor> run(const Tensor& first, const Tensor& second) const;
+
+  ModelInfo info_;
+};
+
+namespace detail {
+
+/// For an options struct whose visit(visitor) calls visitor(name, field) for each field.
+template <class Options>
+ModelOptions options_by_name(Options options) {
+  ModelOptions named;
+  options.visit(
+      [&](const char* name, const auto& field) { named[name] = static_cast<double>(field); });
+  return named;
+}
+
+}  // namespace detail
+}  // namespace vt

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <vistape/models/layers.h>
+#include <vistape/models/model.h>
+
+namespace vt {
+
+struct SwinOptions {
+  int64_t classes = 1000;
+  /// The last block's chance of being skipped in training; earlier ones have less.
+  double stochastic_depth = 0;
+
+  template <class Visitor>
+  void visit(const Visitor& visitor) {
+    visitor("classes", classes);
+    visitor("stochastic_depth", stochastic_depth);
+  }
+};
+
+///   image -> patches -> stages of Swin blocks, with patch merging between -> mean -> logits
+class Swin : public Model {
+ public:
+  struct Design {
+    std::string name;
+    /// Heads in the first stage; each later one has twice the heads and channels.
+    int64_t channels, heads, window;
+    std::vector<int64_t> depths;
+    /// If not 0, a convolution of this width and a GELU come before the patches.
+    int64_t stem = 0;
+  };
+
+  Swin(const Scope& scope, const Design& design, const SwinOptions& options);
+  std::vector<Tensor> outputs(const Tensor& image, const Tensor& unused) const override;
+
+ private:
+  Tensor prepared(const Tensor& image) const override;
+  Tensor loss_of(const std::vector<Tensor>& outputs, const Tensor& truth) const override;
+
+  std::vector<Conv> stem_;
+  Conv embed_;
+  LayerNorm embed_norm_;
+  std::vector<std::vector<SwinBlock>> stages_;
+  std::vector<PatchMerging> mergers_;
+  LayerNorm norm_;
+  Linear head_;
+};
+
+/// Swin-T (Liu et al., 2021), with the tensor names of timm's swin_tiny_patch4_window7_224.
+class SwinT final : public Swin {
+ public:
+  explicit SwinT(const Scope& scope, const SwinOptions& options = {})
+      : Swin(scope, {"swin-t", 96, 3, 7, {2, 2, 6, 2}}, options) {}
+};
+
+/// Two stages for images of about 32 pixels. The stem lets it learn in a minute on a CPU.
+class SwinToy final : public Swin {
+ public:
+  explicit SwinToy(const Scope& scope, const SwinOptions& options = {.classes = 6})
+      : Swin(scope, {"swin-toy", 32, 1, 4, {2, 2}, 16}, options) {}
+};
+
+}  // namespace vt

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <functional>
+#include <ostream>
+
+#include <vistape/engine/schedule.h>
+#include <vistape/models/metrics.h>
+
+namespace vt {
+
+struct TrainOptions {
+  /// Training ends at whichever limit comes first; 0 means no limit, and one must be set.
+  int64_t steps = 0;
+  double minutes = 0;
+  /// AdamW's peak rate, and the factor for it at each point of progress from 0 to 1.
+  double lr = 1e-3;
+  std::function<double(double)> schedule = WarmupCosine{};
+  double weight_decay = 1e-2;
+  double max_grad_norm = 1;
+  /// How many evenly spaced checkpoints there are; the last is at the end.
+  int checkpoints = 10;
+};
+
+struct TrainStatus {
+  int64_t step = 0;
+  double seconds = 0;
+  double progress = 0;
+  double lr = 0;
+  /// The mean since the previous status.
+  double loss = 0;
+  /// From the latest checkpoint; empty before the first.
+  Scores validation = {};
+  bool is_checkpoint = false;
+};
+
+/// What to train on. Only `loss` is required.
+struct TrainJob {
+  /// Draws a batch and returns its scalar loss. It is called under a fresh Graph.
+  std::function<Tensor()> loss;
+  /// Called at each checkpoint, unrecorded and in evaluation mode.
+  std::function<Scores()> validate = {};
+  /// Called a few times a second, and at each checkpoint: the time to save, as the weights are
+  /// finite.
+  std::function<void(const TrainStatus&)> report = {};
+};
+
+/// Trains any module, and returns the last status. Throws, naming the step, if the loss or the
+/// gradients stop being finite.
+TrainStatus train(const Module& module, const TrainJob& job, const TrainOptions& options);
+
+/// A report that shows loss, validation, samples a second and time left: as one line that updates
+/// on a terminal, and otherwise as a plain line at each checkpoint.
+std::function<void(const TrainStatus&)> progress_printer(std::ostream& out, int64_t batch_size,
+                                                         bool is_terminal);
+
+}  // namespace vt

@@ -1,0 +1,83 @@
+#include <vistape/models/weights.h>
+
+#include <vistape/data/json.h>
+
+namespace vt {
+namespace {
+
+using detail::Json;
+constexpr const char* kFormatVersion = "1";
+
+template <class T>
+T saved_json(const std::string& source, const TensorFile& file, const std::string& key) {
+  const auto entry = file.metadata.find(key);
+  try {
+    return entry == file.metadata.end() ? T() : detail::parse_json(source, entry->second).get<T>();
+  } catch (const Json::exception& error) {
+    fail(source, "its metadata '", key, "' is not as vistape writes it: ", error.what());
+  }
+}
+
+}  // namespace
+
+TensorFile weights_of(const Module& module) {
+  TensorFile file;
+  for (const NamedTensor& entry : module.named_tensors()) file.tensors[entry.name] = entry.tensor;
+  return file;
+}
+
+void load_weights(const Module& module, const TensorFile& file, std::string_view source) {
+  constexpr std::string_view kWrapper = "module.";
+  const TensorFile wanted = weights_of(module);
+  std::map<std::string, Tensor> given;
+  for (const auto& [name, tensor] : file.tensors) {
+    const bool wrapped = name.starts_with(kWrapper) && !wanted.tensors.contains(name);
+    if (!name.ends_with("num_batches_tracked"))
+      given[name.substr(wrapped ? kWrapper.size() : 0)] = tensor;
+  }
+  for (const auto& [name, tensor] : wanted.tensors) {
+    require(given.contains(name), source, "has no tensor ", name, " ", tensor.shape(),
+            "; are these another model's weights?");
+    require(given[name].shape() == tensor.shape(), source, "the tensor ", name, " has shape ",
+            given[name].shape(), ", but the model's has ", tensor.shape());
+  }
+  for (const auto& [name, tensor] : given) {
+    require(wanted.tensors.contains(name), source, "the model has no place for the tensor ", name,
+            " ", tensor.shape());
+  }
+  for (const auto& [name, tensor] : wanted.tensors) tensor.copy_from(given[name]);
+}
+
+void save_model(const Path& path, const Model& model, const std::vector<std::string>& labels) {
+  TensorFile file = weights_of(model);
+  file.metadata = {{"vistape_format", kFormatVersion},
+                   {"model", model.info().name},
+                   {"options", detail::json_text(Json(model.info().options))}};
+  if (!labels.empty()) file.metadata["labels"] = detail::json_text(Json(labels));
+  save_safetensors(path, file);
+}
+
+LoadedModel load_model(const Path& path, Device device, const LoadOptions& options) {
+  const std::string source = path.string();
+  TensorFile file = load_safetensors(path);
+  if (!file.metadata.contains("vistape_format"))
+    file.metadata = {{"vistape_format", kFormatVersion}};
+  require(file.metadata["vistape_format"] == kFormatVersion, source, "is in format ",
+          file.metadata["vistape_format"], ", and this vistape reads format ", kFormatVersion,
+          "; use a newer one");
+  const std::string& saved = file.metadata["model"];
+  require(!saved.empty() || !options.model.empty(), source,
+          "does not name its model; say which with --model");
+  require(saved.empty() || options.model.empty() || saved == options.model, source,
+          "holds weights of ", saved, ", not of ", options.model);
+
+  ModelOptions settings = options.options;
+  settings.merge(saved_json<ModelOptions>(source, file, "options"));
+  LoadedModel loaded{
+      make_model(saved.empty() ? options.model : saved, {device, options.dtype}, settings),
+      saved_json<std::vector<std::string>>(source, file, "labels")};
+  load_weights(*loaded.model, file, source);
+  return loaded;
+}
+
+}  // namespace vt

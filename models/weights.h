@@ -1,0 +1,40 @@
+#pragma once
+
+#include <vistape/data/safetensors.h>
+#include <vistape/models/model.h>
+
+namespace vt {
+
+/// The names of the built-in models.
+std::vector<std::string> model_names();
+
+/// A built-in model with fresh weights. An option that it does not have is an error.
+std::unique_ptr<Model> make_model(std::string_view name, const Scope& scope,
+                                  const ModelOptions& options = {});
+
+/// Any module's parameters and buffers, by name.
+TensorFile weights_of(const Module& module);
+/// Copies weights into a module. Unless every name and shape matches it throws, naming `source`,
+/// and changes nothing. A "module." prefix and PyTorch's num_batches_tracked are passed over.
+void load_weights(const Module& module, const TensorFile& file,
+                  std::string_view source = "load_weights");
+
+/// Saves the weights with the model's name, its options, and any names for its classes.
+void save_model(const Path& path, const Model& model, const std::vector<std::string>& labels = {});
+
+struct LoadOptions {
+  DType dtype = DType::f32;
+  /// For a file that does not name its model.
+  std::string model = {};
+  /// These replace the saved options.
+  ModelOptions options = {};
+};
+
+struct LoadedModel {
+  std::unique_ptr<Model> model;
+  std::vector<std::string> labels;
+};
+
+LoadedModel load_model(const Path& path, Device device, const LoadOptions& options = {});
+
+}  // namespace vt

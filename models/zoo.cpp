@@ -1,0 +1,65 @@
+#include <cmath>
+
+#include <vistape/models/flownet_c.h>
+#include <vistape/models/flownet_toy.h>
+#include <vistape/models/ganet.h>
+#include <vistape/models/ganet_toy.h>
+#include <vistape/models/swin.h>
+#include <vistape/models/weights.h>
+
+namespace vt {
+namespace {
+
+template <class Options>
+Options with_values(std::string_view model, Options options, ModelOptions values) {
+  std::string known;
+  options.visit([&]<class Field>(const char* name, Field& field) {
+    known += detail::text(known.empty() ? "" : ", ", name);
+    const auto given = values.extract(name);
+    if (given.empty()) return;
+    const double value = given.mapped();
+    constexpr double kLargest = 1 << 20;
+    require(
+        value >= 0 && value <= kLargest && static_cast<double>(static_cast<Field>(value)) == value,
+        model, "the option ", name, " cannot be ", value);
+    field = static_cast<Field>(value);
+  });
+  if (!values.empty())
+    fail(model, "has no option ", values.begin()->first, "; it has ",
+         known.empty() ? "none" : known);
+  return options;
+}
+
+struct NoOptions {
+  template <class Visitor>
+  void visit(const Visitor&) {}
+};
+
+}  // namespace
+
+std::vector<std::string> model_names() {
+  return {"flownet-toy", "flownet-c", "ganet-toy", "ganet-11", "swin-toy", "swin-t"};
+}
+
+std::unique_ptr<Model> make_model(std::string_view name, const Scope& scope,
+                                  const ModelOptions& options) {
+  if (name == "flownet-toy")
+    return std::make_unique<FlowNetToy>(scope, with_values(name, FlowNetToyOptions{}, options));
+  if (name == "ganet-toy")
+    return std::make_unique<GaNetToy>(scope, with_values(name, GaNetToyOptions{}, options));
+  if (name == "ganet-11")
+    return std::make_unique<GaNet11>(scope, with_values(name, GaNet11Options{}, options));
+  if (name == "swin-toy")
+    return std::make_unique<SwinToy>(scope, with_values(name, SwinOptions{.classes = 6}, options));
+  if (name == "swin-t")
+    return std::make_unique<SwinT>(scope, with_values(name, SwinOptions{}, options));
+  if (name == "flownet-c") {
+    with_values(name, NoOptions{}, options);
+    return std::make_unique<FlowNetC>(scope);
+  }
+  std::string known;
+  for (const std::string& model : model_names()) known += detail::text(" ", model);
+  fail("model", "there is no '", name, "'; choose from", known);
+}
+
+}  // namespace vt
