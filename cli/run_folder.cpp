@@ -109,11 +109,10 @@ void RunFolder::write_samples() const {
     };
     for (const Tensor& batch : {images, icons(examples_.truth), icons(argmax(prediction, 1))}) {
       rows.emplace_back();
-      for (int64_t i = 0; i < std::min<int64_t>(12, batch.size(0)); ++i)
-        rows.back().push_back(sample_of(batch, i));
+      for (int64_t i = 0; i < batch.size(0); ++i) rows.back().push_back(sample_of(batch, i));
     }
   }
-  for (int64_t i = 0; task != Task::classes && i < std::min<int64_t>(4, images.size(0)); ++i) {
+  for (int64_t i = 0; task != Task::classes && i < images.size(0); ++i) {
     const auto paint = task == Task::flow ? flow_picture : disparity_picture;
     const Tensor truth = sample_of(examples_.truth, i);
     const double scale = 1.1 * std::max(1.0, largest_magnitude(truth));

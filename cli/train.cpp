@@ -55,6 +55,18 @@ SceneOptions scenes_for(const Model& model, const TrainFlags& flags) {
   return scenes;
 }
 
+// Small crops train well, but show too little of a scene to judge by eye.
+Batch picture_scenes(const Model& model, SceneOptions scenes) {
+  const Task task = model.info().task;
+  scenes.batch = task == Task::classes ? 12 : 3;
+  if (task != Task::classes) {
+    scenes.height = std::max<int64_t>(scenes.height, 192);
+    scenes.width = std::max<int64_t>(scenes.width, 256);
+  }
+  if (!model.info().name.ends_with("-toy")) scenes.batch = 1;
+  return synthetic_batch(task, Generator(5, model.device()), scenes);
+}
+
 void print_result(const Model& model, const std::vector<Batch>& unseen) {
   constexpr const char* kGuesses[] = {"zero flow", "best constant", "commonest class"};
   const Task task = model.info().task;
@@ -103,7 +115,7 @@ void run_train(const Setup& setup, const TrainFlags& flags) {
           " classes, and these weights another number");
   const SceneOptions scenes = scenes_for(*model, flags);
   const std::vector<Batch> validation = held_out_scenes(*model, scenes, true);
-  RunFolder folder(flags.out, *model, validation[0]);
+  RunFolder folder(flags.out, *model, picture_scenes(*model, scenes));
   std::cout << "training " << flags.model << " (" << model->parameter_count() << " parameters) on "
             << device << " (" << describe(device) << "), batches of " << scenes.batch << "x"
             << scenes.height << "x" << scenes.width << std::endl;

@@ -117,8 +117,8 @@ Tensor transpose(const Tensor& x, int a, int b) {
 
 Tensor expand(const Tensor& x, const Shape& shape) {
   if (x.shape() == shape) return x;
-  require(detail::broadcast_shapes("expand", x.shape(), shape) == shape, "expand", x.shape(),
-          " does not broadcast to ", shape);
+  require(detail::broadcasts_to(x.shape(), shape), "expand", x.shape(), " does not broadcast to ",
+          shape);
   return record("expand", {x}, detail::gathered(x, View::of(x).broadcast_to(shape), x.layout()),
                 [original = x.shape()](const Tensor& dy, Gradients& grads) {
                   grads.add(0, sum_to(dy, original));

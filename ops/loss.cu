@@ -53,8 +53,8 @@ MaskedError masked_error(std::string_view op, const Tensor& prediction, const Te
           prediction.shape(), " and ", truth.shape());
   Tensor valid = isfinite(per_pixel ? sum(detach(truth), 1, true) : truth);
   if (mask.defined()) {
-    require(detail::broadcast_shapes(op, mask.shape(), valid.shape()) == valid.shape(), op,
-            "the mask must broadcast to ", valid.shape(), ", got ", mask.shape());
+    require(detail::broadcasts_to(mask.shape(), valid.shape()), op, "the mask must broadcast to ",
+            valid.shape(), ", got ", mask.shape());
     valid = valid & mask;
   }
   valid = to(valid, dtype);

@@ -222,8 +222,8 @@ Tensor argmin(const Tensor& x, int axis, bool keepdim) {
 
 Tensor sum_to(const Tensor& x, const Shape& shape) {
   if (x.shape() == shape) return x;
-  require(detail::broadcast_shapes("sum_to", shape, x.shape()) == x.shape(), "sum_to", shape,
-          " does not broadcast to ", x.shape());
+  require(detail::broadcasts_to(shape, x.shape()), "sum_to", shape, " does not broadcast to ",
+          x.shape());
   Shape kept = shape;
   while (kept.rank() < x.rank()) kept = Shape(1).followed_by(kept);
   return reshape(scaled_sum("sum_to", x, kept, 1), shape);

@@ -63,6 +63,12 @@ std::vector<View> simplified(std::vector<View> views) {
   return merged;
 }
 
+bool broadcasts_to(const Shape& shape, const Shape& target) {
+  return shape.rank() <= target.rank() &&
+         std::equal(shape.begin(), shape.end(), target.end() - shape.rank(),
+                    [](int64_t size, int64_t wanted) { return size == wanted || size == 1; });
+}
+
 Shape broadcast_shapes(std::string_view op, const Shape& a, const Shape& b) {
   Shape result = a.rank() >= b.rank() ? a : b;
   for (int axis = -std::min(a.rank(), b.rank()); axis < 0; ++axis) {

@@ -58,6 +58,7 @@ struct Walk {
   }
 };
 
+bool broadcasts_to(const Shape& shape, const Shape& target);
 /// The shape that two broadcast to, by NumPy's rule.
 Shape broadcast_shapes(std::string_view op, const Shape& a, const Shape& b);
 

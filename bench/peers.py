@@ -1,0 +1,260 @@
+"""Time PyTorch's best versions of the benchmark's headline rows, as vistape_bench times ours.
+
+Usage: python bench/peers.py [ROW...] [--json FILE]. Each peer is first compared with the
+definition in tests/reference/vision_ops.py.
+"""
+
+import argparse
+import functools
+import itertools
+import json
+import statistics
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torchvision.ops import deform_conv2d
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests" / "reference"))
+import vision_ops  # noqa: E402
+
+Op = Callable[..., Tensor]
+
+
+@dataclass
+class Row:
+    inputs: list[Tensor]
+    definition: Op
+    peers: dict[str, Op]
+
+
+def randn(*shape: int) -> Tensor:
+    return torch.randn(shape, device="cuda")
+
+
+def steps(count: int) -> Tensor:
+    return torch.arange(count, device="cuda")
+
+
+def eager_and_compiled(name: str, op: Op) -> dict[str, Op]:
+    return {name: op, f"{name}, compiled": torch.compile(op, dynamic=False)}
+
+
+def shifted_products(a: Tensor, b: Tensor, reach: int) -> Tensor:
+    side = 2 * reach + 1
+    windows = F.pad(b, [reach] * 4).unfold(2, side, 1).unfold(3, side, 1)
+    return (a[..., None, None] * windows).mean(1).flatten(3).permute(0, 3, 1, 2)
+
+
+def sliced_products(a: Tensor, b: Tensor, reach: int) -> Tensor:
+    height, width = a.shape[2:]
+    b = F.pad(b, [reach] * 4)
+    shifts = itertools.product(range(2 * reach + 1), repeat=2)
+    return torch.stack([(a * b[:, :, y : y + height, x : x + width]).mean(1) for y, x in shifts], 1)
+
+
+def all_pairs(reach: int, height: int, width: int) -> Op:
+    """Stride 2: one product for each phase, from which the band is gathered."""
+    shift = steps(2 * reach + 1) - reach
+    y = steps(height).view(-1, 1, 1, 1) + shift.view(-1, 1)
+    x = steps(width).view(-1, 1, 1) + shift
+    inside = ((y >= 0) & (y < height) & (x >= 0) & (x < width)).view(height * width, -1)
+    index = (y.clamp(0, height - 1) * width + x.clamp(0, width - 1)).view(height * width, -1)
+
+    def correlate(a: Tensor, b: Tensor) -> Tensor:
+        n, c = a.shape[:2]
+        a, b = (m.view(n, c, height, 2, width, 2).permute(0, 3, 5, 1, 2, 4).reshape(4 * n, c, -1) for m in (a, b))
+        band = (a.mT @ b).gather(2, index.expand(4 * n, -1, -1)) * (inside / c)
+        return band.view(n, 2, 2, height, width, -1).permute(0, 5, 3, 1, 4, 2).reshape(n, -1, 2 * height, 2 * width)
+
+    return correlate
+
+
+def correlation_flownetc() -> Row:
+    return Row([randn(8, 256, 48, 64), randn(8, 256, 48, 64)],
+               lambda a, b: vision_ops.correlation(a, b, 20, 1, 20, 1, 2, True),
+               eager_and_compiled("bmm and gather", all_pairs(10, 24, 32)))
+
+
+def correlation_pwc() -> Row:
+    return Row([randn(8, 32, 96, 128), randn(8, 32, 96, 128)],
+               lambda a, b: vision_ops.correlation(a, b, 4, 1, 4, 1, 1, True),
+               eager_and_compiled("slices", lambda a, b: sliced_products(a, b, 4))
+               | {"unfold": lambda a, b: shifted_products(a, b, 4)})
+
+
+def sga() -> Row:
+    guides = [F.normalize(randn(1, 32, 5, 80, 208), 1, 2) for _ in range(4)]
+    # Compiling would unroll 576 dependent steps.
+    return Row([randn(1, 32, 65, 80, 208), *guides], vision_ops.sga, {"definition": vision_ops.sga})
+
+
+def padded_lga(x: Tensor, filters: Tensor) -> Tensor:
+    depth, height, width = x.shape[1:]
+    padding = [2, 2, 2, 2, 1, 1]
+    padded, inside = F.pad(x, padding), F.pad(torch.ones_like(x, dtype=torch.bool), padding)
+    total = torch.zeros_like(x)
+    for k, (d, y, z) in enumerate(itertools.product(range(3), range(5), range(5))):
+        part = slice(None), slice(d, d + depth), slice(y, y + height), slice(z, z + width)
+        total = total + filters[:, k : k + 1] * torch.where(inside[part], padded[part], x)
+    return total
+
+
+def lga() -> Row:
+    return Row([randn(1, 193, 240, 624), F.normalize(randn(1, 75, 240, 624), 1, 1)],
+               lambda x, filters: vision_ops.lga(x, filters, 2, 1), eager_and_compiled("slices", padded_lga))
+
+
+def deform_row(n: int, c: int, size: list[int]) -> Row:
+    axes, taps = len(size), 3 ** len(size)
+    ones = [1] * axes
+    inputs = [randn(n, c, *size), 2 * randn(n, taps * axes, *size), randn(c, c, *[3] * axes) / 48,
+              randn(n, taps, *size).sigmoid(), randn(c)]
+    centres = torch.stack(torch.meshgrid(*map(steps, size), indexing="ij"))
+    reaches = torch.cartesian_prod(*[steps(3) - 1] * axes).view(taps, axes, *ones)
+    extent = torch.tensor(size, device="cuda").view(axes, *ones)
+
+    def sampled(x: Tensor, offset: Tensor, weight: Tensor, mask: Tensor, bias: Tensor) -> Tensor:
+        position = (2 * (centres + reaches + offset.unflatten(1, (taps, axes))) + 1) / extent - 1
+        grid = position.flip(2).movedim(2, -1).flatten(1, 2)
+        patches = F.grid_sample(x, grid, align_corners=False).view(n, c, taps, -1) * mask.view(n, 1, taps, -1)
+        return (weight.flatten(1) @ patches.flatten(1, 2) + bias[:, None]).unflatten(2, size)
+
+    peers = eager_and_compiled("grid_sample and matmul", sampled)
+    if axes == 2:
+        peers["torchvision"] = lambda x, o, w, m, b: deform_conv2d(x, o, w, b, padding=1, mask=m)
+    return Row(inputs, lambda x, o, w, m, b: vision_ops.deform_conv(x, o, w, ones, ones, ones, 1, 1, m, b), peers)
+
+
+def smooth_flow() -> Tensor:
+    return F.interpolate(8 * randn(8, 2, 7, 9), (192, 256), mode="bilinear")
+
+
+def resample2d() -> Row:
+    def definition(x: Tensor, flow: Tensor) -> Tensor:
+        return vision_ops.resample2d(x, flow, 4, 1)
+
+    flow = F.pad(smooth_flow(), [0, 0, 0, 0, 0, 1], value=2)
+    return Row([randn(8, 64, 192, 256), flow], definition, eager_and_compiled("definition", definition))
+
+
+def warp() -> Row:
+    pixels = torch.stack(torch.meshgrid(steps(256), steps(192), indexing="xy"), -1)
+    extent = torch.tensor([256, 192], device="cuda")
+
+    def sampled(x: Tensor, flow: Tensor) -> Tensor:
+        grid = (2 * (pixels + flow.permute(0, 2, 3, 1)) + 1) / extent - 1
+        return F.grid_sample(x, grid, padding_mode="border", align_corners=False)
+
+    return Row([randn(8, 64, 192, 256), smooth_flow()], lambda x, flow: vision_ops.warp(x, flow, "border"),
+               eager_and_compiled("grid_sample", sampled))
+
+
+def window_partition() -> Row:
+    def definition(x: Tensor) -> Tensor:
+        return vision_ops.window_partition(x, 3, 7)
+
+    return Row([randn(192, 56, 56, 96)], definition, eager_and_compiled("definition", definition))
+
+
+def window_merge() -> Row:
+    def definition(x: Tensor) -> Tensor:
+        return vision_ops.window_merge(x, 56, 56, 3, 7)
+
+    return Row([randn(192 * 64, 7, 7, 96)], definition, eager_and_compiled("definition", definition))
+
+
+def window_attention() -> Row:
+    place = (13 * steps(7)[:, None] + steps(7)).flatten()
+    relative = place[:, None] - place + 84
+    wrapped = 2 * (steps(56)[:, None] < 3) + (steps(56) < 3)
+    side = vision_ops.window_partition(wrapped.view(1, 56, 56, 1), 3, 7).flatten(1)
+    penalty = -100 * (side[:, None, :, None] != side[:, None, None, :])
+
+    def attend(qkv: Tensor, table: Tensor, fused: bool) -> Tensor:
+        # Windows join the heads, so that one bias serves the whole batch.
+        tokens = vision_ops.window_partition(qkv, 3, 7).view(-1, 64, 49, 3, 3, 32)
+        q, k, v = tokens.permute(3, 0, 1, 4, 2, 5).flatten(2, 3)
+        bias = (table[relative].permute(2, 0, 1) + penalty).flatten(0, 1)[None].to(qkv.dtype)
+        mixed = F.scaled_dot_product_attention(q, k, v, bias) if fused else (q @ k.mT / 32**0.5 + bias).softmax(-1) @ v
+        return vision_ops.window_merge(mixed.unflatten(1, (64, 3)).transpose(2, 3).reshape(-1, 7, 7, 96), 56, 56, 3, 7)
+
+    return Row([randn(128, 56, 56, 288).bfloat16(), randn(169, 3)],
+               lambda qkv, table: vision_ops.window_attention(qkv.float(), table, 3, 3, 7),
+               eager_and_compiled("SDPA", lambda qkv, table: attend(qkv, table, True))
+               | eager_and_compiled("matmul", lambda qkv, table: attend(qkv, table, False)))
+
+
+ROWS: dict[str, Callable[[], Row]] = {
+    "correlation_flownetc": correlation_flownetc,
+    "correlation_pwc": correlation_pwc,
+    "sga": sga,
+    "lga": lga,
+    "deform_conv_2d": lambda: deform_row(8, 256, [64, 64]),
+    "deform_conv_3d": lambda: deform_row(2, 32, [16, 48, 48]),
+    "resample2d": resample2d,
+    "warp": warp,
+    "window_partition": window_partition,
+    "window_merge": window_merge,
+    "window_attention": window_attention,
+}
+
+
+def milliseconds(work: Callable[[], object]) -> float:
+    flush = torch.empty(512 << 20, dtype=torch.uint8, device="cuda")
+
+    def once() -> float:
+        start, stop = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        flush.zero_()
+        start.record()
+        work()
+        stop.record()
+        stop.synchronize()
+        return float(start.elapsed_time(stop))
+
+    once()
+    return statistics.median(once() for _ in range(int(min(max(60 / once(), 5), 31))))
+
+
+def both_passes(op: Op, inputs: list[Tensor], output_gradient: Tensor) -> None:
+    torch.autograd.grad(op(*inputs), inputs, output_gradient)
+
+
+def measure(name: str) -> Iterator[dict[str, str | float]]:
+    row = ROWS[name]()
+    expected = row.definition(*row.inputs)
+    inputs = [x.requires_grad_() for x in row.inputs]
+    for peer, op in row.peers.items():
+        output = op(*inputs).detach()
+        error = float((output - expected).norm() / expected.norm())
+        if not error < 2e-2:
+            raise SystemExit(f"{name}, {peer}: differs from the definition by {error:.1e}")
+        total = milliseconds(functools.partial(both_passes, op, inputs, torch.randn_like(output)))
+        yield {"name": name, "peer": peer, "forward_ms": milliseconds(functools.partial(op, *inputs)), "total_ms": total}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"the starts of: {', '.join(ROWS)}")
+    parser.add_argument("--json", type=Path, help="also write the results here")
+    flags = parser.parse_args()
+    torch.backends.cuda.matmul.allow_tf32 = True
+    torch.backends.cudnn.benchmark = True
+    results = []
+    for name in ROWS:
+        if flags.rows and not name.startswith(tuple(flags.rows)):
+            continue
+        for result in measure(name):
+            print("{name:21}{forward_ms:9.3f}{total_ms:9.3f}  {peer}".format(**result), flush=True)
+            results.append(result)
+    if flags.json:
+        report = {"device": torch.cuda.get_device_name(), "torch": torch.__version__, "rows": results}
+        flags.json.write_text(json.dumps(report, indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    main()

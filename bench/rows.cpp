@@ -1,0 +1,145 @@
+#include "rows.h"
+
+#include <vistape/ops/ops.h>
+#include <vistape/tensor/random.h>
+
+namespace vt::bench {
+namespace {
+
+using cli::OpCase;
+using detail::text;
+
+Tensor maps(const Shape& shape, Device device) {
+  return randn(shape, {device, DType::f32, Layout::channels_last});
+}
+
+// Odd multiples of 1/64 add exactly, so that rounding cannot flip a floor in the check.
+Tensor off_the_kinks(const Tensor& offsets) { return (2 * floor(offsets * 32) + 1) / 64; }
+
+Tensor smooth_flow(const Shape& image, Device device) {
+  return off_the_kinks(
+      resize(8 * maps({image[0], 2, image[2] / 32 + 1, image[3] / 32 + 1}, device), image.sub(2)));
+}
+
+auto correlation_with(int displacement, int stride2) {
+  return [=](const Shape& shape, Device device) {
+    return OpCase{"correlation",
+                  text(R"({"kernel_size": 1, "stride1": 1, "corr_multiply": true, "pad_size": )",
+                       displacement, R"(, "max_displacement": )", displacement, R"(, "stride2": )",
+                       stride2, "}"),
+                  {{"a", maps(shape, device)}, {"b", maps(shape, device)}}};
+  };
+}
+
+OpCase sga_case(const Shape& shape, Device device) {
+  OpCase made{"sga", "{}", {{"x", maps(shape, device)}}};
+  for (const char* guide : {"down", "up", "right", "left"})
+    made.inputs[guide] = l1_normalize(maps(shape.with(2, 5), device), 2);
+  return made;
+}
+
+OpCase lga_case(const Shape& shape, Device device) {
+  return {"lga",
+          R"({"radius": 2, "repeats": 1})",
+          {{"x", randn(shape, {device})},
+           {"filters", l1_normalize(maps(shape.with(1, 75), device), 1)}}};
+}
+
+OpCase deform_case(const Shape& shape, Device device) {
+  const Shape kernel = Shape{3, 3, 3}.sub(0, shape.rank() - 2);
+  return {
+      "deform_conv",
+      R"({"stride": [1], "padding": [1], "dilation": [1], "groups": 1, "deformable_groups": 1})",
+      {{"x", maps(shape, device)},
+       {"offset", off_the_kinks(2 * maps(shape.with(1, kernel.numel() * kernel.rank()), device))},
+       {"mask", sigmoid(maps(shape.with(1, kernel.numel()), device))},
+       {"weight", maps(Shape{shape[1], shape[1]}.followed_by(kernel), device) / 48},
+       {"bias", randn({shape[1]}, {device})}}};
+}
+
+OpCase resample_case(const Shape& shape, Device device) {
+  const Tensor flow = concat({smooth_flow(shape, device), full(shape.with(1, 1), 2, {device})}, 1);
+  return {"resample2d",
+          R"({"kernel_size": 4, "dilation": 1})",
+          {{"x", maps(shape, device)}, {"flow", flow}}};
+}
+
+OpCase warp_case(const Shape& shape, Device device) {
+  return {"warp",
+          R"({"padding": "border"})",
+          {{"x", maps(shape, device)}, {"flow", smooth_flow(shape, device)}}};
+}
+
+int64_t window_for(const Shape& map) { return map[1] % 7 == 0 ? 7 : 4; }
+
+std::string window_params(const Shape& map) {
+  return text(R"({"window": )", window_for(map), R"(, "shift": )", window_for(map) / 2,
+              R"(, "height": )", map[1], R"(, "width": )", map[2], R"(, "heads": )",
+              std::max<int64_t>(1, map[3] / 32), "}");
+}
+
+OpCase partition_case(const Shape& shape, Device device) {
+  return {"window_partition", window_params(shape), {{"x", randn(shape, {device})}}};
+}
+
+OpCase merge_case(const Shape& shape, Device device) {
+  return {"window_merge",
+          window_params(shape),
+          {{"x", reshape(randn(shape, {device}),
+                         {-1, window_for(shape), window_for(shape), shape[3]})}}};
+}
+
+OpCase attention_case(const Shape& shape, Device device) {
+  const int64_t span = 2 * window_for(shape) - 1;
+  return {"window_attention",
+          window_params(shape),
+          {{"qkv", randn(shape.with(3, 3 * shape[3]), {device, DType::bf16})},
+           {"bias_table", randn({span * span, std::max<int64_t>(1, shape[3] / 32)}, {device})}}};
+}
+
+}  // namespace
+
+std::vector<Row> all_rows() {
+  std::vector<Row> rows;
+  // A multiply-add is two operations, and backward does twice the forward's.
+  const auto add = [&](const std::string& name, const auto& make, const auto& products,
+                       bool is_matrix_work, const Shape& headline, const Shape& toy,
+                       const Shape& awkward) {
+    for (const auto& [variant, shape] : {std::pair("headline", headline),
+                                         {"toy", toy},
+                                         {"awkward", awkward},
+                                         {"large", headline.with(0, 10 * headline[0])}}) {
+      rows.push_back({name, variant, shape, make, 6.0 * static_cast<double>(products(shape)),
+                      is_matrix_work,
+                      name == "window_attention" ? Precision::bf16 : Precision::tf32});
+    }
+  };
+  const auto always = [](int products) { return [=](const Shape&) { return products; }; };
+  const auto per_tap = [](const Shape& shape) { return (shape.rank() == 4 ? 9 : 27) * shape[1]; };
+  const auto per_token = [](const Shape& shape) {
+    return 2 * window_for(shape) * window_for(shape);
+  };
+  add("correlation_flownetc", correlation_with(20, 2), always(441), true, {8, 256, 48, 64},
+      {16, 32, 48, 64}, {7, 35, 75, 101});
+  add("correlation_pwc", correlation_with(4, 1), always(81), true, {8, 32, 96, 128},
+      {16, 32, 48, 64}, {7, 35, 97, 131});
+  add("sga", sga_case, always(20), false, {1, 32, 65, 80, 208}, {8, 8, 17, 48, 80},
+      {1, 35, 61, 79, 203});
+  add("lga", lga_case, always(75), false, {1, 193, 240, 624}, {8, 17, 96, 160}, {1, 187, 237, 619});
+  add("deform_conv_2d", deform_case, per_tap, true, {8, 256, 64, 64}, {16, 64, 48, 64},
+      {7, 35, 131, 173});
+  add("deform_conv_3d", deform_case, per_tap, true, {2, 32, 16, 48, 48}, {2, 8, 9, 24, 32},
+      {2, 35, 15, 47, 49});
+  add("resample2d", resample_case, always(16), false, {8, 64, 192, 256}, {16, 32, 48, 64},
+      {7, 35, 251, 333});
+  add("warp", warp_case, always(4), false, {8, 64, 192, 256}, {16, 32, 48, 64}, {7, 35, 251, 333});
+  add("window_partition", partition_case, always(0), false, {192, 56, 56, 96}, {256, 8, 8, 32},
+      {301, 63, 77, 35});
+  add("window_merge", merge_case, always(0), false, {192, 56, 56, 96}, {256, 8, 8, 32},
+      {301, 63, 77, 35});
+  add("window_attention", attention_case, per_token, true, {128, 56, 56, 96}, {256, 8, 8, 32},
+      {131, 63, 77, 35});
+  return rows;
+}
+
+}  // namespace vt::bench

@@ -1,0 +1,22 @@
+#pragma once
+
+#include "op_case.h"
+
+namespace vt::bench {
+
+struct Row {
+  std::string name;
+  /// "headline", "toy", "awkward" or "large"; the last is ten times the headline's size.
+  std::string variant;
+  Shape shape;
+  /// The inputs, in the layouts that our models hand the op.
+  std::function<cli::OpCase(const Shape&, Device)> make;
+  /// The arithmetic of forward plus backward for each element of `shape`.
+  double operations_per_element;
+  bool is_matrix_work;
+  Precision precision = Precision::tf32;
+};
+
+std::vector<Row> all_rows();
+
+}  // namespace vt::bench

@@ -1,0 +1,203 @@
+#include <sys/resource.h>
+
+#include <csignal>
+
+#include "trial.h"
+
+TEST_SUITE_BEGIN("files");
+
+namespace {
+
+using namespace std::string_literals;
+
+template <class T>
+std::string packed(const std::vector<T>& numbers) {
+  return {reinterpret_cast<const char*>(numbers.data()), numbers.size() * sizeof(T)};
+}
+
+std::string safetensors_of(const std::string& header, const std::string& data) {
+  return packed<uint64_t>({header.size()}) + header + data;
+}
+
+// One 16-bit row in a stored deflate block. stb reads no checksums.
+std::string deep_png(char colour_type, char width, const std::vector<int>& samples) {
+  std::string row(1, '\0');
+  for (const int sample : samples)
+    row += {static_cast<char>(sample >> 8), static_cast<char>(sample)};
+  const auto chunk = [](const std::string& tagged) {
+    return "\0\0\0"s + static_cast<char>(tagged.size() - 4) + tagged + "0000";
+  };
+  const auto length = static_cast<uint16_t>(row.size());
+  return "\x89PNG\r\n\x1A\n" +
+         chunk("IHDR\0\0\0"s + width + "\0\0\0\1\x10"s + colour_type + "\0\0\0"s) +
+         chunk("IDAT\x78\1\1" + packed<uint16_t>({length, static_cast<uint16_t>(~length)}) + row +
+               "0000") +
+         chunk("IEND");
+}
+
+Values known(const Tensor& x) { return values_of(where(isfinite(x), x, -1)); }
+
+}  // namespace
+
+TEST_CASE("safetensors round-trips every dtype and layout, with a padded header") {
+  const Scratch scratch;
+  TensorFile file{{{"odd \"name\"", ones({}, {.dtype = DType::u8})}, {"none", zeros({0, 2})}},
+                  {{"note", "caf\xC3\xA9\n"}}};
+  for (const DType dtype : {DType::i32, DType::i64, DType::bf16, DType::f32, DType::f64}) {
+    file.tensors[detail::text(dtype)] =
+        to(reshape(arange(6), {1, 2, 3}), {devices().back(), dtype, Layout::channels_last});
+  }
+  save_safetensors(scratch / "a", file);
+  CHECK(read_file(scratch / "a")[0] % 8 == 0);
+  const TensorFile loaded = load_safetensors(scratch / "a");
+  CHECK(loaded.metadata == file.metadata);
+  for (const auto& entry : file.tensors) {
+    const Tensor& back = loaded.tensors.at(entry.first);
+    CHECK((back.shape() == entry.second.shape() && back.dtype() == entry.second.dtype()));
+    CHECK(values_of(back) == values_of(entry.second));
+  }
+}
+
+TEST_CASE("safetensors with an unaligned header and F16 loads exactly") {
+  const Scratch scratch;
+  std::string header = R"({"x":{"dtype":"F16","shape":[4],"data_offsets":[0,8]}})";
+  header.resize(61, ' ');
+  const Path path =
+      scratch.file("a", safetensors_of(header, packed<uint16_t>({0x3C00, 0xC100, 0x0001, 0x7C00})));
+  CHECK(values_of(load_safetensors(path).tensors.at("x")) == Values{1, -2.5, 0x1p-24, INFINITY});
+}
+
+TEST_CASE("damaged safetensors are refused by name") {
+  const Scratch scratch;
+  const auto load = [&](const std::string& bytes) {
+    return load_safetensors(scratch.file("w.st", bytes));
+  };
+  CHECK_ERROR(
+      load(safetensors_of(
+          R"({"x":{"dtype":"F32","shape":[1000000000],"data_offsets":[0,4000000000]}})", "1234")),
+      "w.st", "tensor x", "cut short");
+  CHECK_ERROR(
+      load(safetensors_of(R"({"x":{"dtype":"F32","shape":[2],"data_offsets":[0,4]}})", "1234")),
+      "tensor x", "8 bytes");
+  CHECK_ERROR(load(safetensors_of(R"({"x":{"dtype":"C64","shape":[],"data_offsets":[0,0]}})", "")),
+              "C64");
+  CHECK_ERROR(load(safetensors_of(R"({"x":{"dtype":"F32","shape":[-1]}})", "")), "tensor x",
+              "shape");
+  CHECK_ERROR(load(safetensors_of("{\"x\":" + std::string(100'000, '['), "")), "limit of 16");
+  CHECK_ERROR(load(packed<uint64_t>({200'000'000}) + "{}"), "100 MB");
+  CHECK_ERROR(load("PK\3\4 and the rest"), ".pth");
+  CHECK_ERROR(load_safetensors(scratch / "missing"), "missing", "No such file");
+}
+
+TEST_CASE("a failed save is reported and leaves the old file whole") {
+  const Scratch scratch;
+  const Path path = scratch.file("weights", "old");
+  rlimit before = {};
+  getrlimit(RLIMIT_FSIZE, &before);
+  const rlimit tiny = {1000, before.rlim_max};
+  const auto handler = std::signal(SIGXFSZ, SIG_IGN);
+  setrlimit(RLIMIT_FSIZE, &tiny);
+  std::string message;
+  try {
+    save_safetensors(path, {{{"x", zeros({1000})}}});
+  } catch (const Error& error) {
+    message = error.what();
+  }
+  setrlimit(RLIMIT_FSIZE, &before);
+  std::signal(SIGXFSZ, handler);
+  CHECK(message.ends_with("weights: cannot be written: File too large"));
+  CHECK(read_file(path) == "old");
+  CHECK(std::distance(std::filesystem::directory_iterator(path.parent_path()), {}) == 1);
+}
+
+TEST_CASE("flow, disparity and pictures round-trip") {
+  const Scratch scratch;
+  const Tensor flow = from_values({1.5, NAN, -3, 4, NAN, 6}, {2, 1, 3});
+  write_flow(scratch / "a.FLO", flow);
+  CHECK(read_file(scratch / "a.FLO").substr(0, 20) ==
+        "PIEH" + packed<int32_t>({3, 1}) + packed<float>({1.5, 4}));
+  CHECK(known(read_flow(scratch / "a.FLO")) == known(flow));
+  const Tensor disparity = from_values({1, 0, NAN, 4}, {2, 2});
+  write_disparity(scratch / "a.pfm", disparity);
+  CHECK(known(read_disparity(scratch / "a.pfm")) == known(disparity));
+  const Tensor image = round(rand({3, 5, 7}) * 255) / 255;
+  write_png(scratch / "sub/a.png", image);
+  CHECK(relative_error(read_image(scratch / "sub/a.png"), image) < 1e-6);
+  CHECK_ERROR(write_flow(scratch / "a.txt", flow), ".flo");
+}
+
+TEST_CASE("each format's conventions") {
+  const Scratch scratch;
+  const auto file = [&](const std::string& bytes) { return scratch.file("f", bytes); };
+  CHECK(known(read_flow(file("PIEH" + packed<int32_t>({2, 1}) + packed<float>({2e9, 0, 1, 2})))) ==
+        Values{-1, 1, -1, 2});
+  CHECK(known(read_disparity(file("Pf\n2 2\n-1\n" + packed<float>({1, 2, 3, 4})))) ==
+        Values{3, 4, 1, 2});
+  CHECK(known(read_disparity(file("Pf\n2 1\n2.5\n\x40\0\0\0\x7F\x80\0\0"s))) == Values{2, -1});
+  CHECK(known(read_disparity(file(deep_png(0, 2, {17873, 0})))) == Values{69.81640625, -1});
+  CHECK(known(read_flow(file(deep_png(2, 2, {32864, 32624, 1, 5, 5, 0})))) ==
+        Values{1.5, -1, -2.25, -1});
+  CHECK(known(read_disparity(file("P2 2 1 255 0 6"), 4)) == Values{-1, 1.5});
+  CHECK_ERROR(read_disparity(file("P2 2 1 255 0 6")), "needs a scale");
+  CHECK(values_of(read_image(file("P5 1 1 1024\n\1\0"s))) == Values(3, 0.25));
+}
+
+TEST_CASE("untidy Netpbm headers never shift the data") {
+  const Scratch scratch;
+  for (const std::string header : {"P5\n2 1\n255\n", "P5 \n2 1 \n255 \n", "P5\r\n2 1\r\n255\r\n",
+                                   "P5\n# a\n2 #b\r\n1\n255 "}) {
+    CHECK(known(read_disparity(scratch.file("a.pgm", header + "\n "), 1)) == Values{10, 32});
+  }
+  CHECK_ERROR(read_image(scratch.file("a.pgm", "P5\r\n2 1\r\n255\r\nx")), "a.pgm",
+              "where the data starts");
+}
+
+TEST_CASE("files that are cut short, huge or of another kind are refused") {
+  const Scratch scratch;
+  write_png(scratch / "whole.png", rand({3, 9, 9}));
+  for (const std::string& whole : {read_file(scratch / "whole.png").substr(0, 200),
+                                   "P6 2 1 255\nabcdef"s, "Pf 1 1 -1\nabcd"s}) {
+    for (size_t length = 0; length < whole.size(); ++length)
+      CHECK_ERROR(read_image(scratch.file("cut", whole.substr(0, length))), "cut: ");
+  }
+  CHECK_ERROR(read_flow(scratch.file("a.flo", "PIEH" + packed<int32_t>({10'000, 10'000}))), "a.flo",
+              "cut short");
+  CHECK_ERROR(read_flow(scratch.file("a.flo", "PIEH" + packed<int32_t>({-1, 1}))), "not positive");
+  CHECK_ERROR(read_image(scratch.file("a.pgm", "P5 20000 20000 255\n")), "2^28");
+  CHECK_ERROR(read_flow(scratch / "whole.png"), "picture, not a flow file");
+  CHECK_ERROR(read_disparity(scratch / "whole.png", 1), "in colour");
+}
+
+TEST_CASE("list files are read as people save them") {
+  const Scratch scratch;
+  const std::string second = "b \xC3\xA9.png";
+  for (const std::string& name : {"a.png"s, second, "sub/c.flo"s}) scratch.file(name, "");
+  for (const std::string& text :
+       {"a.png \"" + second + "\" sub/c.flo 4"s,
+        "\xEF\xBB\xBF# it's a list\r\n\r\na.png\t" + second + "\tsub\\c.flo\t4\r\n",
+        "a.png, " + second + " ,sub/c.flo,4.0,,\n,,,\n",
+        "\"a.png\";\"" + second + "\";\"sub/c.flo\";\"4\"\r",
+        "  a.png  '" + second + "'\tsub/c.flo 4 # one, two, three\n"}) {
+    INFO(text);
+    const std::vector<ListedSample> samples = read_sample_list(scratch.file("list.txt", text));
+    REQUIRE(samples.size() == 1);
+    CHECK(samples[0].second == scratch / second);
+    CHECK(samples[0].truth == scratch / "sub/c.flo");
+    CHECK(samples[0].scale == 4);
+  }
+  CHECK(read_lines(scratch.file("wide.txt", "\xFF\xFE\xE9\0\r\0\n\0\x3D\xD8\0\xDE"s)) ==
+        std::vector<std::string>{"\xC3\xA9", "\xF0\x9F\x98\x80"});
+  CHECK_ERROR(read_sample_list(scratch.file("list.txt", "\n\na.png a.png")), "line 3", "2 field");
+  CHECK_ERROR(read_sample_list(scratch.file("list.txt", "a.png a.png d.flo")), "line 1", "d.flo");
+  CHECK_ERROR(read_sample_list(scratch.file("list.txt", "a.png a.png a.png 0,5")), "line 1", "0,5");
+  CHECK_ERROR(read_sample_list(scratch.file("list.txt", "# nothing")), "no samples");
+}
+
+TEST_CASE("the flow wheel has the standard colours") {
+  // Right, down, left, up, still and unknown.
+  const Tensor picture =
+      flow_picture(from_values({1, 0, -1, 0, 0, NAN, 0, 1, 0, -1, 0, 0}, {2, 1, 6}));
+  const Tensor expected = from_values(
+      {255, 0, 0, 255, 229, 0, 0, 209, 255, 88, 0, 255, 255, 255, 255, 0, 0, 0}, {1, 6, 3});
+  CHECK(max(abs(permute(picture, {1, 2, 0}) * 255 - expected)).item() <= 1);
+}

@@ -1,0 +1,55 @@
+// Sizes past 2^31 elements and past the limits of a CUDA grid. They need about 8 GB on the GPU.
+#include "trial.h"
+
+TEST_SUITE_BEGIN("gpu_large");
+
+TEST_CASE("deform_conv with over 2^31 patch entries") {
+  for (const Device gpu : gpus()) {
+    const TensorOptions options{gpu, DType::f32, Layout::channels_last};
+    const Tensor y =
+        deform_conv(ones({1, 64, 2048, 2048}, options), zeros({1, 18, 2048, 2048}, options),
+                    ones({1, 64, 3, 3}, options), {}, {}, {.padding = 1});
+    CHECK(all(equal(slice(slice(y, 2, 1, -1), 3, 1, -1), 576)));
+    CHECK(values_of(slice(slice(y, 2, 0, kEnd, 2047), 3, 0, kEnd, 2047)) == Values(4, 256));
+  }
+}
+
+TEST_CASE("elementwise ops and sums past 2^31 elements") {
+  for (const Device gpu : gpus()) {
+    const Tensor x = ones({5, int64_t{1} << 29}, {gpu, DType::bf16}) * 2;
+    CHECK(values_of(mean(x, 1)) == Values(5, 2));
+    CHECK(values_of(slice(x, 1, -1)) == Values(5, 2));
+  }
+}
+
+TEST_CASE("window_partition of 65,536 windows") {
+  for (const Device gpu : gpus()) {
+    const Tensor x = randn({1024, 56, 56, 8}, {gpu});
+    const Tensor windows = window_partition(x, {7, 3});
+    CHECK(values_of(slice(windows, 0, -64)) ==
+          values_of(window_partition(to(slice(x, 0, -1), Device::cpu()), {7, 3})));
+    CHECK(all(equal(window_merge(windows, 56, 56, {7, 3}), x)));
+  }
+}
+
+TEST_CASE("every op takes a batch of 70,000") {
+  constexpr int64_t kBatch = 70'000;
+  const auto last_of = [](const Tensor& x) { return x.size(0) == kBatch ? slice(x, 0, -3) : x; };
+  for (const Device gpu : gpus()) {
+    for (const Trial& whole : one_of_each_op(kBatch, gpu)) {
+      for (const Precision precision : {Precision::f32, Precision::bf16}) {
+        Trial trial = whole.placed(gpu, precision);
+        Tensor output_gradient;
+        const Inputs actual = trial.run({precision}, output_gradient);
+        for (Tensor& input : trial.inputs) input = last_of(input);
+        output_gradient = last_of(output_gradient);
+        const Inputs expected = trial.placed({}, precision).run({precision}, output_gradient);
+        for (size_t i = 0; i < actual.size(); ++i) {
+          INFO("result ", i, " of shape ", actual[i].shape(), " in ", detail::text(precision));
+          if (actual[i].size(0) == kBatch)
+            CHECK(relative_error(last_of(actual[i]), expected[i]) <= cli::op_tolerance(precision));
+        }
+      }
+    }
+  }
+}

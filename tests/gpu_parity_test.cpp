@@ -1,0 +1,135 @@
+// Each tuned path against the reference functors in f64, with proof that it was the path taken.
+#include <vistape/ops/conv_problem.h>
+
+#include "trial.h"
+
+#ifdef VISTAPE_WITH_CUDA
+#include <vistape/tensor/cuda.h>
+#endif
+
+TEST_SUITE_BEGIN("gpu_parity");
+
+namespace {
+
+using Paths = std::vector<std::string>;
+const std::vector<Precision> kTuned = {Precision::f32, Precision::tf32, Precision::bf16};
+
+// Code compiled for sm_75 has no mma, and must give the same results by another path.
+Paths if_mma([[maybe_unused]] Device gpu, [[maybe_unused]] const Paths& paths) {
+#ifdef VISTAPE_WITH_CUDA
+  if (detail::code_architecture(gpu) >= 80) return paths;
+#endif
+  return {};
+}
+
+void check_parity(const Trial& trial, const Paths& paths,
+                  const std::vector<Precision>& precisions = kTuned,
+                  double gradient_tolerance = 0) {
+  const Device gpu = trial.inputs[0].device();
+  for (const Precision precision : precisions) {
+    INFO(trial.inputs[0].shape(), " in ", detail::text(precision));
+    const Trial placed = trial.placed(gpu, precision);
+    Tensor output_gradient;
+    const Inputs expected =
+        placed.placed(gpu, Precision::f64).run({Precision::f64, true}, output_gradient);
+    const detail::PathLog log;
+    const Inputs actual = placed.run({precision}, output_gradient);
+    for (const std::string& path : paths) CHECK_MESSAGE(log.taken.contains(path), path);
+    for (size_t i = 0; i < actual.size(); ++i) {
+      INFO("result ", i);
+      CHECK(relative_error(actual[i], expected[i]) <=
+            std::max(cli::op_tolerance(precision), i > 0 ? gradient_tolerance : 0));
+    }
+  }
+}
+
+}  // namespace
+
+TEST_CASE("the reference switch avoids every tuned path") {
+  for (const Device gpu : gpus()) {
+    for (const Trial& trial : one_of_each_op(2, gpu)) {
+      const Trial placed = trial.placed(gpu, Precision::bf16);
+      Tensor output_gradient = placed.function(placed.inputs);
+      const detail::PathLog log;
+      placed.run({Precision::bf16, true}, output_gradient);
+      CHECK(log.taken == std::set<std::string>{"launch"});
+    }
+  }
+}
+
+TEST_CASE("correlation") {
+  for (const Device gpu : gpus()) {
+    const Paths paths = if_mma(gpu, {"correlation.forward", "correlation.backward"});
+    const auto pair = [&](const Shape& shape) {
+      return Inputs{channels_last(randn(shape, {gpu})), randn(shape, {gpu})};
+    };
+    check_parity({FUNCTION(correlation(in[0], in[1], {20, 1, 20, 1, 2})), pair({1, 256, 24, 35})},
+                 paths);
+    check_parity({FUNCTION(correlation(in[0], in[1], {4, 1, 4})), pair({2, 32, 19, 41})}, paths);
+    check_parity({FUNCTION(correlation(in[0], in[1], {7, 1, 7, 1, 3})), pair({2, 35, 17, 29})},
+                 paths);
+    check_parity({FUNCTION(correlation(in[0], in[1], {2, 1, 2})), pair({1, 600, 9, 10})}, paths);
+    check_parity({FUNCTION(spatial_correlation(in[0], in[1],
+                                               {.patch_size = {2, 64}, .dilation_patch = {2, 1}})),
+                  pair({1, 72, 9, 70})},
+                 paths);
+  }
+}
+
+TEST_CASE("warp and resample2d") {
+  for (const Device gpu : gpus()) {
+    for (const int64_t channels : {8, 72}) {
+      const Tensor x = randn({2, channels, 21, 37}, {gpu});
+      const Tensor flow = random_offsets({2, 2, 23, 35}, 3, gpu);
+      const Tensor with_sigma = concat({flow, rand({2, 1, 23, 35}, {gpu}) + 0.5}, 1);
+      check_parity({FUNCTION(warp(in[0], in[1])), {x, flow}, {1}}, {"packed", "transpose"});
+      check_parity(
+          {FUNCTION(warp(in[0], in[1], {WarpPadding::zeros})), {x, channels_last(flow)}, {1}},
+          {"packed"});
+      check_parity({FUNCTION(resample2d(in[0], in[1])), {x, with_sigma}, {1}}, {"packed"});
+      check_parity({FUNCTION(resample2d(in[0], in[1], {6, 2})), {x, with_sigma}, {1}}, {"packed"});
+    }
+  }
+}
+
+TEST_CASE("deform_conv") {
+  for (const Device gpu : gpus()) {
+    check_parity({FUNCTION(deform_conv(in[0], in[1], in[2], in[3], in[4],
+                                       {.padding = 1, .groups = 2, .deformable_groups = 3})),
+                  {randn({2, 48, 13, 19}, {gpu}), random_offsets({2, 54, 13, 19}, 2, gpu),
+                   randn({10, 24, 3, 3}, {gpu}), randn({10}, {gpu}), rand({2, 27, 13, 19}, {gpu})},
+                  {1, 4}},
+                 {"packed"});
+    check_parity({FUNCTION(deform_conv(in[0], in[1], in[2], {}, {}, {.stride = 2, .padding = 1})),
+                  {randn({2, 32, 5, 9, 11}, {gpu}), random_offsets({2, 81, 3, 5, 6}, 2, gpu),
+                   randn({7, 32, 3, 3, 3}, {gpu})},
+                  {1}},
+                 {"packed"});
+  }
+}
+
+TEST_CASE("window_partition, window_merge and concat_volume") {
+  for (const Device gpu : gpus()) {
+    check_parity({FUNCTION(window_partition(in[0], {7, 3})), {randn({3, 14, 21, 96}, {gpu})}},
+                 {"packed"});
+    check_parity({FUNCTION(window_merge(in[0], 10, 5, {5, 4})), {randn({6, 5, 5, 8}, {gpu})}},
+                 {"packed"});
+    check_parity({FUNCTION(concat_volume(in[0], in[1], 9)),
+                  {randn({2, 24, 5, 13}, {gpu}), randn({2, 24, 5, 13}, {gpu})}},
+                 {"packed"});
+  }
+}
+
+TEST_CASE("convolution") {
+  for (const Device gpu : gpus()) {
+    const Inputs flat = {randn({2, 32, 17, 23}, {gpu}), randn({32, 16, 3, 3}, {gpu}),
+                         randn({32}, {gpu})};
+    const Inputs deep = {randn({1, 16, 5, 9, 7}, {gpu}), randn({16, 8, 3, 4, 4}, {gpu})};
+    for (const Trial& trial : {Trial{FUNCTION(conv(in[0], in[1], in[2], {2, 1, 1, 2})), flat},
+                               Trial{FUNCTION(conv_transpose(in[0], in[1], {}, {2, 1})), deep}}) {
+      check_parity(trial, {"packed"}, {Precision::f32});
+      check_parity(trial, {detail::cudnn_name().empty() ? "packed" : "cudnn"},
+                   {Precision::tf32, Precision::bf16});
+    }
+  }
+}

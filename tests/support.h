@@ -1,0 +1,63 @@
+#pragma once
+
+#include <doctest/doctest.h>
+
+#include <vistape/vistape.h>
+
+#include "op_case.h"
+
+using namespace vt;
+using cli::relative_error;
+using Values = std::vector<double>;
+using Inputs = std::vector<Tensor>;
+
+#ifdef __SANITIZE_ADDRESS__
+inline constexpr bool kSanitized = true;
+#else
+inline constexpr bool kSanitized = false;
+#endif
+
+bool switched_on(const char* variable);
+
+/// The CPU, and the GPU if there is one.
+std::vector<Device> devices();
+/// The GPU alone; or nothing, with a message that the test is skipped.
+std::vector<Device> gpus();
+/// The real data's folder, VISTAPE_DATA or ../shared/data; or empty, with a message.
+Path real_data();
+
+inline Values values_of(const Tensor& x) { return x.to_vector<double>(); }
+inline bool all(const Tensor& mask) { return min(mask).item() != 0; }
+inline Tensor leaf(const Values& values, Device device = {}) {
+  return from_values(values, {std::ssize(values)}, {device}).set_requires_grad();
+}
+
+/// Checks that `action` throws an Error whose message has all of `words`.
+void check_error(const std::function<void()>& action, const std::vector<std::string>& words,
+                 const char* file, int line);
+#define CHECK_ERROR(expression, ...) \
+  check_error([&] { (void)(expression); }, {__VA_ARGS__}, __FILE__, __LINE__)
+
+/// A fresh folder, removed afterwards.
+class Scratch {
+ public:
+  Scratch();
+  ~Scratch();
+  Scratch(const Scratch&) = delete;
+  Scratch& operator=(const Scratch&) = delete;
+
+  Path operator/(const std::string& name) const { return path_ / name; }
+  Path file(const std::string& name, std::string_view contents) const;
+
+ private:
+  Path path_;
+};
+
+namespace doctest {
+template <>
+struct StringMaker<Values> {
+  static String convert(const Values& values) {
+    return vt::detail::text(from_values(values, {std::ssize(values)})).c_str();
+  }
+};
+}  // namespace doctest
