@@ -67,7 +67,9 @@ Json measure(const Row& row, const Stopwatch& stopwatch, const Ceilings& ceiling
   const double error = error_against_reference(op, output_gradient);
 
   double traffic = 2 * bytes_of(output_gradient);
-  for (const auto& [name, input] : op.inputs) traffic += 3 * bytes_of(input);
+  // An op that only moves elements does not read its input again in backward.
+  for (const auto& [name, input] : op.inputs)
+    traffic += (row.operations_per_element > 0 ? 3 : 2) * bytes_of(input);
   const double matrix_rate = precision == Precision::bf16 ? ceilings.bf16 : ceilings.tf32;
   const double rate =
       row.is_matrix_work && precision >= Precision::tf32 ? matrix_rate : ceilings.f32;

@@ -79,7 +79,9 @@ struct Texture {
     const float contrast = most_contrast * (nearly_flat ? log_uniform(random, 0.02F, 0.1F)
                                                         : log_uniform(random, 0.1F, 1));
     t.grain = Rgb::draw(random, 0.6F, 1, 0.4F) * (contrast / (1 + t.growth * t.growth));
-    t.marks = Rgb::draw(random, 0.6F, 1, 0.4F) * (most_contrast * log_uniform(random, 0.1F, 1));
+    // One draw to an expression: compilers differ in which operand they evaluate first.
+    const float boldness = most_contrast * log_uniform(random, 0.1F, 1);
+    t.marks = Rgb::draw(random, 0.6F, 1, 0.4F) * boldness;
     const float angle = random.uniform(0, kTau);
     t.cosine = std::cos(angle);
     t.sine = std::sin(angle);

@@ -2,12 +2,13 @@
 //
 // Pixels whose coordinates agree modulo the displacement step only ever meet each other, so each
 // such phase is a small map of its own with a step of 1. A block owns an 8x8 tile of one phase, and
-// each of its four warps two rows of that. The other map's halo streams through shared memory, a
-// strip of 32 pixels at a time, while the next strip loads.
+// each of its four warps two rows of that. The other map's halo streams through shared memory, one
+// strip of a row at a time, while the next strip loads.
 //
 // Forward, a warp keeps its 16 pixels in registers, multiplies them by the strip and stores the
 // band. Backward, it multiplies the band of dy by the strip and keeps the sums in registers, so
-// neither gradient needs atomics.
+// neither gradient needs atomics. Edges are zero-filled rather than skipped: a branch between two
+// products would stop the loads of one from overlapping the other.
 #include <vistape/ops/correlation_problem.h>
 #include <vistape/ops/layout.h>
 #include <vistape/ops/tiles.h>
@@ -18,9 +19,6 @@ namespace {
 constexpr Layout kLast = Layout::channels_last;
 constexpr int kThreads = 128;
 constexpr int kTile = 8;
-constexpr int kStrip = 32;
-constexpr int kBand = kStrip - kTile + 1;  // The displacements across that one strip serves.
-constexpr int kBandPitch = kStrip + 2;
 
 struct Axis {
   int size, count, step;
@@ -30,22 +28,22 @@ struct Axis {
 
 struct Geometry {
   Axis rows, columns;
-  int channels;
+  int channels, displacements;
   float scale;
 };
 
 // A block's phase and tile, and a thread's place in it. Coordinates count the phase's pixels.
 struct Place {
-  Geometry g;
   int64_t origin;
-  int height, width, top, left, chunk;
+  int row_step, column_step, height, width, top, left, share;
   int row;  // The upper of the warp's two.
   int quad = thread_index() % 32 / 4;
   int in_quad = thread_index() % 4;
 
-  __device__ Place(const Geometry& geometry, int chunks) : g(geometry) {
+  __device__ Place(const Geometry& g, int shares)
+      : row_step(g.rows.step * g.columns.size), column_step(g.columns.step) {
     int index = block_index();
-    chunk = take_coordinate(index, chunks);
+    share = take_coordinate(index, shares);
     left = take_coordinate(index, g.columns.tiles) * kTile;
     top = take_coordinate(index, g.rows.tiles) * kTile;
     const int phase_x = take_coordinate(index, g.columns.step);
@@ -56,235 +54,278 @@ struct Place {
     row = top + thread_index() / 32 * 2;
   }
 
-  __device__ bool has(int y, int x) const { return y >= 0 && y < height && x >= 0 && x < width; }
   __device__ int64_t pixel(int y, int x) const {
-    return origin + (y * g.rows.step * g.columns.size + x * g.columns.step);
+    return origin + int64_t{y} * row_step + x * column_step;
   }
-  __device__ int displacements() const { return g.rows.count * g.columns.count; }
+  __device__ bool owns_pixel(int half) const { return row + half < height && left + quad < width; }
+  __device__ int64_t own_pixel(int half) const { return pixel(row + half, left + quad); }
 };
 
-// One stretch of a halo row, for kBand displacements across from `first`, and one chunk of
-// channels.
-struct Strip {
-  int y, first, channel;
-
-  __device__ int left(const Place& at) const { return at.left + first - at.g.columns.before; }
-  __device__ int count(const Place& at) const { return smaller(kBand, at.g.columns.count - first); }
-  /// The displacement down from one of the warp's rows; it may be out of range.
-  __device__ int down(const Place& at, int half) const {
-    return y - (at.row + half) + at.g.rows.before;
-  }
-  __device__ bool meets_warp(const Place& at) const {
-    return down(at, 0) >= 0 && down(at, 1) < at.g.rows.count;
-  }
-  /// Whether columns 8 * part onwards hold anything in the band and in the map.
-  __device__ bool uses(const Place& at, int part) const {
-    const int x = left(at) + 8 * part;
-    return y >= 0 && y < at.height && x + 8 > 0 && x < at.width && 8 * part < kTile + count(at) - 1;
-  }
-};
-
-template <class T, int kChunk, int kPadBytes>
-struct StripBuffers {
+// Two buffers, each for a strip of 8 * kParts pixels and kChunk channels.
+template <class T, int kChunk, int kParts, int kPadBytes>
+struct Strips {
+  static constexpr int kPixels = 8 * kParts;
+  static constexpr int kBand =
+      kPixels - kTile + 1;  // The displacements across that a strip serves.
   static constexpr int kPiece = 16 / sizeof(T);
   // The padding spreads the pixels that a warp reads together over all banks.
   static constexpr int kPitch = kChunk + kPadBytes / sizeof(T);
-  static constexpr int kBytes = sizeof(T) * 2 * kStrip * kPitch;
+  static constexpr int kBytes = sizeof(T) * 2 * kPixels * kPitch;
+  static constexpr int kLoaders = kThreads / kPixels;
 
-  __device__ static T* buffer(int which) { return dynamic_shared<T>() + which * kStrip * kPitch; }
+  const T* source;
+  int64_t row_stride;
+  int wanted;  // Of the channels from the thread's first piece on.
 
-  __device__ static void request(int which, const Place& at, const Strip& strip, const T* map) {
-    constexpr int kPieces = kChunk / kPiece;
-    const int offset = thread_index() % kPieces * kPiece;
-    const int channel = strip.channel + offset;
-    if (channel / 32 * 32 < at.g.channels) {
+  __device__ Strips(const Place& at, const T* map, int channels, int first_channel, int left) {
+    const int x = left + thread_index() / kLoaders;
+    const int channel = first_channel + thread_index() % kLoaders * kPiece;
+    source = map + at.pixel(0, x) * channels + channel;
+    row_stride = int64_t{at.row_step} * channels;
+    wanted = x >= 0 && x < at.width ? channels - channel : 0;
+  }
+
+  __device__ static T* buffer(int y) { return dynamic_shared<T>() + (y & 1) * kPixels * kPitch; }
+
+  __device__ void request(int y) const {
+    T* to = buffer(y) + thread_index() / kLoaders * kPitch + thread_index() % kLoaders * kPiece;
+    if (thread_index() % kLoaders * kPiece >= kChunk) return;
 #pragma unroll
-      for (int i = 0; i < kStrip; i += kThreads / kPieces) {
-        const int column = i + thread_index() / kPieces;
-        if (!strip.uses(at, column / 8)) continue;
-        const int x = strip.left(at) + column;
-        const bool present = x >= 0 && x < at.width && channel < at.g.channels;
-        copy_async<16>(buffer(which) + column * kPitch + offset,
-                       present ? map + at.pixel(strip.y, x) * at.g.channels + channel : map,
-                       present);
-      }
+    for (int i = 0; i < kChunk; i += kLoaders * kPiece)
+      copy_async(to + i, source + y * row_stride + i, i < wanted);
+  }
+
+  /// Calls visit(y, strip) for each row from `first` up to `last`.
+  template <class Visit>
+  __device__ __forceinline__ void sweep(int first, int last, const Visit& visit) const {
+    __syncthreads();
+    if (first < last) request(first);
+    for (int y = first; y < last; ++y) {
+      finish_copies();
+      if (y + 1 < last) request(y + 1);
+      visit(y, buffer(y));
     }
-    commit_copies();
   }
 };
 
-template <class T, int kChunk>
-using ForwardBuffers = StripBuffers<T, kChunk, sizeof(T) == 4 ? 64 : 32>;
-template <class T, int kChunk>
-using BackwardBuffers = StripBuffers<T, kChunk, 32>;
+template <class T, int kChunk, int kParts>
+using ForwardStrips = Strips<T, kChunk, kParts, kChunk * sizeof(T) % 128 == 0 ? 64 : 0>;
+template <class T, int kChunk, int kParts>
+using BackwardStrips = Strips<T, kChunk, kParts, 32>;
 
-// Passes the products through shared memory, so that a pixel's costs leave in one piece.
-template <class T>
-__device__ __forceinline__ void store_band(const Place& at, const Strip& strip,
-                                           const float (&sums)[4][4], float* stage, T* out) {
-  __syncwarp();
-#pragma unroll
-  for (int part = 0; part < 4; ++part) {
-    float* mine = stage + at.quad * kBandPitch + 8 * part + 2 * at.in_quad;
-    store(mine, Pack<float, 2>{sums[part][0], sums[part][1]});
-    store(mine + kTile * kBandPitch, Pack<float, 2>{sums[part][2], sums[part][3]});
-  }
-  __syncwarp();
-  const int across = thread_index() % 32;
-  const int64_t pixel_step = int64_t{at.g.columns.step} * at.displacements();
-#pragma unroll
-  for (int half = 0; half < 2; ++half) {
-    const int down = strip.down(at, half);
-    if (down < 0 || down >= at.g.rows.count || at.row + half >= at.height ||
-        across >= strip.count(at))
-      continue;
-    T* costs = out + at.pixel(at.row + half, at.left) * at.displacements() +
-               (down * at.g.columns.count + strip.first + across);
-#pragma unroll
-    for (int i = 0; i < kTile; ++i) {
-      if (at.left + i < at.width)
-        costs[i * pixel_step] = T(stage[(half * kTile + i) * kBandPitch + i + across] * at.g.scale);
-    }
-  }
+template <class T, bool kExact>
+__device__ __forceinline__ void multiply(float (&sums)[4], const Words& a, uint32_t b0,
+                                         uint32_t b1) {
+  (std::is_same_v<T, bf16> ? mma_bf16 : kExact ? mma_f32 : mma_tf32)(sums, a, b0, b1);
 }
 
-template <class T, int kChunk, Tf32 kMode>
-__global__ void __launch_bounds__(kThreads, kChunk > 64 ? 3 : 6)
-    forward_kernel(const __grid_constant__ Geometry geometry, const T* a, const T* b, T* out) {
-  using Buffers = ForwardBuffers<T, kChunk>;
-  const Place at(geometry, 1);
-  const int channels = geometry.channels;
-  float* stage =
-      dynamic_shared<float>() + Buffers::kBytes / 4 + thread_index() / 32 * 16 * kBandPitch;
-  const int end = at.top + kTile - 1 + geometry.rows.count - geometry.rows.before;
-  const auto after = [&](Strip strip) {
-    if (strip.channel + kChunk < channels)
-      return Strip{strip.y, strip.first, strip.channel + kChunk};
-    return strip.first + kBand < geometry.columns.count ? Strip{strip.y, strip.first + kBand, 0}
-                                                        : Strip{strip.y + 1, 0, 0};
-  };
+// Passes a warp's products through shared memory, so that each pixel's costs leave in one piece.
+template <class T, int kParts>
+struct BandWriter {
+  static constexpr int kPixels = 8 * kParts;
+  static constexpr int kPitch = kPixels + 2;
+  static constexpr int kBytes = kThreads / 32 * 16 * kPitch * sizeof(float);
+  const Geometry& g;
+  const Place& at;
+  float* stage;
+  T* out;
+  int first;
 
-  // A thread takes four neighbouring channels at once; any order of k serves if both sides share
-  // it.
-  Pack<float, 4> own[kChunk / 16][2];
-  int own_channel = -1;
-  float sums[4][4] = {};
-  Strip strip{at.top - geometry.rows.before, 0, 0};
-  Buffers::request(0, at, strip, b);
-  for (int which = 0; strip.y < end; which ^= 1, strip = after(strip)) {
-    if (own_channel != strip.channel) {
-      own_channel = strip.channel;
+  __device__ __forceinline__ void write(int y, const float (&sums)[kParts][4],
+                                        bool accumulate) const {
+    __syncwarp();
 #pragma unroll
-      for (int i = 0; i < kChunk / 8; ++i) {
-        const int channel = own_channel + i / 2 * 16 + 4 * at.in_quad;
-        const bool present = channel < channels && at.has(at.row + i % 2, at.left + at.quad);
-        own[i / 2][i % 2] =
-            present ? load<4>(a + at.pixel(at.row + i % 2, at.left + at.quad) * channels + channel)
-                    : Pack<float, 4>{};
+    for (int part = 0; part < kParts; ++part) {
+      float* mine = stage + at.quad * kPitch + 8 * part + 2 * at.in_quad;
+      store(mine, Pack<float, 2>{sums[part][0], sums[part][1]});
+      store(mine + kTile * kPitch, Pack<float, 2>{sums[part][2], sums[part][3]});
+    }
+    __syncwarp();
+    const int across = thread_index() % kPixels;
+    const int pixel_stride = at.column_step * g.displacements;
+#pragma unroll
+    for (int pass = 0; pass < kParts / 2; ++pass) {
+      const int half = pass + thread_index() % 32 / kPixels;
+      const int down = y - (at.row + half) + g.rows.before;
+      const bool in_band = down >= 0 && down < g.rows.count && across <= kPixels - kTile &&
+                           first + across < g.columns.count;
+      const int pixels = in_band && at.row + half < at.height ? at.width - at.left : 0;
+      const float* band = stage + half * kTile * kPitch + (in_band ? across : 0);
+      T* costs = out + at.pixel(at.row + half, at.left) * g.displacements +
+                 (down * g.columns.count + first + across);
+      float values[kTile];
+#pragma unroll
+      for (int i = 0; i < kTile; ++i) values[i] = band[i * (kPitch + 1)] * g.scale;
+      if (accumulate) {
+#pragma unroll
+        for (int i = 0; i < kTile; ++i)
+          values[i] += i < pixels ? float(costs[i * pixel_stride]) : 0;
+      }
+#pragma unroll
+      for (int i = 0; i < kTile; ++i) {
+        if (i < pixels) costs[i * pixel_stride] = T(values[i]);
       }
     }
-    wait_copies<0>();
-    __syncthreads();
-    if (after(strip).y < end) Buffers::request(which ^ 1, at, after(strip), b);
-    if (!strip.meets_warp(at)) continue;
+  }
+};
 
-    const T* halo = Buffers::buffer(which) + at.quad * Buffers::kPitch + 4 * at.in_quad;
-    const bool used[4] = {strip.uses(at, 0), strip.uses(at, 1), strip.uses(at, 2),
-                          strip.uses(at, 3)};
+template <class T, int kChunk, int kParts, bool kExact>
+__global__ void __launch_bounds__(kThreads, kChunk > 64 ? 2 : 5)
+    forward_kernel(const __grid_constant__ Geometry g, int bands, const T* a, const T* b, T* out) {
+  using Halo = ForwardStrips<T, kChunk, kParts>;
+  using Writer = BandWriter<T, kParts>;
+  constexpr int kStep = 4 * Halo::kPiece;
+  const Place at(g, bands);
+  const Writer writer{
+      g, at,
+      dynamic_shared<float>() + (Halo::kBytes + thread_index() / 32 * Writer::kBytes / 4) / 4, out,
+      at.share * Halo::kBand};
+  const int first_met = at.row - g.rows.before;
+  const int last_met = first_met + g.rows.count;
+
+  for (int y = first_met; y <= last_met; ++y) {
+    if (y < 0 || y >= at.height) writer.write(y, {}, false);
+  }
+  for (int first_channel = 0; first_channel < g.channels; first_channel += kChunk) {
+    // A thread takes 16 neighbouring bytes at once: any order of k serves if both sides share it.
+    Words own[kChunk / kStep][2];
 #pragma unroll
-    for (int k = 0; k < kChunk / 16; ++k) {
-      if (strip.channel + 16 * k >= channels) break;
-      const Pack<float, 4>&upper = own[k][0], &lower = own[k][1];
-#pragma unroll
-      for (int part = 0; part < 4; ++part) {
-        if (!used[part]) continue;
-        const Pack<float, 4> other = load<4>(halo + 8 * part * Buffers::kPitch + 16 * k);
-        mma_tf32<kMode>(sums[part], {upper[0], lower[0], upper[1], lower[1]}, {other[0], other[1]});
-        mma_tf32<kMode>(sums[part], {upper[2], lower[2], upper[3], lower[3]}, {other[2], other[3]});
-      }
+    for (int k = 0; k < kChunk / kStep; ++k) {
+      const int channel = first_channel + k * kStep + at.in_quad * Halo::kPiece;
+      const auto piece = [&](int half) {
+        return channel < g.channels && at.owns_pixel(half)
+                   ? *reinterpret_cast<const Words*>(a + at.own_pixel(half) * g.channels + channel)
+                   : Words{};
+      };
+      const Words upper = piece(0);
+      const Words lower = piece(1);
+      own[k][0] = {upper[0], lower[0], upper[1], lower[1]};
+      own[k][1] = {upper[2], lower[2], upper[3], lower[3]};
     }
-    if (strip.channel + kChunk < channels) continue;
-    store_band(at, strip, sums, stage, out);
+
+    const Halo halo(at, b, g.channels, first_channel, at.left + writer.first - g.columns.before);
+    const int first = at.top - g.rows.before;
+    halo.sweep(larger(first, 0), smaller(first + kTile - 1 + g.rows.count, at.height),
+               [&](int y, const T* strip) {
+                 if (y < first_met || y > last_met) return;
+                 const T* mine = strip + at.quad * Halo::kPitch + at.in_quad * Halo::kPiece;
+                 float sums[kParts][4] = {};
 #pragma unroll
-    for (int i = 0; i < 16; ++i) sums[i / 4][i % 4] = 0;
+                 for (int k = 0; k < kChunk / kStep; ++k) {
+                   if (k * kStep == 128 && first_channel + 128 >= g.channels) break;
+                   Words other[kParts];
+#pragma unroll
+                   for (int part = 0; part < kParts; ++part)
+                     other[part] = *reinterpret_cast<const Words*>(mine + 8 * part * Halo::kPitch +
+                                                                   k * kStep);
+#pragma unroll
+                   for (int i = 0; i < 2 * kParts; ++i) {
+                     const Words& words = other[i % kParts];
+                     multiply<T, kExact>(sums[i % kParts], own[k][i / kParts],
+                                         words[i / kParts * 2], words[i / kParts * 2 + 1]);
+                   }
+                 }
+                 writer.write(y, sums, first_channel > 0);
+               });
   }
 }
 
-// The band of dy between the warp's pixels and a strip. It is stored with the pixels of a, so for
-// the gradient of b it is read at the strip's pixels, with the displacements reversed.
-template <class T>
-__device__ __forceinline__ void load_band(const Place& at, const Strip& strip, bool of_b,
-                                          const T* dy, Pack<float, 4> (&band)[4]) {
-#pragma unroll
-  for (int i = 0; i < 16; ++i) {
-    const int half = i % 2;
-    const int column = i / 2 * 4 + at.in_quad;
-    const int down = strip.down(at, half);
-    const int across = column - at.quad;
-    const int x = strip.left(at) + column;
-    const bool present = down >= 0 && down < at.g.rows.count && across >= 0 &&
-                         across < strip.count(at) && at.has(strip.y, x) &&
-                         at.has(at.row + half, at.left + at.quad);
-    const int index = down * at.g.columns.count + strip.first + across;
-    const int64_t source =
-        of_b ? (at.pixel(strip.y, x) + 1) * at.displacements() - 1 - index
-             : at.pixel(at.row + half, at.left + at.quad) * at.displacements() + index;
-    band[i / 4][i % 4] = present ? float(dy[source]) : 0.0F;
-  }
-}
+// The band of dy between a warp's pixels and a strip. It is stored with the pixels of a, so for the
+// gradient of b it is read at the strip's pixels, with the displacements reversed. Either way its
+// place in memory is linear in the strip's row and column.
+template <class T, int kParts>
+struct BandReader {
+  const T* corner[2];
+  int64_t per_row;
+  int per_column, first_met, rows;
+  uint32_t present = 0;
 
-template <class T, int kChunk, Tf32 kMode, bool kOfB>
-__global__ void __launch_bounds__(kThreads, kChunk > 64 ? 3 : 5)
-    backward_kernel(const __grid_constant__ Geometry geometry, int chunks, const T* other,
+  __device__ BandReader(const Geometry& g, const Place& at, bool of_b, int first, const T* dy)
+      : per_row(of_b ? int64_t{at.row_step} * g.displacements - g.columns.count : g.columns.count),
+        per_column(of_b ? at.column_step * g.displacements - 1 : 1),
+        first_met(at.row - g.rows.before),
+        rows(g.rows.count) {
+    const int left = at.left + first - g.columns.before;
+#pragma unroll
+    for (int i = 0; i < 4 * kParts; ++i) {
+      const int column = i / 2 * 4 + at.in_quad;
+      const int across = column - at.quad;
+      const bool in_band =
+          across >= 0 && across <= 8 * kParts - kTile && first + across < g.columns.count;
+      if (in_band && left + column >= 0 && left + column < at.width && at.owns_pixel(i % 2))
+        present |= 1U << i;
+    }
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const int64_t index = int64_t{-first_met - half} * g.columns.count + first - at.quad;
+      corner[half] = dy + at.in_quad * per_column +
+                     (of_b ? (at.pixel(0, left) + 1) * g.displacements - 1 - index
+                           : at.own_pixel(half) * g.displacements + index);
+    }
+  }
+
+  __device__ bool meets(int y) const { return y >= first_met && y <= first_met + rows; }
+
+  __device__ __forceinline__ void read(int y, T (&band)[4 * kParts]) const {
+    const uint32_t halves = (y >= first_met && y < first_met + rows ? 0x5555U : 0) |
+                            (y > first_met && y <= first_met + rows ? 0xAAAAU : 0);
+#pragma unroll
+    for (int i = 0; i < 4 * kParts; ++i) {
+      band[i] = ((present & halves) >> i & 1U) != 0
+                    ? (corner[i % 2] + y * per_row)[i / 2 * 4 * per_column]
+                    : T{};
+    }
+  }
+};
+
+template <class T, int kChunk, int kParts, bool kExact>
+__global__ void __launch_bounds__(kThreads, kChunk > 64 ? 3 : 4)
+    backward_kernel(const __grid_constant__ Geometry g, int chunks, bool of_b, const T* other,
                     const T* dy, T* gradient) {
-  using Buffers = BackwardBuffers<T, kChunk>;
-  const Place at(geometry, chunks);
-  const int channels = geometry.channels - at.chunk * kChunk;
-  const int end =
-      smaller(at.height, at.top + kTile - 1 + geometry.rows.count - geometry.rows.before);
-  const auto after = [&](Strip strip) {
-    const bool more = strip.first + kBand < geometry.columns.count;
-    return Strip{more ? strip.y : strip.y + 1, more ? strip.first + kBand : 0, strip.channel};
-  };
+  using Halo = BackwardStrips<T, kChunk, kParts>;
+  const Place at(g, chunks);
+  const int first_channel = at.share * kChunk;
+  const int top = larger(0, at.top - g.rows.before);
+  const int bottom = smaller(at.height, at.top - g.rows.before + kTile - 1 + g.rows.count);
 
-  // Product j of a group takes channel 4g + j as its column g, so a thread loads four neighbours.
+  // Product j of a group takes channel 4 * quad + j as its column, so a thread loads four
+  // neighbours.
   float sums[kChunk / 32][4][4] = {};
-  Strip strip{larger(0, at.top - geometry.rows.before), 0, at.chunk * kChunk};
-  Buffers::request(0, at, strip, other);
-  for (int which = 0; strip.y < end; which ^= 1, strip = after(strip)) {
-    Pack<float, 4> band[4];
-    if (strip.meets_warp(at)) load_band(at, strip, kOfB, dy, band);
-    wait_copies<0>();
-    __syncthreads();
-    if (after(strip).y < end) Buffers::request(which ^ 1, at, after(strip), other);
-    if (!strip.meets_warp(at)) continue;
+  for (int first = 0; first < g.columns.count; first += Halo::kBand) {
+    const BandReader<T, kParts> reader(g, at, of_b, first, dy);
+    T coming[4 * kParts];
+    reader.read(top, coming);
+    const Halo halo(at, other, g.channels, first_channel, at.left + first - g.columns.before);
+    halo.sweep(top, bottom, [&](int y, const T* strip) {
+      Words band[kParts];
 #pragma unroll
-    for (int part = 0; part < 4; ++part) {
-      if (!strip.uses(at, part)) continue;
-      const T* halo =
-          Buffers::buffer(which) + (8 * part + at.in_quad) * Buffers::kPitch + 4 * at.quad;
+      for (int i = 0; i < 4 * kParts; ++i) band[i / 4][i % 4] = __float_as_uint(coming[i]);
+      if (y + 1 < bottom) reader.read(y + 1, coming);
+      if (!reader.meets(y)) return;
 #pragma unroll
-      for (int group = 0; group < kChunk / 32; ++group) {
-        if (32 * group >= channels) break;
-        const Pack<float, 4> near = load<4>(halo + 32 * group);
-        const Pack<float, 4> far = load<4>(halo + 32 * group + 4 * Buffers::kPitch);
+      for (int i = 0; i < kParts * kChunk / 32; ++i) {
+        const int part = i / (kChunk / 32);
+        const int group = i % (kChunk / 32);
+        const T* mine = strip + (8 * part + at.in_quad) * Halo::kPitch + 32 * group + 4 * at.quad;
+        const Pack<float, 4> near = load<4>(mine);
+        const Pack<float, 4> far = load<4>(mine + 4 * Halo::kPitch);
 #pragma unroll
-        for (int j = 0; j < 4; ++j) mma_tf32<kMode>(sums[group][j], band[part], {near[j], far[j]});
+        for (int j = 0; j < 4; ++j)
+          multiply<float, kExact>(sums[group][j], band[part], __float_as_uint(near[j]),
+                                  __float_as_uint(far[j]));
       }
-    }
+    });
   }
 
 #pragma unroll
   for (int i = 0; i < kChunk / 8; ++i) {
     const int group = i / 4;
     const int slot = i % 4;
-    const int channel = 32 * group + 8 * at.in_quad + slot % 2 * 4;
-    if (channel >= channels || !at.has(at.row + slot / 2, at.left + at.quad)) continue;
+    const int channel = first_channel + 32 * group + 8 * at.in_quad + slot % 2 * 4;
+    if (channel >= g.channels || !at.owns_pixel(slot / 2)) continue;
     const Pack<float, 4> four = {sums[group][0][slot], sums[group][1][slot], sums[group][2][slot],
                                  sums[group][3][slot]};
-    store(gradient + at.pixel(at.row + slot / 2, at.left + at.quad) * geometry.channels +
-              at.chunk * kChunk + channel,
-          four * geometry.scale);
+    store(gradient + at.own_pixel(slot / 2) * g.channels + channel, four * g.scale);
   }
 }
 
@@ -302,22 +343,27 @@ Geometry geometry_of(const CorrelationProblem& p, const Tensor& map, bool of_b) 
                 static_cast<int>(ceil_div(ceil_div(size, step), kTile))};
   };
   return {axis(map.size(2), p.rows), axis(map.size(3), p.columns), static_cast<int>(map.size(1)),
-          static_cast<float>(p.scale)};
+          static_cast<int>(p.displacements()), static_cast<float>(p.scale)};
 }
 
 int64_t tiles_of(const Geometry& g, int64_t batch) {
   return batch * g.rows.step * g.columns.step * g.rows.tiles * g.columns.tiles;
 }
 
-template <class Body>
-void dispatch_kernel(const Tensor& map, const Body& body) {
-  const auto with_chunk = [&]<class T, Tf32 kMode>() {
-    map.size(1) <= 64 ? body.template operator()<T, 64, kMode>()
-                      : body.template operator()<T, 256, kMode>();
+template <int kWidest, class Body>
+void dispatch_kernel(const Geometry& g, DType dtype, const Body& body) {
+  const auto with_parts = [&]<class T, bool kExact, int kChunk>() {
+    g.columns.count <= 9 ? body.template operator()<T, kChunk, 2, kExact>()
+                         : body.template operator()<T, kChunk, 4, kExact>();
   };
-  if (map.dtype() == DType::bf16) return with_chunk.template operator()<bf16, Tf32::as_is>();
-  if (allows_tf32()) return with_chunk.template operator()<float, Tf32::rounded>();
-  with_chunk.template operator()<float, Tf32::split>();
+  const auto with_chunk = [&]<class T, bool kExact>() {
+    if (g.channels <= 32) return with_parts.template operator()<T, kExact, 32>();
+    if (g.channels <= 64) return with_parts.template operator()<T, kExact, 64>();
+    with_parts.template operator()<T, kExact, kWidest>();
+  };
+  if (dtype == DType::bf16) return with_chunk.template operator()<bf16, false>();
+  allows_tf32() ? with_chunk.template operator()<float, false>()
+                : with_chunk.template operator()<float, true>();
 }
 
 }  // namespace
@@ -327,25 +373,26 @@ bool correlation_cuda_handles(const CorrelationProblem& p, const Tensor& a) {
       std::all_of(p.window.axes, p.window.axes + 3, [](const Sliding::Axis& axis) {
         return axis.kernel == 1 && axis.stride == 1 && axis.padding == 0;
       });
-  constexpr int64_t kFitsInt = int64_t{1} << 30;
-  const bool small_enough =
-      p.window.in_pixels() < kFitsInt && p.displacements() < kFitsInt && p.channels < kFitsInt;
+  constexpr int64_t kFitsInt = int64_t{1} << 24;
+  const bool small_enough = p.window.in_pixels() < 64 * kFitsInt && p.channels < kFitsInt &&
+                            p.displacements() * p.columns.step < kFitsInt;
   const bool phases_filled = p.rows.step <= a.size(2) && p.columns.step <= a.size(3);
-  return may_tune(a) && p.multiply && pointwise && small_enough && phases_filled &&
+  return may_tune(a) && p.multiply && pointwise && phases_filled && small_enough &&
          has_mma(a.device());
 }
 
 Tensor correlation_cuda(const CorrelationProblem& p, const Tensor& first, const Tensor& second) {
   const Tensor a = in_whole_pieces(first);
   const Tensor b = in_whole_pieces(second);
-  const Geometry geometry = geometry_of(p, a, false);
+  const Geometry g = geometry_of(p, a, false);
   Tensor costs = empty(p.output_shape(), a.options(kLast));
-  dispatch_kernel(a, [&]<class T, int kChunk, Tf32 kMode>() {
-    constexpr int kStageBytes = kThreads / 32 * 16 * kBandPitch * 4;
+  dispatch_kernel<256>(g, a.dtype(), [&]<class T, int kChunk, int kParts, bool kExact>() {
+    using Halo = ForwardStrips<T, kChunk, kParts>;
+    const auto bands = static_cast<int>(ceil_div(g.columns.count, Halo::kBand));
     launch_kernel(
-        "correlation.forward", a.device(), forward_kernel<T, kChunk, kMode>,
-        {tiles_of(geometry, a.size(0)), kThreads, ForwardBuffers<T, kChunk>::kBytes + kStageBytes},
-        geometry, a.data<T>(kLast), b.data<T>(kLast), costs.mutable_data<T>(kLast));
+        "correlation.forward", a.device(), forward_kernel<T, kChunk, kParts, kExact>,
+        {tiles_of(g, a.size(0)) * bands, kThreads, Halo::kBytes + BandWriter<T, kParts>::kBytes}, g,
+        bands, a.data<T>(kLast), b.data<T>(kLast), costs.mutable_data<T>(kLast));
   });
   return costs;
 }
@@ -353,15 +400,14 @@ Tensor correlation_cuda(const CorrelationProblem& p, const Tensor& first, const 
 Tensor correlation_gradient_cuda(const CorrelationProblem& p, bool of_b, const Tensor& other_map,
                                  const Tensor& dy) {
   const Tensor other = in_whole_pieces(other_map);
-  const Geometry geometry = geometry_of(p, other, of_b);
+  const Geometry g = geometry_of(p, other, of_b);
   const Tensor gradient = empty(other.shape(), other.options(kLast));
-  dispatch_kernel(other, [&]<class T, int kChunk, Tf32 kMode>() {
-    const int chunks = static_cast<int>(ceil_div(geometry.channels, kChunk));
+  dispatch_kernel<128>(g, other.dtype(), [&]<class T, int kChunk, int kParts, bool kExact>() {
+    const auto chunks = static_cast<int>(ceil_div(g.channels, kChunk));
     launch_kernel(
-        "correlation.backward", dy.device(),
-        of_b ? backward_kernel<T, kChunk, kMode, true> : backward_kernel<T, kChunk, kMode, false>,
-        {tiles_of(geometry, dy.size(0)) * chunks, kThreads, BackwardBuffers<T, kChunk>::kBytes},
-        geometry, chunks, other.data<T>(kLast), dy.data<T>(kLast), gradient.mutable_data<T>(kLast));
+        "correlation.backward", dy.device(), backward_kernel<T, kChunk, kParts, kExact>,
+        {tiles_of(g, dy.size(0)) * chunks, kThreads, BackwardStrips<T, kChunk, kParts>::kBytes}, g,
+        chunks, of_b, other.data<T>(kLast), dy.data<T>(kLast), gradient.mutable_data<T>(kLast));
   });
   return gradient.size(1) == p.channels ? gradient : slice(gradient, 1, 0, p.channels);
 }

@@ -85,6 +85,9 @@ struct FilterGradient {
 
 template <bool kTransposed>
 Tensor filtered(const LgaVolume& v, const Tensor& x, const Tensor& filters) {
+  if constexpr (detail::kWithCuda) {
+    if (detail::lga_cuda_handles(v, x)) return detail::lga_filter_cuda(v, kTransposed, x, filters);
+  }
   const Tensor y = empty(x.shape(), x.options(compute_dtype(x.dtype())));
   dispatch_float("lga", x.dtype(), [&]<class T>() {
     launch_grid(
@@ -95,6 +98,9 @@ Tensor filtered(const LgaVolume& v, const Tensor& x, const Tensor& filters) {
 }
 
 Tensor filter_gradient(const LgaVolume& v, const Tensor& x, const Tensor& dy) {
+  if constexpr (detail::kWithCuda) {
+    if (detail::lga_cuda_handles(v, x)) return detail::lga_filter_gradient_cuda(v, x, dy);
+  }
   Tensor dfilters = empty(x.shape().with(-3, v.taps()), x.options(compute_dtype(x.dtype())));
   dispatch_float("lga", x.dtype(), [&]<class T>() {
     launch_grid(

@@ -14,4 +14,9 @@ struct LgaVolume {
   VT_HD int64_t plane() const { return height * width; }
 };
 
+bool lga_cuda_handles(const LgaVolume& v, const Tensor& x);
+/// The transpose, applied to dy, is the gradient of x.
+Tensor lga_filter_cuda(const LgaVolume& v, bool transposed, const Tensor& x, const Tensor& filters);
+Tensor lga_filter_gradient_cuda(const LgaVolume& v, const Tensor& x, const Tensor& dy);
+
 }  // namespace vt::detail

@@ -1,7 +1,5 @@
 #include <vistape/ops/sga.h>
 
-#include <array>
-
 #include <vistape/engine/graph.h>
 #include <vistape/ops/checks.h>
 #include <vistape/ops/sga_scan.h>
@@ -146,8 +144,6 @@ struct AggregateBackward {
   }
 };
 
-using Guides = std::array<Tensor, 4>;
-
 int64_t count_lines(const SgaScan& scan) { return scan.batch * scan.lines * scan.channels; }
 
 template <class T>
@@ -158,8 +154,9 @@ void aggregate(const SgaScan& scan, const Tensor& x, const Tensor& guide, const 
          8 * scan.steps * scan.depth);
 }
 
-Tensor forward(const Tensor& x, const Guides& guides, const Tensor& winner) {
+detail::SgaResult best_of_scans(const Tensor& x, const detail::SgaGuides& guides) {
   const Tensor best = empty(x.shape(), x.options(compute_dtype(x.dtype()), kLast));
+  const Tensor winners = empty(x.shape(), x.options(DType::u8, kLast));
   const Tensor path = empty(x.shape(), best.options(kLast));
   dispatch_float("sga", x.dtype(), [&]<class T>() {
     using A = Compute<T>;
@@ -167,34 +164,24 @@ Tensor forward(const Tensor& x, const Guides& guides, const Tensor& winner) {
       aggregate<T>(SgaScan::of(x.shape(), direction), x, guides[direction], path);
       launch(x.device(), x.numel(),
              KeepBest<A>{path.data<A>(kLast), best.mutable_data<A>(kLast),
-                         winner.mutable_data<uint8_t>(kLast), direction});
+                         winners.mutable_data<uint8_t>(kLast), direction});
     }
   });
-  return detail::converted(best, x.dtype());
+  return {best, winners};
 }
 
-// Each path is computed again rather than saved: that is one volume of scratch instead of four.
-void backward(const Tensor& x, const Guides& guides, const Tensor& winner, const Tensor& dy,
-              Gradients& grads) {
-  const Tensor dx = zeros(x.shape(), x.options(compute_dtype(x.dtype()), kLast));
-  const Tensor path = empty(x.shape(), dx.options(kLast));
-  dispatch_float("sga", x.dtype(), [&]<class T>() {
+void reverse_scan(const SgaScan& scan, const detail::SgaReversal& r) {
+  if (!r.accumulate) r.dx.fill(0);
+  dispatch_float("sga", r.x.dtype(), [&]<class T>() {
     using A = Compute<T>;
-    for (int direction = 0; direction < 4; ++direction) {
-      if (!grads.needed(0) && !grads.needed(1 + direction)) continue;
-      const SgaScan scan = SgaScan::of(x.shape(), direction);
-      const Tensor& guide = guides[direction];
-      const Tensor dguide = empty(guide.shape(), guide.options(kLast));
-      aggregate<T>(scan, x, guide, path);
-      launch(x.device(), count_lines(scan),
-             AggregateBackward<T>{scan, x.data<T>(kLast), guide.data<T>(kLast), dy.data<T>(kLast),
-                                  winner.data<uint8_t>(kLast), path.mutable_data<A>(kLast),
-                                  dx.mutable_data<A>(kLast), dguide.mutable_data<T>(kLast)},
-             16 * scan.steps * scan.depth);
-      grads.add(1 + direction, dguide);
-    }
+    aggregate<T>(scan, r.x, r.guide, r.path);
+    launch(
+        r.x.device(), count_lines(scan),
+        AggregateBackward<T>{scan, r.x.data<T>(kLast), r.guide.data<T>(kLast), r.dy.data<T>(kLast),
+                             r.winners.data<uint8_t>(kLast), r.path.mutable_data<A>(kLast),
+                             r.dx.mutable_data<A>(kLast), r.dguide.mutable_data<T>(kLast)},
+        16 * scan.steps * scan.depth);
   });
-  grads.add(0, dx);
 }
 
 }  // namespace
@@ -205,18 +192,43 @@ Tensor sga(const Tensor& input, const Tensor& down, const Tensor& up, const Tens
   detail::float_inputs(kOp, {input, down, up, right, left});
   detail::require_rank(kOp, "the volume", input, 5, "[N, C, D, H, W]");
   require(input.size(2) > 0, kOp, "needs at least one disparity, got ", input.shape());
-  Guides guides = {down, up, right, left};
+  detail::SgaGuides guides = {down, up, right, left};
   for (Tensor& guide : guides) {
     require(guide.defined(), kOp, "a guide is undefined");
     detail::require_shape(kOp, "each guide", guide, input.shape().with(2, kSgaWeights));
   }
   const Tensor x = detail::channels_last(input);
   for (Tensor& guide : guides) guide = detail::converted(guide, x.options(kLast));
-  const Tensor winner = empty(x.shape(), x.options(DType::u8, kLast));
-  return record(kOp, {input, down, up, right, left}, forward(x, guides, winner),
-                [x, guides, winner](const Tensor& dy, Gradients& grads) {
-                  backward(x, guides, winner, detail::channels_last(dy), grads);
-                });
+  auto passes = std::pair(&best_of_scans, &reverse_scan);
+  if constexpr (detail::kWithCuda) {
+    if (detail::sga_cuda_handles(x)) passes = {detail::sga_cuda, detail::sga_reverse_cuda};
+  }
+  const detail::SgaResult result = passes.first(x, guides);
+
+  const auto backward = [x, guides, winners = result.winners, reverse = passes.second](
+                            const Tensor& dy, Gradients& grads) {
+    const TensorOptions sums = x.options(compute_dtype(x.dtype()), kLast);
+    detail::SgaReversal r{x,
+                          {},
+                          winners,
+                          detail::channels_last(dy),
+                          empty(x.shape(), sums),
+                          empty(x.shape(), sums),
+                          {},
+                          false};
+    for (int direction = 0; direction < 4; ++direction) {
+      if (!grads.needed(0) && !grads.needed(1 + direction)) continue;
+      r.guide = guides[direction];
+      r.dguide = empty(r.guide.shape(), x.options(kLast));
+      reverse(SgaScan::of(x.shape(), direction), r);
+      grads.add(1 + direction, r.dguide);
+      r.accumulate = true;
+    }
+    r.path = {};
+    grads.add(0, r.dx);
+  };
+  return record(kOp, {input, down, up, right, left}, detail::converted(result.best, x.dtype()),
+                backward);
 }
 
 }  // namespace vt

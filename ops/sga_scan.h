@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+
 #include <vistape/tensor/tensor.h>
 
 namespace vt::detail {
@@ -32,5 +34,25 @@ struct SgaScan {
 };
 
 inline constexpr int kSgaWeights = 5;
+
+using SgaGuides = std::array<Tensor, 4>;
+
+struct SgaResult {
+  Tensor best;     ///< In f32 or f64.
+  Tensor winners;  ///< The direction that won, in a form that only the same code reads.
+};
+
+/// One direction's backward pass. It computes the path again: that is one volume of scratch, where
+/// saving the paths would keep four.
+struct SgaReversal {
+  Tensor x, guide, winners, dy;
+  Tensor path, dx;  ///< In f32 or f64.
+  Tensor dguide;
+  bool accumulate;  ///< Whether dx already holds something.
+};
+
+bool sga_cuda_handles(const Tensor& x);
+SgaResult sga_cuda(const Tensor& x, const SgaGuides& guides);
+void sga_reverse_cuda(const SgaScan& scan, const SgaReversal& reversal);
 
 }  // namespace vt::detail

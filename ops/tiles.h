@@ -22,6 +22,17 @@ void dispatch_tuned(DType dtype, const Body& body) {
   dtype == DType::bf16 ? body.template operator()<bf16>() : body.template operator()<float>();
 }
 
+/// How many blocks of a kernel the whole card runs at once.
+template <class Kernel>
+int64_t resident_blocks(Device device, Kernel kernel, int threads, int64_t shared_bytes) {
+  const int64_t multiprocessors = multiprocessor_count(device);
+  allow_shared_bytes("launch", kernel, shared_bytes);
+  int each = 0;
+  check_cuda(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&each, kernel, threads, shared_bytes),
+             "launch");
+  return multiprocessors * each;
+}
+
 template <class T>
 __device__ __forceinline__ T* dynamic_shared() {
   extern __shared__ uint4 shared_memory[];
@@ -38,76 +49,99 @@ __device__ __forceinline__ int take_coordinate(int& index, int size) {
   return coordinate;
 }
 
-/// Starts copying kBytes (4, 8 or 16) to shared memory, or zeros unless `present`. Before sm_80 the
-/// copy is an ordinary one, which is slower and otherwise the same.
-template <int kBytes>
-__device__ __forceinline__ void copy_async(void* to, const void* from, bool present = true) {
+/// Starts copying 16 bytes to shared memory, or zeros unless `present`; then `from` is not read.
+/// Before sm_80 the copy is an ordinary one.
+__device__ __forceinline__ void copy_async(void* to, const void* from, bool present) {
 #if __CUDA_ARCH__ >= 800
   const auto address = static_cast<unsigned>(__cvta_generic_to_shared(to));
-  if constexpr (kBytes == 16) {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(address), "l"(from),
-                 "r"(present ? 16 : 0)
-                 : "memory");
-  } else {
-    asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(address), "l"(from),
-                 "n"(kBytes), "r"(present ? kBytes : 0)
-                 : "memory");
-  }
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(address), "l"(from),
+               "r"(present ? 16 : 0)
+               : "memory");
 #else
-  using Bytes = Pack<uint32_t, kBytes / 4>;
-  *static_cast<Bytes*>(to) = present ? *static_cast<const Bytes*>(from) : Bytes{};
+  *static_cast<uint4*>(to) = present ? *static_cast<const uint4*>(from) : uint4{};
 #endif
 }
 
-/// Closes a group of this thread's copies.
-__device__ __forceinline__ void commit_copies() {
+/// Waits for the copies that every thread of the block has started.
+__device__ __forceinline__ void finish_copies() {
 #if __CUDA_ARCH__ >= 800
-  asm volatile("cp.async.commit_group;" ::: "memory");
+  asm volatile("cp.async.wait_all;" ::: "memory");
 #endif
+  __syncthreads();
 }
 
-/// Waits until at most kPending of this thread's groups are under way.
-template <int kPending>
-__device__ __forceinline__ void wait_copies() {
+using Words = Pack<uint32_t, 4>;
+
+// The mma functions do sums += a b for a warp. With g = lane / 4 and t = lane % 4, a thread holds
+// the 16x8 sums at (g, 2t), (g, 2t + 1), (g + 8, 2t) and (g + 8, 2t + 1). Counting k in 32-bit
+// words, it holds a at (g, t), (g + 8, t), (g, t + 4) and (g + 8, t + 4), and b at (t, g) and (t +
+// 4, g).
 #if __CUDA_ARCH__ >= 800
-  asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
+#define VT_MMA(types)                                                                    \
+  asm("mma.sync.aligned." types " {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};" \
+      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                       \
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
+#else
+#define VT_MMA(types) static_cast<void>(sums[0] + a[0] + b0 + b1)
 #endif
+
+__device__ __forceinline__ void mma_bf16(float (&sums)[4], const Words& a, uint32_t b0,
+                                         uint32_t b1) {
+  VT_MMA("m16n8k16.row.col.f32.bf16.bf16.f32");
 }
 
-/// How f32 values enter the tensor cores, which keep 11 significant bits of each.
-enum class Tf32 {
-  as_is,  ///< They were bf16, and fit.
-  rounded,
-  split,  ///< Three products of leading and trailing parts recover f32's precision.
-};
+/// The hardware keeps the leading 11 significant bits of each f32.
+__device__ __forceinline__ void mma_tf32(float (&sums)[4], const Words& a, uint32_t b0,
+                                         uint32_t b1) {
+  VT_MMA("m16n8k8.row.col.f32.tf32.tf32.f32");
+}
 
-/// sums += a b for a warp's 16x8 and 8x8 tiles. With g = lane / 4 and t = lane % 4, a thread holds
-/// a at (g, t), (g + 8, t), (g, t + 4), (g + 8, t + 4); b at (t, g), (t + 4, g); and the sums at
-/// (g, 2t), (g, 2t + 1), (g + 8, 2t), (g + 8, 2t + 1).
-template <Tf32 kMode>
-__device__ __forceinline__ void mma_tf32(float (&sums)[4], Pack<float, 4> a, Pack<float, 2> b) {
-  if constexpr (kMode == Tf32::rounded) {
-    // The hardware truncates. Adding the mean loss first removes the bias in one instruction, and
-    // leaves values that fit unchanged.
-    constexpr float kMeanLoss = 0.72F / 2048;
-    mma_tf32<Tf32::as_is>(sums, a * (1 + kMeanLoss), b * (1 + kMeanLoss));
-  } else if constexpr (kMode == Tf32::split) {
-    const auto trailing = [](float x) {
-      return x - __uint_as_float(__float_as_uint(x) & 0xFFFFE000U);
-    };
-    mma_tf32<Tf32::as_is>(sums, {trailing(a[0]), trailing(a[1]), trailing(a[2]), trailing(a[3])},
-                          b);
-    mma_tf32<Tf32::as_is>(sums, a, {trailing(b[0]), trailing(b[1])});
-    mma_tf32<Tf32::as_is>(sums, a, b);
+#undef VT_MMA
+
+/// Three products of leading and trailing parts recover f32's precision.
+__device__ __forceinline__ void mma_f32(float (&sums)[4], const Words& a, uint32_t b0,
+                                        uint32_t b1) {
+  const auto trailing = [](uint32_t x) {
+    return __float_as_uint(__uint_as_float(x) - __uint_as_float(x & 0xFFFFE000U));
+  };
+  mma_tf32(sums, {trailing(a[0]), trailing(a[1]), trailing(a[2]), trailing(a[3])}, b0, b1);
+  mma_tf32(sums, a, trailing(b0), trailing(b1));
+  mma_tf32(sums, a, b0, b1);
+}
+
+/// A 16x16 tile of bf16 in shared memory, as the four words of an `a`; or with each of its 8x8
+/// quarters transposed.
+template <bool kTransposed>
+__device__ __forceinline__ Words load_tile([[maybe_unused]] const bf16* corner,
+                                           [[maybe_unused]] int pitch) {
+  Words w = {};
+#ifdef __CUDA_ARCH__
+  const int lane = thread_index() % 32;
+  const auto row =
+      static_cast<unsigned>(__cvta_generic_to_shared(corner + lane % 16 * pitch + lane / 16 * 8));
+  if constexpr (kTransposed) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0,%1,%2,%3}, [%4];"
+                 : "=r"(w[0]), "=r"(w[1]), "=r"(w[2]), "=r"(w[3])
+                 : "r"(row)
+                 : "memory");
   } else {
-#if __CUDA_ARCH__ >= 800
-    asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, "
-        "{%0,%1,%2,%3};"
-        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
-        : "r"(__float_as_uint(a[0])), "r"(__float_as_uint(a[1])), "r"(__float_as_uint(a[2])),
-          "r"(__float_as_uint(a[3])), "r"(__float_as_uint(b[0])), "r"(__float_as_uint(b[1])));
-#endif
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
+                 : "=r"(w[0]), "=r"(w[1]), "=r"(w[2]), "=r"(w[3])
+                 : "r"(row)
+                 : "memory");
   }
+#endif
+  return w;
+}
+
+__device__ __forceinline__ uint32_t two_bf16(float low, float high) {
+#if __CUDA_ARCH__ >= 800
+  uint32_t word = 0;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
+  return word;
+#else
+  return uint32_t{bf16(high).bits} << 16 | bf16(low).bits;
+#endif
 }
 
 }  // namespace vt::detail

@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include <vistape/engine/graph.h>
 #include <vistape/ops/arithmetic.h>
 #include <vistape/ops/layout.h>
 #include <vistape/ops/matmul.h>
@@ -72,6 +73,17 @@ Tensor window_attention(const Tensor& input, const Tensor& bias_table, int64_t h
 
   const Tensor qkv = to(input, input.options(detail::factor_dtype(kOp, input, input)));
   const Tensor table = to(bias_table, compute_dtype(qkv.dtype()));
+  if constexpr (detail::kWithCuda) {
+    if (detail::attention_cuda_handles(grid, qkv, heads)) {
+      return record(kOp, {qkv, table}, detail::attention_cuda(grid, qkv, table),
+                    [=](const Tensor& dy, Gradients& grads) {
+                      const auto [dqkv, dtable] =
+                          detail::attention_gradients_cuda(grid, qkv, table, dy);
+                      grads.add(0, dqkv);
+                      grads.add(1, dtable);
+                    });
+    }
+  }
   return to(attend(to(qkv, table.dtype()), table, heads, grid), qkv.dtype());
 }
 

@@ -35,4 +35,10 @@ struct WindowGrid {
   }
 };
 
+bool attention_cuda_handles(const WindowGrid& grid, const Tensor& qkv, int64_t heads);
+Tensor attention_cuda(const WindowGrid& grid, const Tensor& qkv, const Tensor& table);
+/// Of qkv and of the table.
+std::pair<Tensor, Tensor> attention_gradients_cuda(const WindowGrid& grid, const Tensor& qkv,
+                                                   const Tensor& table, const Tensor& dy);
+
 }  // namespace vt::detail

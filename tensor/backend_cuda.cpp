@@ -12,7 +12,7 @@ namespace {
 struct Context {
   std::once_flag started;
   cudaStream_t stream = nullptr;
-  detail::GpuLimits limits = {};
+  int multiprocessors = 0;
 };
 
 int attribute(cudaDeviceAttr which, int index) {
@@ -34,8 +34,7 @@ Context& enter(Device device) {
   Context& context = contexts[device.index()];
   std::call_once(context.started, [&] {
     check_cuda(cudaStreamCreateWithFlags(&context.stream, cudaStreamNonBlocking), "device");
-    context.limits = {attribute(cudaDevAttrMultiProcessorCount, device.index()),
-                      attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, device.index())};
+    context.multiprocessors = attribute(cudaDevAttrMultiProcessorCount, device.index());
   });
   return context;
 }
@@ -56,7 +55,7 @@ void check_cuda(cudaError_t status, std::string_view op) {
   fail(op, "CUDA failed with ", cudaGetErrorName(status), " (", cudaGetErrorString(status), ")");
 }
 
-const detail::GpuLimits& detail::gpu_limits(Device device) { return enter(device).limits; }
+int detail::multiprocessor_count(Device device) { return enter(device).multiprocessors; }
 
 namespace detail::gpu {
 

@@ -18,6 +18,26 @@ cudaStream_t cuda_stream(Device device);
 /// Throws an Error that names `op` unless `status` is cudaSuccess.
 void check_cuda(cudaError_t status, std::string_view op);
 
+namespace detail {
+
+/// Makes `device` current too.
+int multiprocessor_count(Device device);
+
+/// The architecture (75, 80, 90...) that the library's code on this device was compiled for. It is
+/// older than the card's own when the driver translates PTX.
+int code_architecture(Device device);
+
+template <class Kernel>
+void allow_shared_bytes(std::string_view name, Kernel kernel, int64_t bytes) {
+  constexpr int64_t kWithoutAsking = 32 << 10;
+  if (bytes <= kWithoutAsking) return;
+  check_cuda(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                  static_cast<int>(bytes)),
+             name);
+}
+
+}  // namespace detail
+
 struct KernelShape {
   int64_t blocks = 1;
   int threads = 256;
@@ -36,27 +56,9 @@ void launch_kernel(std::string_view name, Device device, void (*kernel)(Paramete
   config.gridDim = dim3(static_cast<unsigned>(shape.blocks));
   config.blockDim = dim3(static_cast<unsigned>(shape.threads));
   config.dynamicSmemBytes = static_cast<size_t>(shape.shared_bytes);
-  constexpr int64_t kSharedWithoutAsking = 32 << 10;
-  if (shape.shared_bytes > kSharedWithoutAsking) {
-    check_cuda(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                    static_cast<int>(shape.shared_bytes)),
-               name);
-  }
+  detail::allow_shared_bytes(name, kernel, shape.shared_bytes);
   check_cuda(cudaLaunchKernelEx(&config, kernel, arguments...), name);
   detail::note_path(name);
 }
 
-namespace detail {
-
-struct GpuLimits {
-  int multiprocessors;
-  int64_t shared_bytes_per_block;
-};
-const GpuLimits& gpu_limits(Device device);
-
-/// The architecture (75, 80, 90...) that the library's code on this device was compiled for. It is
-/// older than the card's own when the driver translates PTX.
-int code_architecture(Device device);
-
-}  // namespace detail
 }  // namespace vt

@@ -76,6 +76,52 @@ TEST_CASE("correlation") {
   }
 }
 
+TEST_CASE("sga") {
+  for (const Device gpu : gpus()) {
+    const auto trial = [&](const Shape& shape) {
+      const auto guide = [&] { return random_weights(shape.with(2, 5), 2, gpu); };
+      return Trial{FUNCTION(sga(in[0], in[1], in[2], in[3], in[4])),
+                   {randn(shape, {gpu}), guide(), guide(), guide(), guide()}};
+    };
+    const Paths paths = {"sga.forward", "sga.path", "sga.backward"};
+    for (const Shape& shape : {Shape{2, 3, 7, 4, 5}, Shape{1, 35, 17, 3, 2}, Shape{1, 2, 131, 2, 7},
+                               Shape{1, 2, 320, 3, 3}}) {
+      check_parity(trial(shape), paths, {Precision::f32, Precision::bf16});
+    }
+    // On a large volume, rounding alone flips an argmax now and then.
+    check_parity(trial({1, 32, 65, 20, 53}), paths, {Precision::f32, Precision::bf16}, 1e-2);
+  }
+}
+
+TEST_CASE("lga") {
+  for (const Device gpu : gpus()) {
+    for (const Shape& shape : {Shape{2, 50, 19, 67}, Shape{1, 3, 4, 9, 33}, Shape{1, 1, 2, 1}}) {
+      for (const int64_t radius : {1, 2}) {
+        const Tensor filters = random_weights(shape.with(-3, radius == 1 ? 27 : 75), -3, gpu);
+        check_parity({FUNCTION(lga(in[0], in[1], {radius, 2})), {randn(shape, {gpu}), filters}},
+                     {"lga.forward", "lga.backward", "lga.filters"},
+                     {Precision::f32, Precision::bf16});
+      }
+    }
+  }
+}
+
+TEST_CASE("window_attention") {
+  for (const Device gpu : gpus()) {
+    // Batch, window, shift, heads and head size. The first has more tiles than blocks.
+    for (const Shape& c : {Shape{40, 7, 3, 3, 32}, Shape{3, 7, 0, 2, 64}, Shape{3, 4, 2, 5, 16},
+                           Shape{1, 8, 7, 1, 40}, Shape{3, 3, 1, 2, 35}, Shape{2, 5, 2, 3, 7}}) {
+      const int64_t span = 2 * c[1] - 1;
+      check_parity({FUNCTION(window_attention(in[0], in[1], c[3], {c[1], c[2]})),
+                    {randn({c[0], 3 * c[1], 5 * c[1], 3 * c[3] * c[4]}, {gpu}),
+                     randn({span * span, c[3]}, {gpu})},
+                    {1}},
+                   if_mma(gpu, {"window_attention.forward", "window_attention.backward"}),
+                   {Precision::bf16});
+    }
+  }
+}
+
 TEST_CASE("warp and resample2d") {
   for (const Device gpu : gpus()) {
     for (const int64_t channels : {8, 72}) {

@@ -1,0 +1,435 @@
+// Fused attention in bf16: a window's scores never leave the chip, and the shift is only indexing.
+//
+// A block serves one head and works through tiles of 64 tokens, each holding as many whole windows
+// as fit, while the next tile loads. A warp owns 16 queries, so a row of scores lies in four
+// threads' registers, beside its bias, which is the same for every tile. Backward computes the
+// scores again; the gradients of k and v sum over queries, so their factors cross warps through
+// shared memory.
+#include <vistape/ops/reduce.h>
+#include <vistape/ops/tiles.h>
+#include <vistape/ops/window_grid.h>
+
+namespace vt::detail {
+namespace {
+
+constexpr int kThreads = 128;
+constexpr int kSlots = 64;
+constexpr int kScorePitch = kSlots + 8;
+constexpr float kLog2E = 1.44269504F;
+
+struct Problem {
+  WindowGrid grid;
+  int across, down, windows, heads, head_size, tokens, per_tile, tiles;
+  float scale;
+};
+
+// A warp's 16 rows of 8 * N sums, as the mma functions hold them.
+template <int N>
+using Sums = float[N][4];
+
+__device__ __forceinline__ int warp_row() { return thread_index() / 32 * 16; }
+__device__ __forceinline__ int slot_of(int i) {
+  return warp_row() + thread_index() % 32 / 4 + i / 2 * 8;
+}
+__device__ __forceinline__ int key_of(int n, int i) {
+  return 8 * n + thread_index() % 4 * 2 + i % 2;
+}
+
+__device__ __forceinline__ float quad_sum(float value) {
+  value += __shfl_xor_sync(kWholeWarp, value, 1);
+  return value + __shfl_xor_sync(kWholeWarp, value, 2);
+}
+
+// One instruction; exp2f adds three more for results under 1e-38.
+__device__ __forceinline__ float fast_exp2(float x) {
+#ifdef __CUDA_ARCH__
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+#endif
+  return x;
+}
+
+// A slot of the tile: which of its windows, and where in that.
+struct Token {
+  int window, y, x;
+  __device__ Token(const Problem& p, int slot)
+      : window(slot / p.tokens), y(slot % p.tokens / p.grid.window), x(slot % p.grid.window) {}
+};
+
+// Where a thread's two slots lie in the map for one tile.
+struct Located {
+  int pixel[2];        // -1 for an empty slot.
+  uint32_t penalised;  // A bit for each of the thread's scores.
+};
+
+struct Scorer {
+  Token queries[2];
+  Sums<8> bias;  // In powers of two; minus infinity between different windows.
+  uint32_t across_row_seam = 0, across_column_seam = 0;
+
+  __device__ __forceinline__ Scorer(const Problem& p, const float* table)
+      : queries{{p, slot_of(0)}, {p, slot_of(2)}} {
+    const int side = p.grid.window;
+    const int seam = side - p.grid.shift;
+#pragma unroll
+    for (int e = 0; e < 32; ++e) {
+      const Token& query = queries[e % 4 / 2];
+      const Token key(p, key_of(e / 4, e % 4));
+      const int entry = (query.y - key.y + side - 1) * (2 * side - 1) + query.x - key.x + side - 1;
+      bias[e / 4][e % 4] = key.window == query.window
+                               ? kLog2E * table[entry * p.heads + block_index() % p.heads]
+                               : -INFINITY;
+      across_row_seam |= static_cast<uint32_t>((query.y >= seam) != (key.y >= seam)) << e;
+      across_column_seam |= static_cast<uint32_t>((query.x >= seam) != (key.x >= seam)) << e;
+    }
+  }
+
+  __device__ __forceinline__ Located locate(const Problem& p, int tile) const {
+    Located at = {};
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      int index = tile * p.per_tile + queries[half].window;
+      const bool filled = queries[half].window < p.per_tile && index < p.windows;
+      const int column = take_coordinate(index, p.across);
+      const int row = take_coordinate(index, p.down);
+      at.pixel[half] =
+          filled ? (index * p.grid.height + p.grid.unrolled(row, queries[half].y, p.grid.height)) *
+                           p.grid.width +
+                       p.grid.unrolled(column, queries[half].x, p.grid.width)
+                 : -1;
+      at.penalised |= ((row == p.down - 1 ? across_row_seam : 0) |
+                       (column == p.across - 1 ? across_column_seam : 0)) &
+                      0x33333333U << 2 * half;
+    }
+    return at;
+  }
+
+  /// Turns products into probabilities.
+  __device__ __forceinline__ void softmax(const Problem& p, const Located& at, Sums<8>& s) const {
+#pragma unroll
+    for (int e = 0; e < 32; ++e)
+      s[e / 4][e % 4] = s[e / 4][e % 4] * (p.scale * kLog2E) + bias[e / 4][e % 4];
+    if (at.penalised != 0) {
+#pragma unroll
+      for (int e = 0; e < 32; ++e)
+        s[e / 4][e % 4] -= (at.penalised >> e & 1U) != 0 ? 100 * kLog2E : 0;
+    }
+
+#pragma unroll
+    for (int half = 0; half < 4; half += 2) {
+      float peak = -INFINITY;
+      float total = 0;
+#pragma unroll
+      for (int e = 0; e < 16; ++e) peak = fmaxf(peak, s[e / 2][half + e % 2]);
+      peak = fmaxf(peak, __shfl_xor_sync(kWholeWarp, peak, 1));
+      peak = fmaxf(peak, __shfl_xor_sync(kWholeWarp, peak, 2));
+#pragma unroll
+      for (int e = 0; e < 16; ++e)
+        total += s[e / 2][half + e % 2] = fast_exp2(s[e / 2][half + e % 2] - peak);
+      const float share = __fdividef(1, quad_sum(total));
+#pragma unroll
+      for (int e = 0; e < 16; ++e) s[e / 2][half + e % 2] *= share;
+    }
+  }
+};
+
+// 64 tokens of one head in shared memory, padded with zeros to kHead channels.
+template <int kHead>
+struct Tile {
+  static constexpr int kPitch = kHead + 8;
+  static constexpr int kSize = kSlots * kPitch;
+  using Result = Sums<kHead / 8>;
+  bf16* data;
+
+  // Each warp moves its own 16 rows: in pieces of 16 bytes, or if the head size forbids that, with
+  // its lanes along a token. `first` is channel 0 of pixel 0, and `stride` is between pixels.
+  template <class Global, class Piece, class Element>
+  __device__ __forceinline__ void for_each_part(const Problem& p, const Located& at, Global* first,
+                                                int stride, const Piece& piece,
+                                                const Element& element) const {
+    if (p.head_size % 8 == 0) {
+#pragma unroll
+      for (int i = 0; i < 2 * ((kHead + 31) / 32); ++i) {
+        const int channel = i / 2 * 32 + thread_index() % 4 * 8;
+        if (channel >= kHead) continue;
+        piece(data + slot_of(i % 2 * 2) * kPitch + channel,
+              first + int64_t{at.pixel[i % 2]} * stride + channel,
+              at.pixel[i % 2] >= 0 && channel < p.head_size);
+      }
+      return;
+    }
+    element([&](const auto& move) {
+#pragma unroll
+      for (int row = 0; row < 16; ++row) {
+        const int pixel = __shfl_sync(kWholeWarp, at.pixel[row / 8], row % 8 * 4);
+#pragma unroll
+        for (int i = 0; i < (kHead + 31) / 32; ++i) {
+          const int channel = 32 * i + thread_index() % 32;
+          if (channel >= kHead) continue;
+          move(2 * row + i, data + (warp_row() + row) * kPitch + channel,
+               first + int64_t{pixel} * stride + channel, pixel >= 0 && channel < p.head_size);
+        }
+      }
+    });
+  }
+
+  __device__ __forceinline__ void request(const Problem& p, const Located& at, const bf16* first,
+                                          int stride) const {
+    for_each_part(
+        p, at, first, stride,
+        [](bf16* to, const bf16* from, bool present) { copy_async(to, from, present); },
+        [](const auto& each) {
+          bf16 held[32];
+          each([&](int i, bf16*, const bf16* from, bool present) {
+            held[i] = present ? *from : bf16{};
+          });
+          each([&](int i, bf16* to, const bf16*, bool) { *to = held[i]; });
+        });
+  }
+
+  /// Passes the warp's sums through its rows of this tile, which no other warp may be reading.
+  __device__ __forceinline__ void write(const Problem& p, const Located& at, const Result& sums,
+                                        float scale, bf16* first, int stride) const {
+    __syncwarp();
+#pragma unroll
+    for (int e = 0; e < kHead / 2; e += 2) {
+      *reinterpret_cast<uint32_t*>(data + slot_of(e % 4) * kPitch + key_of(e / 4, 0)) =
+          two_bf16(sums[e / 4][e % 4] * scale, sums[e / 4][e % 4 + 1] * scale);
+    }
+    __syncwarp();
+    for_each_part(
+        p, at, first, stride,
+        [](const bf16* from, bf16* to, bool present) {
+          if (present) *reinterpret_cast<Words*>(to) = *reinterpret_cast<const Words*>(from);
+        },
+        [](const auto& each) {
+          each([](int, const bf16* from, bf16* to, bool present) {
+            if (present) *to = *from;
+          });
+        });
+  }
+
+  /// sums = the warp's rows of this tile, times each row of `other`.
+  __device__ __forceinline__ void times_rows_of(const Tile& other, Sums<8>& sums) const {
+#pragma unroll
+    for (int k = 0; k < kHead; k += 16) {
+      const Words a = load_tile<false>(data + warp_row() * kPitch + k, kPitch);
+#pragma unroll
+      for (int n = 0; n < 8; n += 2) {
+        const Words b = load_tile<false>(other.data + 8 * n * kPitch + k, kPitch);
+        mma_bf16(sums[n], a, b[0], b[2]);
+        mma_bf16(sums[n + 1], a, b[1], b[3]);
+      }
+    }
+  }
+
+  /// sums = 16x64 weights, whose quarter k is weights(k), times this tile.
+  template <class Weights>
+  __device__ __forceinline__ void mix(const Weights& weights, Result& sums) const {
+#pragma unroll
+    for (int k = 0; k < 4; ++k) {
+      const Words a = weights(k);
+#pragma unroll
+      for (int n = 0; n < kHead / 8; n += 2) {
+        const Words b = load_tile<true>(data + 16 * k * kPitch + 8 * n, kPitch);
+        mma_bf16(sums[n], a, b[0], b[1]);
+        mma_bf16(sums[n + 1], a, b[2], b[3]);
+      }
+    }
+  }
+};
+
+__device__ __forceinline__ Words quarter_of(const Sums<8>& s, int k) {
+  return {two_bf16(s[2 * k][0], s[2 * k][1]), two_bf16(s[2 * k][2], s[2 * k][3]),
+          two_bf16(s[2 * k + 1][0], s[2 * k + 1][1]), two_bf16(s[2 * k + 1][2], s[2 * k + 1][3])};
+}
+
+// Calls visit(located, tiles) for each of the block's tiles, with q, k, v and, if kInputs is 4, dy.
+template <int kHead, int kInputs, class Visit>
+__device__ __forceinline__ void for_each_tile(const Problem& p, const Scorer& scorer,
+                                              const bf16* qkv, const bf16* dy, const Visit& visit) {
+  const int channels = p.heads * p.head_size;
+  const int head_start = block_index() % p.heads * p.head_size;
+  const int step = static_cast<int>(gridDim.x) / p.heads;
+  const auto buffer = [](int which, int input) {
+    return Tile<kHead>{dynamic_shared<bf16>() + (which * kInputs + input) * Tile<kHead>::kSize};
+  };
+  Located coming = {};
+  for (int tile = block_index() / p.heads - step, which = 1; tile < p.tiles;
+       tile += step, which ^= 1) {
+    const Located at = coming;
+    finish_copies();
+    if (tile + step < p.tiles) {
+      coming = scorer.locate(p, tile + step);
+#pragma unroll 1
+      for (int input = 0; input < kInputs; ++input) {
+        buffer(which ^ 1, input)
+            .request(p, coming, (input < 3 ? qkv + input * channels : dy) + head_start,
+                     input < 3 ? 3 * channels : channels);
+      }
+    }
+    if (tile >= 0) visit(at, [&](int input) { return buffer(which, input); });
+  }
+}
+
+template <int kHead>
+__global__ void __launch_bounds__(kThreads, kHead <= 32 ? 4 : 3)
+    forward_kernel(const __grid_constant__ Problem p, const bf16* qkv, const float* table,
+                   bf16* out) {
+  const Scorer scorer(p, table);
+  for_each_tile<kHead, 3>(p, scorer, qkv, nullptr, [&](const Located& at, const auto& input) {
+    Sums<8> s = {};
+    input(0).times_rows_of(input(1), s);
+    scorer.softmax(p, at, s);
+    Sums<kHead / 8> mixed = {};
+    input(2).mix([&](int k) { return quarter_of(s, k); }, mixed);
+    input(0).write(p, at, mixed, 1, out + block_index() % p.heads * p.head_size,
+                   p.heads * p.head_size);
+  });
+}
+
+// Sums the block's gradients of the scores into its own copy of the table's gradient.
+__device__ __forceinline__ void write_table_gradient(const Problem& p, const Sums<8>& dbias,
+                                                     float* dtables) {
+  float* dense = dynamic_shared<float>();
+  __syncthreads();
+#pragma unroll
+  for (int e = 0; e < 32; ++e)
+    dense[slot_of(e % 4) * kSlots + key_of(e / 4, e % 4)] = dbias[e / 4][e % 4];
+  __syncthreads();
+  const int side = p.grid.window;
+  const int span = 2 * side - 1;
+  for (int entry = thread_index(); entry < span * span; entry += kThreads) {
+    const int down = entry / span - side + 1;
+    const int across = entry % span - side + 1;
+    float total = 0;
+    for (int first = 0; first < p.per_tile * p.tokens; first += p.tokens) {
+      for (int y = larger(0, down); y < smaller(side, side + down); ++y) {
+        for (int x = larger(0, across); x < smaller(side, side + across); ++x) {
+          total += dense[(first + y * side + x) * (kSlots + 1) - down * side - across];
+        }
+      }
+    }
+    dtables[(block_index() / p.heads * span * span + entry) * p.heads + block_index() % p.heads] =
+        total;
+  }
+}
+
+template <int kHead>
+__global__ void __launch_bounds__(kThreads, 2)
+    backward_kernel(const __grid_constant__ Problem p, const bf16* qkv, const float* table,
+                    const bf16* dy, bf16* dqkv, float* dtables) {
+  const Scorer scorer(p, table);
+  const int channels = p.heads * p.head_size;
+  dqkv += block_index() % p.heads * p.head_size;
+  bf16* probabilities = dynamic_shared<bf16>() + 8 * Tile<kHead>::kSize;
+  bf16* dscores = probabilities + kSlots * kScorePitch;
+  Sums<8> dbias = {};
+
+  for_each_tile<kHead, 4>(p, scorer, qkv, dy, [&](const Located& at, const auto& input) {
+    Sums<8> s = {};
+    Sums<8> ds = {};
+    input(0).times_rows_of(input(1), s);
+    input(3).times_rows_of(input(2), ds);
+    scorer.softmax(p, at, s);
+    float pull[2] = {};
+#pragma unroll
+    for (int e = 0; e < 32; ++e) pull[e % 4 / 2] += s[e / 4][e % 4] * ds[e / 4][e % 4];
+    for (float& total : pull) total = quad_sum(total);
+#pragma unroll
+    for (int e = 0; e < 32; ++e)
+      dbias[e / 4][e % 4] += ds[e / 4][e % 4] =
+          s[e / 4][e % 4] * (ds[e / 4][e % 4] - pull[e % 4 / 2]);
+#pragma unroll
+    for (int e = 0; e < 32; e += 2) {
+      const int place = slot_of(e % 4) * kScorePitch + key_of(e / 4, 0);
+      *reinterpret_cast<uint32_t*>(probabilities + place) =
+          two_bf16(s[e / 4][e % 4], s[e / 4][e % 4 + 1]);
+      *reinterpret_cast<uint32_t*>(dscores + place) =
+          two_bf16(ds[e / 4][e % 4], ds[e / 4][e % 4 + 1]);
+    }
+
+    Sums<kHead / 8> gradients[3] = {};
+    input(1).mix([&](int k) { return quarter_of(ds, k); }, gradients[0]);
+    __syncthreads();
+    const auto transposed = [](const bf16* matrix) {
+      return [matrix](int k) {
+        const Words w = load_tile<true>(matrix + 16 * k * kScorePitch + warp_row(), kScorePitch);
+        return Words{w[0], w[2], w[1], w[3]};
+      };
+    };
+    input(0).mix(transposed(dscores), gradients[1]);
+    input(3).mix(transposed(probabilities), gradients[2]);
+    // Past the barrier nothing reads v, so its tile stages all three.
+#pragma unroll
+    for (int i = 0; i < 3; ++i)
+      input(2).write(p, at, gradients[i], i < 2 ? p.scale : 1, dqkv + i * channels, 3 * channels);
+  });
+  write_table_gradient(p, dbias, dtables);
+}
+
+Problem problem_of(const WindowGrid& grid, const Tensor& qkv, int64_t heads) {
+  const int tokens = grid.window * grid.window;
+  const auto windows = static_cast<int>(qkv.size(0) * grid.per_sample());
+  const auto head_size = static_cast<int>(qkv.size(3) / 3 / heads);
+  return {grid,
+          grid.across(),
+          grid.down(),
+          windows,
+          static_cast<int>(heads),
+          head_size,
+          tokens,
+          kSlots / tokens,
+          static_cast<int>(ceil_div(windows, kSlots / tokens)),
+          1 / std::sqrt(static_cast<float>(head_size))};
+}
+
+// As many blocks as run at once, so that each sets up its bias only once.
+template <class Kernel>
+KernelShape shape_for(const Problem& p, Device device, Kernel kernel, int64_t shared_elements) {
+  const int64_t bytes = shared_elements * size_of(DType::bf16);
+  const int64_t resident = resident_blocks(device, kernel, kThreads, bytes);
+  return {clamped<int64_t>(resident / p.heads, 1, p.tiles) * p.heads, kThreads, bytes};
+}
+
+template <class Body>
+void dispatch_head(const Problem& p, const Body& body) {
+  if (p.head_size <= 32) return body.template operator()<32>();
+  p.head_size <= 48 ? body.template operator()<48>() : body.template operator()<64>();
+}
+
+}  // namespace
+
+bool attention_cuda_handles(const WindowGrid& grid, const Tensor& qkv, int64_t heads) {
+  const bool fits = grid.window <= 8 && qkv.size(3) <= 3 * heads * 64 &&
+                    qkv.shape().sub(0, 3).numel() < 1 << 30 && heads <= 1024;
+  return may_tune(qkv) && qkv.dtype() == DType::bf16 && fits && has_mma(qkv.device());
+}
+
+Tensor attention_cuda(const WindowGrid& grid, const Tensor& qkv, const Tensor& table) {
+  const Problem p = problem_of(grid, qkv, table.size(1));
+  Tensor out = empty(qkv.shape().with(3, qkv.size(3) / 3), qkv.options());
+  dispatch_head(p, [&]<int kHead>() {
+    launch_kernel("window_attention.forward", qkv.device(), forward_kernel<kHead>,
+                  shape_for(p, qkv.device(), forward_kernel<kHead>, 6 * Tile<kHead>::kSize), p,
+                  qkv.data<bf16>(), table.data<float>(), out.mutable_data<bf16>());
+  });
+  return out;
+}
+
+std::pair<Tensor, Tensor> attention_gradients_cuda(const WindowGrid& grid, const Tensor& qkv,
+                                                   const Tensor& table, const Tensor& dy) {
+  const Problem p = problem_of(grid, qkv, table.size(1));
+  const Tensor dqkv = empty(qkv.shape(), qkv.options());
+  Tensor dtables;
+  dispatch_head(p, [&]<int kHead>() {
+    const KernelShape shape = shape_for(p, qkv.device(), backward_kernel<kHead>,
+                                        8 * Tile<kHead>::kSize + 2 * kSlots * kScorePitch);
+    dtables = empty(Shape(shape.blocks / p.heads).followed_by(table.shape()), table.options());
+    launch_kernel("window_attention.backward", qkv.device(), backward_kernel<kHead>, shape, p,
+                  qkv.data<bf16>(), table.data<float>(), dy.data<bf16>(), dqkv.mutable_data<bf16>(),
+                  dtables.mutable_data<float>());
+  });
+  return {dqkv, sum(dtables, 0)};
+}
+
+}  // namespace vt::detail
