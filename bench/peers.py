@@ -234,7 +234,9 @@ def measure(name: str) -> Iterator[dict[str, str | float]]:
         if not error < 2e-2:
             raise SystemExit(f"{name}, {peer}: differs from the definition by {error:.1e}")
         total = milliseconds(functools.partial(both_passes, op, inputs, torch.randn_like(output)))
-        yield {"name": name, "peer": peer, "forward_ms": milliseconds(functools.partial(op, *inputs)), "total_ms": total}
+        forward = milliseconds(functools.partial(op, *inputs))
+        print(f"{name:21}{forward:9.3f}{total:9.3f}  {peer}", flush=True)
+        yield {"name": name, "peer": peer, "forward_ms": forward, "total_ms": total}
 
 
 def main() -> None:
@@ -244,13 +246,8 @@ def main() -> None:
     flags = parser.parse_args()
     torch.backends.cuda.matmul.allow_tf32 = True
     torch.backends.cudnn.benchmark = True
-    results = []
-    for name in ROWS:
-        if flags.rows and not name.startswith(tuple(flags.rows)):
-            continue
-        for result in measure(name):
-            print("{name:21}{forward_ms:9.3f}{total_ms:9.3f}  {peer}".format(**result), flush=True)
-            results.append(result)
+    names = [name for name in ROWS if name.startswith(tuple(flags.rows) or "")]
+    results = [result for name in names for result in measure(name)]
     if flags.json:
         report = {"device": torch.cuda.get_device_name(), "torch": torch.__version__, "rows": results}
         flags.json.write_text(json.dumps(report, indent=1) + "\n")

@@ -174,6 +174,12 @@ A* data_or_null(const Tensor& x) {
   return x.defined() ? x.mutable_data<A>(kLast) : nullptr;
 }
 
+Tensor lengthened(const Tensor& x, int axis, int64_t zeros_added) {
+  return zeros_added == 0
+             ? x
+             : concat({x, zeros(x.shape().with(axis, zeros_added), x.options())}, axis);
+}
+
 struct DeformConv {
   ConvProblem problem;
   int64_t deformable_groups;
@@ -275,6 +281,19 @@ Tensor deform_conv(const Tensor& x, const Tensor& offset, const Tensor& weight, 
   detail::require_shape(kOp, "the bias", bias, {problem.out_channels});
 
   const DType dtype = detail::factor_dtype(kOp, x, weight);
+  // Zero channels that fill the last pack cost a GPU far less than working without packs.
+  const int64_t pack = 16 / size_of(dtype);
+  const int64_t more_in = -problem.in_channels & (pack - 1);
+  const int64_t more_out = -problem.out_channels & (pack - 1);
+  const bool pads = x.device().is_cuda() && dtype != DType::f64 && !mode().reference_kernels &&
+                    options.groups == 1 && fields == 1;
+  if (pads && more_in + more_out > 0) {
+    const Tensor y = deform_conv(
+        lengthened(x, 1, more_in), offset, lengthened(lengthened(weight, 1, more_in), 0, more_out),
+        bias.defined() ? lengthened(bias, 0, more_out) : bias, mask, options);
+    return more_out > 0 ? slice(y, 1, 0, problem.out_channels) : y;
+  }
+
   const TensorOptions coordinates = x.options(compute_dtype(dtype), kLast);
   const DeformConv op{problem,
                       fields,

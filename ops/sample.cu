@@ -21,6 +21,8 @@ struct Tap {
 };
 
 struct Bilinear {
+  static constexpr int kKnownTaps = 2;
+  static constexpr bool kReadsZeros = true;
   bool zeros;
 
   template <class A>
@@ -43,6 +45,8 @@ struct Bilinear {
 // kTaps is the kernel size if that is known when compiling, else 0.
 template <int kTaps>
 struct Gaussian {
+  static constexpr int kKnownTaps = kTaps;
+  static constexpr bool kReadsZeros = false;
   int taps;
   int64_t dilation;
 
@@ -53,40 +57,59 @@ struct Gaussian {
     Gaussian filter;
     Position<A> at;
     int64_t size;
-    A sigma, precision, nearest, total = 0, mean_gap = 0, mean_excess = 0;
+    A per_sigma, precision;
+    bool is_sharp;
+    A nearest, scale = 0, mean_gap = 0, mean_excess = 0;
 
-    VT_HD Axis(const Gaussian& gaussian, Position<A> position, int64_t length, A deviation)
+    VT_HD Axis(const Gaussian& gaussian, Position<A> position, int64_t length, A sigma)
         : filter(gaussian),
           at(position),
           size(length),
-          sigma(deviation),
-          precision(sigma * sigma < A(1e-30) ? 0 : 1 / (sigma * sigma)),
+          per_sigma(sigma * sigma < A(1e-30) ? 0 : 1 / sigma),
+          precision(per_sigma * per_sigma),
+          is_sharp(sigma * sigma < A(1e-30)),
           nearest(2 * at.fraction > A(filter.dilation) ? A(filter.dilation) : 0) {
+      A total = 0;
+      VT_UNROLL
       for (int k = 0; k < count(); ++k) {
         total += unscaled(k);
         mean_gap += unscaled(k) * gap(k);
         mean_excess += unscaled(k) * excess(k);
       }
-      mean_gap /= total;
-      mean_excess /= total;
+      scale = 1 / total;
+      mean_gap *= scale;
+      mean_excess *= scale;
     }
 
     VT_HD int count() const { return kTaps > 0 ? kTaps : filter.taps; }
     VT_HD int64_t step(int k) const { return (k + 1 - count() / 2) * filter.dilation; }
-    VT_HD A gap(int k) const { return A(step(k)) - nearest; }
+    VT_HD A gap(int k) const { return A(k + 1 - count() / 2) * A(filter.dilation) - nearest; }
     VT_HD A excess(int k) const { return gap(k) * (gap(k) + 2 * (nearest - at.fraction)); }
-    VT_HD bool is_sharp() const { return sigma * sigma < A(1e-30); }
+
     VT_HD A unscaled(int k) const {
-      return is_sharp() ? A(excess(k) == 0) : std::exp(excess(k) * precision / -2);
+      const A bell = std::exp(excess(k) * precision * A(-0.5));
+      return is_sharp && excess(k) > 0 ? 0 : bell;
     }
 
     VT_HD Tap<A> operator[](int k) const {
-      const A weight = unscaled(k) / total;
+      const A weight = unscaled(k) * scale;
       return {static_cast<int>(clamped<int64_t>(at.low + step(k), 0, size - 1)), weight,
               weight * (gap(k) - mean_gap) * precision,
-              is_sharp() ? 0 : weight * (excess(k) - mean_excess) * precision / sigma};
+              weight * (excess(k) - mean_excess) * precision * per_sigma};
     }
   };
+};
+
+// Works out an axis's taps once, where their number is known when compiling.
+template <class A, int kTaps>
+struct KnownTaps {
+  Tap<A> taps[kTaps];
+  template <class Axis>
+  VT_HD KnownTaps(const Axis& axis) {
+    for (int k = 0; k < kTaps; ++k) taps[k] = axis[k];
+  }
+  VT_HD static int count() { return kTaps; }
+  VT_HD const Tap<A>& operator[](int k) const { return taps[k]; }
 };
 
 struct Geometry {
@@ -99,7 +122,7 @@ template <class A, class Filter>
 struct Footprint {
   using Axis = typename Filter::template Axis<A>;
   int64_t image, flow_at;
-  Axis rows, columns;
+  std::conditional_t<Filter::kKnownTaps == 0, Axis, KnownTaps<A, Filter::kKnownTaps>> rows, columns;
 
   VT_HD static Footprint of(const Geometry& g, const Filter& filter, const A* flow, int64_t pixel) {
     const int64_t line = pixel / g.out_width;
@@ -116,12 +139,14 @@ struct Footprint {
   /// Calls visit(row tap, column tap, where the tap's channels start).
   template <class Visit>
   VT_HD void for_each_tap(const Geometry& g, const Visit& visit) const {
+    VT_UNROLL
     for (int i = 0; i < rows.count(); ++i) {
       const Tap<A> row = rows[i];
       const int64_t start = image + row.index * g.width * g.channels;
+      VT_UNROLL
       for (int j = 0; j < columns.count(); ++j) {
         const Tap<A> column = columns[j];
-        if (row.index >= 0 && column.index >= 0)
+        if (!Filter::kReadsZeros || (row.index >= 0 && column.index >= 0))
           visit(row, column, start + column.index * g.channels);
       }
     }

@@ -16,29 +16,36 @@ constexpr Layout kLast = Layout::channels_last;
 constexpr int kRun = 5;  // Disparities to a thread.
 constexpr int kMostThreads = 512;
 constexpr int kFewestColumns = 8;
+constexpr uint32_t kEachSlot =
+    0x155;  // Times a direction: that direction in all five two-bit slots.
 
 struct Walk {
   SgaScan scan;
+  int slots = 16;       // Room for the groups of one column.
   int columns, groups;  // Deep volumes have fewer columns, to fit the block.
 
   explicit Walk(const SgaScan& given)
       : scan(given), columns(32), groups(static_cast<int>(ceil_div(given.depth, kRun))) {
-    while (columns * groups > kMostThreads) columns /= 2;
+    for (; slots < groups; slots *= 2) columns /= 2;
   }
   KernelShape shape() const {
     return {ceil_div(scan.batch * scan.lines * scan.channels, columns), columns * groups};
   }
 };
 
-struct Peak {
+struct alignas(8) Peak {
   float value;
   int disparity;
 };
 
+// Threads past the edge of the work read their nearest neighbour's inputs and store nothing, so no
+// load needs a test.
 struct Place {
-  int columns, groups, column, group, first, depth, plane, steps, stride;
+  int columns, groups, column, group, first, plane, steps, stride;
+  int top;                // The last disparity, counted from the thread's first.
+  int owned;              // How many of the thread's disparities it stores.
+  int offsets[kRun + 2];  // Of its planes, and of a neighbour at each end.
   int64_t sample, start;
-  bool active;
 
   __device__ explicit Place(const Walk& walk)
       : columns(walk.columns),
@@ -46,42 +53,81 @@ struct Place {
         column(thread_index() % columns),
         group(thread_index() / columns),
         first(group * kRun),
-        depth(static_cast<int>(walk.scan.depth)),
         plane(static_cast<int>(walk.scan.plane)),
         steps(static_cast<int>(walk.scan.steps)),
-        stride(static_cast<int>(walk.scan.step_stride)) {
+        stride(static_cast<int>(walk.scan.step_stride)),
+        top(static_cast<int>(walk.scan.depth) - 1 - first) {
     const SgaScan& scan = walk.scan;
-    const int64_t index = int64_t{block_index()} * columns + column;
+    const int64_t wanted = int64_t{block_index()} * columns + column;
+    const int64_t index = smaller(wanted, scan.batch * scan.lines * scan.channels - 1);
     sample = index / scan.channels / scan.lines;
     start =
         scan.first + index / scan.channels % scan.lines * scan.line_stride + index % scan.channels;
-    active = sample < scan.batch;
+    owned = index == wanted ? top + 1 : 0;
+#pragma unroll
+    for (int k = 0; k < kRun + 2; ++k) offsets[k] = clamped(first + k - 1, 0, first + top) * plane;
   }
 
-  /// The line's start in a tensor with this many planes to a sample, at one of them.
-  __device__ int64_t in(int planes, int at) const { return start + (sample * planes + at) * plane; }
-  __device__ bool has(int k) const { return active && first + k >= 0 && first + k < depth; }
+  /// The line's start in a tensor with this many planes to a sample.
+  template <class T>
+  __device__ T* in(T* tensor, int64_t planes, int at_plane = 0) const {
+    T* line = tensor + start + (sample * planes + at_plane) * plane;
+#ifdef __CUDA_ARCH__
+    // Otherwise the compiler takes the sum apart again, and adds in 64 bits at every access.
+    asm("" : "+l"(line));
+    __builtin_assume(__isGlobal(line));
+#endif
+    return line;
+  }
 
-  /// Reads the planes from kFrom on, relative to the thread's first disparity.
-  template <int kFrom = 0, class T, int kCount>
-  __device__ __forceinline__ void read(T (&values)[kCount], const T* volume, int step) const {
+  /// Five values are the thread's own; seven include the neighbours.
+  template <class T, int kCount>
+  __device__ __forceinline__ void read(T (&values)[kCount], const T* line, int step) const {
 #pragma unroll
     for (int k = 0; k < kCount; ++k)
-      values[k] = has(k + kFrom) ? volume[step * stride + (k + kFrom) * plane] : T{};
+      values[k] = line[step * stride + offsets[kCount == kRun ? k + 1 : k]];
   }
 
   template <class T>
-  __device__ __forceinline__ void read_weights(T (&weights)[kSgaWeights], const T* guide,
+  __device__ __forceinline__ void read_weights(T (&weights)[kSgaWeights], const T* line,
                                                int step) const {
 #pragma unroll
-    for (int k = 0; k < kSgaWeights; ++k)
-      weights[k] = active ? guide[step * stride + k * plane] : T{};
+    for (int k = 0; k < kSgaWeights; ++k) weights[k] = line[step * stride + k * plane];
+  }
+};
+
+// One value from each thread, arranged so that a column's sixteen groups load as four vectors.
+struct Board {
+  static constexpr int kPad = 4;
+  alignas(16) float cells[kMostThreads + 32 * kPad];
+
+  __device__ void clear(float neutral) {
+    for (int i = thread_index(); i < kMostThreads + 32 * kPad; i += static_cast<int>(blockDim.x))
+      cells[i] = neutral;
+  }
+  __device__ static int row_of(const Walk& walk, const Place& at) {
+    return at.column * (walk.slots + kPad);
   }
 
-  __device__ float sum_over_groups(const float* shared) const {
+  /// Calls visit(first group, sixteen values) for the column that starts at `row`.
+  template <class Visit>
+  __device__ __forceinline__ void read(const Place& at, int row, const Visit& visit) const {
+    visit(0, load<16>(cells + row));
+#pragma unroll 1
+    for (int first = 16; first < at.groups; first += 16)
+      visit(first, load<16>(cells + row + first));
+  }
+
+  template <class Combine>
+  __device__ __forceinline__ float fold(const Place& at, int row, const Combine& combine) const {
     float total = 0;
-#pragma unroll 4
-    for (int i = 0; i < groups; ++i) total += shared[i * columns + column];
+    read(at, row, [&](int first, Pack<float, 16> values) {
+    // A tree: each result goes where a later pair will find it.
+#pragma unroll
+      for (int i = 0; i < 15; ++i)
+        values[i] = combine(values[2 * i % 16], values[(2 * i + 1) % 16]);
+      total = first == 0 ? values[14] : combine(total, values[14]);
+    });
     return total;
   }
 };
@@ -102,21 +148,36 @@ __device__ __forceinline__ void with_lookahead(int count, const Fetch& fetch, co
   }
 }
 
+using Weights = Pack<float, 8>;
+
+// Where a path starts, x stands in for every neighbour, so all the weight is on x.
+template <class T>
+__device__ __forceinline__ Weights weights_at(int step, const T (&given)[kSgaWeights]) {
+  if (step > 0) return {given[0], given[1], given[2], given[3], given[4]};
+  return {given[0] + given[1] + given[2] + given[3] + given[4], 0, 0, 0, 0};
+}
+
 enum class Keep { first_direction, the_better, path_and_peaks };
 
 template <class T, Keep kKeep>
 __global__ void __launch_bounds__(kMostThreads, 1)
     scan_kernel(const __grid_constant__ Walk walk, const T* x, const T* guide, float* out,
                 uint16_t* winners, Peak* peaks) {
-  __shared__ float lowest[2][kMostThreads], highest[2][kMostThreads], largest[2][kMostThreads];
+  __shared__ float lowest[2][kMostThreads], highest[2][kMostThreads];
   __shared__ int largest_at[2][kMostThreads];
+  __shared__ Board largest[2];
   const Place at(walk);
   const int me = thread_index();
-  x += at.in(at.depth, at.first);
-  out += at.in(at.depth, at.first);
-  guide += at.in(kSgaWeights, 0);
-  if (kKeep == Keep::path_and_peaks) peaks += at.in(1, 0);
-  if (kKeep != Keep::path_and_peaks) winners += at.in(at.groups, at.group);
+  const int row = Board::row_of(walk, at);
+  const int below = at.group > 0 ? me - at.columns : me;
+  const int above = at.group + 1 < at.groups ? me + at.columns : me;
+  x = at.in(x, walk.scan.depth);
+  out = at.in(out, walk.scan.depth);
+  guide = at.in(guide, kSgaWeights);
+  if (kKeep == Keep::path_and_peaks) peaks = at.in(peaks, 1);
+  if (kKeep != Keep::path_and_peaks) winners = at.in(winners, at.groups, at.group);
+  for (Board& board : largest) board.clear(-INFINITY);
+  __syncthreads();
 
   struct Inputs {
     T x[kRun], weights[kSgaWeights];
@@ -128,51 +189,53 @@ __global__ void __launch_bounds__(kMostThreads, 1)
     at.read_weights(in.weights, guide, step);
     if (kKeep != Keep::the_better) return;
     at.read(in.best, static_cast<const float*>(out), step);
-    in.winners = at.active ? winners[step * at.stride] : 0;
+    in.winners = winners[step * at.stride];
   };
 
   float last[kRun + 2] = {};  // With a neighbour at each end.
   float peak = 0;
-  with_lookahead<Inputs, 3>(at.steps, fetch, [&](int step, const Inputs& in) {
+  with_lookahead<Inputs, 4>(at.steps, fetch, [&](int step, const Inputs& in) {
+    const Weights w = weights_at(step, in.weights);
     float path[kRun];
-    Peak mine = {-INFINITY, at.first};
-    uint32_t won = kKeep == Keep::the_better ? in.winners : 0;
+    Peak mine = {-INFINITY, 0};
+    uint32_t wins = 0;
 #pragma unroll
     for (int k = 0; k < kRun; ++k) {
       const float here = in.x[k];
-      const int d = at.first + k;
-      path[k] = in.weights[0] * here + in.weights[1] * (step > 0 ? last[k + 1] : here) +
-                in.weights[2] * (step > 0 && d > 0 ? last[k] : here) +
-                in.weights[3] * (step > 0 && d + 1 < at.depth ? last[k + 2] : here) +
-                in.weights[4] * (step > 0 ? peak : here);
-      if (d < at.depth && path[k] > mine.value) mine = {path[k], d};
-      const bool wins = kKeep != Keep::the_better || path[k] > in.best[k] || path[k] != path[k];
-      if (wins) won = (won & ~(3U << 2 * k)) | static_cast<uint32_t>(walk.scan.direction) << 2 * k;
-      if (at.has(k)) out[step * at.stride + k * at.plane] = wins ? path[k] : in.best[k];
+      path[k] = w[0] * here + w[1] * last[k + 1] +
+                w[2] * (k == 0 && at.group == 0 ? here : last[k]) +
+                w[3] * (k == at.top ? here : last[k + 2]) + w[4] * peak;
+      if (k <= at.top && path[k] > mine.value) mine = {path[k], k};
+      const bool is_better =
+          kKeep != Keep::the_better || path[k] > in.best[k] || path[k] != path[k];
+      wins |= is_better ? 3U << 2 * k : 0;
+      if (k < at.owned)
+        out[step * at.stride + at.offsets[k + 1]] = is_better ? path[k] : in.best[k];
     }
-    if (kKeep != Keep::path_and_peaks && at.active)
-      winners[step * at.stride] = static_cast<uint16_t>(won);
+    if (kKeep != Keep::path_and_peaks && at.owned > 0) {
+      const uint32_t kept = kKeep == Keep::the_better ? in.winners & ~wins : 0;
+      winners[step * at.stride] =
+          static_cast<uint16_t>(kept | (wins & kEachSlot * walk.scan.direction));
+    }
 
     const int side = step & 1;
     lowest[side][me] = path[0];
     highest[side][me] = path[kRun - 1];
-    largest[side][me] = mine.value;
-    if (kKeep == Keep::path_and_peaks) largest_at[side][me] = mine.disparity;
+    largest[side].cells[row + at.group] = mine.value;
+    if (kKeep == Keep::path_and_peaks) largest_at[side][me] = at.first + mine.disparity;
     __syncthreads();
 #pragma unroll
     for (int k = 0; k < kRun; ++k) last[k + 1] = path[k];
-    last[0] = highest[side][at.group > 0 ? me - at.columns : me];
-    last[kRun + 1] = lowest[side][at.group + 1 < at.groups ? me + at.columns : me];
-    int holder = at.column;
-    peak = -INFINITY;
-#pragma unroll 4
-    for (int i = 0; i < at.groups; ++i) {
-      const float rival = largest[side][i * at.columns + at.column];
-      holder = rival > peak ? i * at.columns + at.column : holder;
-      peak = fmaxf(peak, rival);
-    }
-    if (kKeep == Keep::path_and_peaks && at.active && at.group == 0)
-      peaks[step * at.stride] = {peak, largest_at[side][holder]};
+    last[0] = highest[side][below];
+    last[kRun + 1] = lowest[side][above];
+    peak = largest[side].fold(at, row, [](float a, float b) { return fmaxf(a, b); });
+    if (kKeep != Keep::path_and_peaks || at.group > 0 || at.owned == 0) return;
+    int holder = at.groups - 1;
+    largest[side].read(at, row, [&](int first, const Pack<float, 16>& values) {
+#pragma unroll
+      for (int i = 0; i < 16; ++i) holder = smaller(holder, values[i] == peak ? first + i : holder);
+    });
+    peaks[step * at.stride] = {peak, largest_at[side][holder * at.columns + at.column]};
   });
 }
 
@@ -184,18 +247,23 @@ struct Backward {
   const uint16_t* winners;
   float* dx;
   T* dguide;
-  bool accumulate;
 };
 
-template <class T>
+template <class T, bool kAccumulate>
 __global__ void __launch_bounds__(kMostThreads, 1)
-    reverse_kernel(const __grid_constant__ Walk walk, Backward<T> p) {
-  __shared__ float lowest[2][kMostThreads], highest[2][kMostThreads],
-      parts[2][kSgaWeights][kMostThreads];
+    reverse_kernel(const __grid_constant__ Walk walk, const Backward<T> given) {
+  __shared__ float lowest[2][kMostThreads], highest[2][kMostThreads];
+  __shared__ Board parts[2][kSgaWeights];
   const Place at(walk);
   const int me = thread_index();
-  const int64_t in_volume = at.in(at.depth, at.first);
-  const int64_t in_guide = at.in(kSgaWeights, 0);
+  const int row = Board::row_of(walk, at);
+  const int64_t depth = walk.scan.depth;
+  const Backward<T> p = {at.in(given.x, depth),  at.in(given.guide, kSgaWeights),
+                         at.in(given.dy, depth), at.in(given.path, depth),
+                         at.in(given.peaks, 1),  at.in(given.winners, at.groups, at.group),
+                         at.in(given.dx, depth), at.in(given.dguide, kSgaWeights)};
+  for (int i = 0; i < 2 * kSgaWeights; ++i) parts[i % 2][i / 2].clear(0);
+  __syncthreads();
 
   struct Inputs {
     T x[kRun], dy[kRun], weights[kSgaWeights];
@@ -205,59 +273,60 @@ __global__ void __launch_bounds__(kMostThreads, 1)
   };
   const auto fetch = [&](int done, Inputs& in) {
     const int step = at.steps - 1 - done;
-    at.read(in.x, p.x + in_volume, step);
-    at.read(in.dy, p.dy + in_volume, step);
-    at.read_weights(in.weights, p.guide + in_guide, step);
-    at.read<-1>(in.last, p.path + in_volume, larger(step - 1, 0));
-    in.peak = at.active ? (p.peaks + at.in(1, 0))[larger(step - 1, 0) * at.stride] : Peak{};
-    in.winners = at.active ? (p.winners + at.in(at.groups, at.group))[step * at.stride] : 0;
+    at.read(in.x, p.x, step);
+    at.read(in.dy, p.dy, step);
+    at.read_weights(in.weights, p.guide, step);
+    at.read(in.last, p.path, larger(step - 1, 0));
+    in.peak = p.peaks[larger(step - 1, 0) * at.stride];
+    in.winners = p.winners[step * at.stride];
   };
 
   float carried[kRun] = {};  // What the next pixel's gradient sends to this one.
   with_lookahead<Inputs, 2>(at.steps, fetch, [&](int done, const Inputs& in) {
     const int step = at.steps - 1 - done;
+    const Weights w = weights_at(step, in.weights);
+    const uint32_t losses = in.winners ^ kEachSlot * walk.scan.direction;
     float pull[kRun + 2];
     float sums[kSgaWeights] = {};
 #pragma unroll
     for (int k = 0; k < kRun; ++k) {
       const float here = in.x[k];
-      const bool has_below = step > 0 && at.first + k > 0;
-      const bool has_above = step > 0 && at.first + k + 1 < at.depth;
-      const float own = (in.winners >> 2 * k & 3) == walk.scan.direction ? float(in.dy[k]) : 0;
-      const float g = pull[k + 1] = at.has(k) ? own + carried[k] : 0;
+      const bool at_bottom = k == 0 && at.group == 0;
+      const float g = pull[k + 1] =
+          k <= at.top ? carried[k] + ((losses & 3U << 2 * k) == 0 ? float(in.dy[k]) : 0) : 0;
       sums[0] += g * here;
-      sums[1] += g * (step > 0 ? in.last[k + 1] : here);
-      sums[2] += g * (has_below ? in.last[k] : here);
-      sums[3] += g * (has_above ? in.last[k + 2] : here);
-      sums[4] += step > 0 ? g : g * here;
-      const float dx =
-          g * (in.weights[0] + (step > 0 ? 0 : in.weights[1] + in.weights[4]) +
-               (has_below ? 0 : float(in.weights[2])) + (has_above ? 0 : float(in.weights[3])));
+      sums[1] += g * in.last[k + 1];
+      sums[2] += g * (at_bottom ? here : in.last[k]);
+      sums[3] += g * (k == at.top ? here : in.last[k + 2]);
+      sums[4] += g;
+      const float dx = g * (w[0] + (at_bottom ? w[2] : 0) + (k == at.top ? w[3] : 0));
+      float* target = p.dx + (step * at.stride + at.offsets[k + 1]);
       // Each element has one writer: the atomic only saves waiting for the old value.
-      float* target = p.dx + in_volume + (step * at.stride + k * at.plane);
-      if (at.has(k) && p.accumulate) atomicAdd(target, dx);
-      if (at.has(k) && !p.accumulate) *target = dx;
+      if (k < at.owned && kAccumulate) atomicAdd(target, dx);
+      if (k < at.owned && !kAccumulate) *target = dx;
     }
 
     const int side = step & 1;
     lowest[side][me] = pull[1];
     highest[side][me] = pull[kRun];
 #pragma unroll
-    for (int k = 0; k < kSgaWeights; ++k) parts[side][k][me] = sums[k];
+    for (int k = 0; k < kSgaWeights; ++k) parts[side][k].cells[row + at.group] = sums[k];
     __syncthreads();
     pull[0] = at.group > 0 ? highest[side][me - at.columns] : 0;
     pull[kRun + 1] = at.group + 1 < at.groups ? lowest[side][me + at.columns] : 0;
-    const float total = at.sum_over_groups(parts[side][4]);
+    const auto sum_of = [&](int k) {
+      return parts[side][k].fold(at, row, [](float a, float b) { return a + b; });
+    };
+    const float total = sum_of(4);
 #pragma unroll
     for (int k = 0; k < kRun; ++k) {
-      carried[k] = in.weights[1] * pull[k + 1] + in.weights[2] * pull[k + 2] +
-                   in.weights[3] * pull[k] +
-                   (at.first + k == in.peak.disparity ? in.weights[4] * total : 0);
+      carried[k] = w[1] * pull[k + 1] + w[2] * pull[k + 2] + w[3] * pull[k] +
+                   (k == in.peak.disparity - at.first ? w[4] * total : 0);
     }
-    for (int k = at.group; k < kSgaWeights && at.active; k += at.groups) {
-      const float dweight =
-          k < 4 ? at.sum_over_groups(parts[side][k]) : total * (step > 0 ? in.peak.value : 1);
-      (p.dguide + in_guide)[step * at.stride + k * at.plane] = T(dweight);
+#pragma unroll 1
+    for (int k = at.owned > 0 ? at.group : kSgaWeights; k < kSgaWeights; k += at.groups) {
+      p.dguide[step * at.stride + k * at.plane] =
+          T(step > 0 && k == 4 ? total * in.peak.value : sum_of(step > 0 ? k : 0));
     }
   });
 }
@@ -300,12 +369,13 @@ void sga_reverse_cuda(const SgaScan& scan, const SgaReversal& r) {
     launch_kernel("sga.path", r.x.device(), scan_kernel<T, Keep::path_and_peaks>, walk.shape(),
                   walk, r.x.data<T>(kLast), r.guide.data<T>(kLast),
                   r.path.mutable_data<float>(kLast), static_cast<uint16_t*>(nullptr), peaks);
-    launch_kernel("sga.backward", r.x.device(), reverse_kernel<T>, walk.shape(), walk,
+    launch_kernel("sga.backward", r.x.device(),
+                  r.accumulate ? reverse_kernel<T, true> : reverse_kernel<T, false>, walk.shape(),
+                  walk,
                   Backward<T>{r.x.data<T>(kLast), r.guide.data<T>(kLast), r.dy.data<T>(kLast),
                               r.path.data<float>(kLast), peaks,
                               static_cast<const uint16_t*>(r.winners.bytes()),
-                              r.dx.mutable_data<float>(kLast), r.dguide.mutable_data<T>(kLast),
-                              r.accumulate});
+                              r.dx.mutable_data<float>(kLast), r.dguide.mutable_data<T>(kLast)});
   });
 }
 

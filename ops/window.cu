@@ -27,12 +27,13 @@ struct MoveLine {
                                 static_cast<int>(line - window * grid.window), grid.height);
     const int64_t map_row = (n * grid.height + y) * grid.width * packs;
     const int64_t start = ((window - band * across) * grid.window + grid.shift) * packs;
-    for (const int64_t i : lanes) {
-      const int64_t in_map =
-          map_row + (start + i < grid.width * packs ? start + i : start + i - grid.width * packs);
-      const int64_t in_windows = line * grid.window * packs + i;
-      to[kMerge ? in_map : in_windows] = from[kMerge ? in_windows : in_map];
-    }
+    const int64_t row_length = grid.width * packs;
+    const auto place = [&](bool in_map, int64_t i) {
+      return in_map ? map_row + start + (start + i < row_length ? i : i - row_length)
+                    : line * grid.window * packs + i;
+    };
+    lanes.move([&](int64_t i) { return from[place(!kMerge, i)]; },
+               [&](int64_t i, const Item& item) { to[place(kMerge, i)] = item; });
   }
 };
 

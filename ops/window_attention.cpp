@@ -55,6 +55,28 @@ Tensor attend(const Tensor& qkv, const Tensor& table, int64_t heads, const Windo
                       grid.height, grid.width, windows);
 }
 
+#ifdef VISTAPE_WITH_CUDA
+// The kernel moves heads in pieces of 8 channels, so other sizes are padded with zeros.
+Tensor attend_fused(const Tensor& given, const Tensor& table, int64_t heads,
+                    const WindowGrid& grid) {
+  const int64_t head_size = given.size(3) / 3 / heads;
+  const int64_t padded_size = (head_size + 7) / 8 * 8;
+  const double scale = 1 / std::sqrt(static_cast<double>(head_size));
+  const Shape map = given.shape().with(3, -1);
+  const Tensor qkv =
+      reshape(pad(reshape(given, {-1, head_size}), {0, padded_size - head_size}), map);
+  Tensor mixed = record(
+      "window_attention", {qkv, table}, detail::attention_cuda(grid, scale, qkv, table),
+      [=](const Tensor& dy, Gradients& grads) {
+        const auto [dqkv, dtable] = detail::attention_gradients_cuda(grid, scale, qkv, table, dy);
+        grads.add(0, dqkv);
+        grads.add(1, dtable);
+      });
+  if (padded_size == head_size) return mixed;
+  return reshape(slice(reshape(mixed, {-1, padded_size}), 1, 0, head_size), map);
+}
+#endif
+
 }  // namespace
 
 Tensor window_attention(const Tensor& input, const Tensor& bias_table, int64_t heads,
@@ -73,17 +95,10 @@ Tensor window_attention(const Tensor& input, const Tensor& bias_table, int64_t h
 
   const Tensor qkv = to(input, input.options(detail::factor_dtype(kOp, input, input)));
   const Tensor table = to(bias_table, compute_dtype(qkv.dtype()));
-  if constexpr (detail::kWithCuda) {
-    if (detail::attention_cuda_handles(grid, qkv, heads)) {
-      return record(kOp, {qkv, table}, detail::attention_cuda(grid, qkv, table),
-                    [=](const Tensor& dy, Gradients& grads) {
-                      const auto [dqkv, dtable] =
-                          detail::attention_gradients_cuda(grid, qkv, table, dy);
-                      grads.add(0, dqkv);
-                      grads.add(1, dtable);
-                    });
-    }
-  }
+#ifdef VISTAPE_WITH_CUDA
+  if (detail::attention_cuda_handles(grid, qkv, heads))
+    return attend_fused(qkv, table, heads, grid);
+#endif
   return to(attend(to(qkv, table.dtype()), table, heads, grid), qkv.dtype());
 }
 

@@ -140,50 +140,25 @@ struct Tile {
   using Result = Sums<kHead / 8>;
   bf16* data;
 
-  // Each warp moves its own 16 rows: in pieces of 16 bytes, or if the head size forbids that, with
-  // its lanes along a token. `first` is channel 0 of pixel 0, and `stride` is between pixels.
-  template <class Global, class Piece, class Element>
-  __device__ __forceinline__ void for_each_part(const Problem& p, const Located& at, Global* first,
-                                                int stride, const Piece& piece,
-                                                const Element& element) const {
-    if (p.head_size % 8 == 0) {
+  // Each warp moves its own 16 rows, in pieces of 16 bytes. `first` is the head's start in pixel 0,
+  // and `stride` is between pixels.
+  template <class Global, class Move>
+  __device__ __forceinline__ void for_each_piece(const Problem& p, const Located& at, Global* first,
+                                                 int stride, const Move& move) const {
 #pragma unroll
-      for (int i = 0; i < 2 * ((kHead + 31) / 32); ++i) {
-        const int channel = i / 2 * 32 + thread_index() % 4 * 8;
-        if (channel >= kHead) continue;
-        piece(data + slot_of(i % 2 * 2) * kPitch + channel,
-              first + int64_t{at.pixel[i % 2]} * stride + channel,
-              at.pixel[i % 2] >= 0 && channel < p.head_size);
-      }
-      return;
+    for (int i = 0; i < 2 * ((kHead + 31) / 32); ++i) {
+      const int channel = i / 2 * 32 + thread_index() % 4 * 8;
+      if (channel >= kHead) continue;
+      move(data + slot_of(i % 2 * 2) * kPitch + channel,
+           first + int64_t{at.pixel[i % 2]} * stride + channel,
+           at.pixel[i % 2] >= 0 && channel < p.head_size);
     }
-    element([&](const auto& move) {
-#pragma unroll
-      for (int row = 0; row < 16; ++row) {
-        const int pixel = __shfl_sync(kWholeWarp, at.pixel[row / 8], row % 8 * 4);
-#pragma unroll
-        for (int i = 0; i < (kHead + 31) / 32; ++i) {
-          const int channel = 32 * i + thread_index() % 32;
-          if (channel >= kHead) continue;
-          move(2 * row + i, data + (warp_row() + row) * kPitch + channel,
-               first + int64_t{pixel} * stride + channel, pixel >= 0 && channel < p.head_size);
-        }
-      }
-    });
   }
 
   __device__ __forceinline__ void request(const Problem& p, const Located& at, const bf16* first,
                                           int stride) const {
-    for_each_part(
-        p, at, first, stride,
-        [](bf16* to, const bf16* from, bool present) { copy_async(to, from, present); },
-        [](const auto& each) {
-          bf16 held[32];
-          each([&](int i, bf16*, const bf16* from, bool present) {
-            held[i] = present ? *from : bf16{};
-          });
-          each([&](int i, bf16* to, const bf16*, bool) { *to = held[i]; });
-        });
+    for_each_piece(p, at, first, stride,
+                   [](bf16* to, const bf16* from, bool present) { copy_async(to, from, present); });
   }
 
   /// Passes the warp's sums through its rows of this tile, which no other warp may be reading.
@@ -196,16 +171,9 @@ struct Tile {
           two_bf16(sums[e / 4][e % 4] * scale, sums[e / 4][e % 4 + 1] * scale);
     }
     __syncwarp();
-    for_each_part(
-        p, at, first, stride,
-        [](const bf16* from, bf16* to, bool present) {
-          if (present) *reinterpret_cast<Words*>(to) = *reinterpret_cast<const Words*>(from);
-        },
-        [](const auto& each) {
-          each([](int, const bf16* from, bf16* to, bool present) {
-            if (present) *to = *from;
-          });
-        });
+    for_each_piece(p, at, first, stride, [](const bf16* from, bf16* to, bool present) {
+      if (present) *reinterpret_cast<Words*>(to) = *reinterpret_cast<const Words*>(from);
+    });
   }
 
   /// sums = the warp's rows of this tile, times each row of `other`.
@@ -260,7 +228,7 @@ __device__ __forceinline__ void for_each_tile(const Problem& p, const Scorer& sc
     finish_copies();
     if (tile + step < p.tiles) {
       coming = scorer.locate(p, tile + step);
-#pragma unroll 1
+#pragma unroll
       for (int input = 0; input < kInputs; ++input) {
         buffer(which ^ 1, input)
             .request(p, coming, (input < 3 ? qkv + input * channels : dy) + head_start,
@@ -367,7 +335,7 @@ __global__ void __launch_bounds__(kThreads, 2)
   write_table_gradient(p, dbias, dtables);
 }
 
-Problem problem_of(const WindowGrid& grid, const Tensor& qkv, int64_t heads) {
+Problem problem_of(const WindowGrid& grid, const Tensor& qkv, int64_t heads, double scale) {
   const int tokens = grid.window * grid.window;
   const auto windows = static_cast<int>(qkv.size(0) * grid.per_sample());
   const auto head_size = static_cast<int>(qkv.size(3) / 3 / heads);
@@ -380,7 +348,7 @@ Problem problem_of(const WindowGrid& grid, const Tensor& qkv, int64_t heads) {
           tokens,
           kSlots / tokens,
           static_cast<int>(ceil_div(windows, kSlots / tokens)),
-          1 / std::sqrt(static_cast<float>(head_size))};
+          static_cast<float>(scale)};
 }
 
 // As many blocks as run at once, so that each sets up its bias only once.
@@ -405,8 +373,9 @@ bool attention_cuda_handles(const WindowGrid& grid, const Tensor& qkv, int64_t h
   return may_tune(qkv) && qkv.dtype() == DType::bf16 && fits && has_mma(qkv.device());
 }
 
-Tensor attention_cuda(const WindowGrid& grid, const Tensor& qkv, const Tensor& table) {
-  const Problem p = problem_of(grid, qkv, table.size(1));
+Tensor attention_cuda(const WindowGrid& grid, double scale, const Tensor& qkv,
+                      const Tensor& table) {
+  const Problem p = problem_of(grid, qkv, table.size(1), scale);
   Tensor out = empty(qkv.shape().with(3, qkv.size(3) / 3), qkv.options());
   dispatch_head(p, [&]<int kHead>() {
     launch_kernel("window_attention.forward", qkv.device(), forward_kernel<kHead>,
@@ -416,9 +385,10 @@ Tensor attention_cuda(const WindowGrid& grid, const Tensor& qkv, const Tensor& t
   return out;
 }
 
-std::pair<Tensor, Tensor> attention_gradients_cuda(const WindowGrid& grid, const Tensor& qkv,
-                                                   const Tensor& table, const Tensor& dy) {
-  const Problem p = problem_of(grid, qkv, table.size(1));
+std::pair<Tensor, Tensor> attention_gradients_cuda(const WindowGrid& grid, double scale,
+                                                   const Tensor& qkv, const Tensor& table,
+                                                   const Tensor& dy) {
+  const Problem p = problem_of(grid, qkv, table.size(1), scale);
   const Tensor dqkv = empty(qkv.shape(), qkv.options());
   Tensor dtables;
   dispatch_head(p, [&]<int kHead>() {

@@ -36,9 +36,11 @@ struct WindowGrid {
 };
 
 bool attention_cuda_handles(const WindowGrid& grid, const Tensor& qkv, int64_t heads);
-Tensor attention_cuda(const WindowGrid& grid, const Tensor& qkv, const Tensor& table);
+/// The head size must be a multiple of 8. `scale` multiplies the products of q and k.
+Tensor attention_cuda(const WindowGrid& grid, double scale, const Tensor& qkv, const Tensor& table);
 /// Of qkv and of the table.
-std::pair<Tensor, Tensor> attention_gradients_cuda(const WindowGrid& grid, const Tensor& qkv,
-                                                   const Tensor& table, const Tensor& dy);
+std::pair<Tensor, Tensor> attention_gradients_cuda(const WindowGrid& grid, double scale,
+                                                   const Tensor& qkv, const Tensor& table,
+                                                   const Tensor& dy);
 
 }  // namespace vt::detail

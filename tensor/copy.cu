@@ -19,8 +19,8 @@ struct CopyRow {
   VT_HD void operator()(int64_t row, Lanes lanes) const {
     int64_t start[2];
     walk.row_starts(row, start);
-    for (const int64_t i : lanes)
-      to[start[0] + i * walk.steps[0]] = from[start[1] + i * walk.steps[1]];
+    lanes.move([&](int64_t i) { return from[start[1] + i * walk.steps[1]]; },
+               [&](int64_t i, const Word& word) { to[start[0] + i * walk.steps[0]] = word; });
   }
 };
 
@@ -41,7 +41,8 @@ struct Cast {
   To* to;
   const From* from;
   VT_HD void operator()(int64_t, Lanes lanes) const {
-    for (const int64_t i : lanes) to[i] = cast_value<To>(from[i]);
+    lanes.move([&](int64_t i) { return from[i]; },
+               [&](int64_t i, From value) { to[i] = cast_value<To>(value); });
   }
 };
 

@@ -47,6 +47,24 @@ struct Lanes {
   VT_HD Iterator begin() const { return {first, count}; }
   VT_HD Iterator end() const { return {last, count}; }
 
+  /// Calls write(column, read(column)) for each column. A GPU thread makes four reads before it
+  /// writes, since one small read at a time cannot keep the memory busy.
+  template <class Read, class Write>
+  VT_HD void move(const Read& read, const Write& write) const {
+#ifdef __CUDA_ARCH__
+    for (int64_t column = first; column < last; column += 4 * count) {
+      decltype(read(column)) held[4];
+      for (int i = 0; i < 4; ++i)
+        held[i] = read(column + i * count < last ? column + i * count : column);
+      for (int i = 0; i < 4; ++i) {
+        if (column + i * count < last) write(column + i * count, held[i]);
+      }
+    }
+#else
+    for (const int64_t column : *this) write(column, read(column));
+#endif
+  }
+
   // The rest is for launch_rows, where a row's threads can talk. All of them must make each call.
 
   /// True for exactly one of the row's threads.

@@ -31,7 +31,7 @@ TEST_CASE("sga's gradient includes the start of each path") {
 
 TEST_CASE("sga takes any number of disparities") {
   for (const int64_t depth : {1, 33, 193, 600}) {
-    const auto guide = [] { return random_weights({1, 8, 5, 2, 3}, 2); };
+    const auto guide = [] { return random_guide({1, 8, 1, 2, 3}); };
     const Trial trial{FUNCTION(sga(in[0], in[1], in[2], in[3], in[4])),
                       {randn({1, 8, depth, 2, 3}), guide(), guide(), guide(), guide()}};
     CHECK(gradcheck(trial.function, trial.inputs, {.step = 1e-7, .max_elements = 4}).message == "");

@@ -79,7 +79,7 @@ TEST_CASE("correlation") {
 TEST_CASE("sga") {
   for (const Device gpu : gpus()) {
     const auto trial = [&](const Shape& shape) {
-      const auto guide = [&] { return random_weights(shape.with(2, 5), 2, gpu); };
+      const auto guide = [&] { return random_guide(shape, gpu); };
       return Trial{FUNCTION(sga(in[0], in[1], in[2], in[3], in[4])),
                    {randn(shape, {gpu}), guide(), guide(), guide(), guide()}};
     };
@@ -147,8 +147,8 @@ TEST_CASE("deform_conv") {
                   {1, 4}},
                  {"packed"});
     check_parity({FUNCTION(deform_conv(in[0], in[1], in[2], {}, {}, {.stride = 2, .padding = 1})),
-                  {randn({2, 32, 5, 9, 11}, {gpu}), random_offsets({2, 81, 3, 5, 6}, 2, gpu),
-                   randn({7, 32, 3, 3, 3}, {gpu})},
+                  {randn({2, 35, 5, 9, 11}, {gpu}), random_offsets({2, 81, 3, 5, 6}, 2, gpu),
+                   randn({7, 35, 3, 3, 3}, {gpu})},
                   {1}},
                  {"packed"});
   }

@@ -106,11 +106,9 @@ Trial draw_deform_conv(Draw& draw) {
 
 Trial draw_sga(Draw& draw) {
   const Shape shape = {draw(1, 2), draw.one_of({1, 3, 4, 8}), draw(1, 6), draw(1, 4), draw(1, 5)};
-  const auto guide = [&] { return draw.laid_out(random_weights(shape.with(2, 5), 2)); };
-  // Where a scan starts, a guide counts only through its sum; noise keeps the four sums apart.
-  const auto distinct = [&] { return guide() + 0.1 * randn(shape.with(2, 5)); };
+  const auto guide = [&] { return draw.laid_out(random_guide(shape)); };
   return {FUNCTION(sga(in[0], in[1], in[2], in[3], in[4])),
-          {draw.values(shape), distinct(), distinct(), distinct(), distinct()}};
+          {draw.values(shape), guide(), guide(), guide(), guide()}};
 }
 
 Trial draw_lga(Draw& draw) {

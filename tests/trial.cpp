@@ -41,6 +41,11 @@ Tensor random_weights(const Shape& shape, int axis, Device device) {
   return l1_normalize(randn(shape, {device}), axis);
 }
 
+Tensor random_guide(const Shape& volume, Device device) {
+  return random_weights(volume.with(2, 5), 2, device) *
+         (1 - 0.2 * rand(volume.with(2, 1), {device}));
+}
+
 Tensor channels_last(const Tensor& x) { return to(x, Layout::channels_last); }
 
 std::vector<Trial> one_of_each_op(int64_t batch, Device device) {

@@ -22,6 +22,9 @@ struct Trial {
 Tensor random_offsets(const Shape& shape, double size, Device device = {});
 /// Random weights whose magnitudes sum to 1 along `axis`.
 Tensor random_weights(const Shape& shape, int axis, Device device = {});
+/// Nearly such weights, for sga. Where a scan starts only their sum counts, and two sums of exactly
+/// 1 would tie.
+Tensor random_guide(const Shape& volume, Device device = {});
 Tensor channels_last(const Tensor& x);
 
 /// Each op that has a batch axis, on tiny maps. Samples do not affect each other.

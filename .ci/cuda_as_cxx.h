@@ -1,0 +1,18 @@
+// Declares what nvcc builds in, so that clang-tidy can read kernels as C++.
+#include <cuda_runtime.h>
+#include <device_launch_parameters.h>
+
+#include <cmath>
+
+#include <vistape/tensor/cuda.h>
+
+// NOLINTBEGIN(bugprone-reserved-identifier)
+#define __launch_bounds__(...)
+void __syncthreads();
+void __syncwarp();
+float __shfl_xor_sync(unsigned mask, float value, int lanes);
+unsigned __float_as_uint(float value);
+float __uint_as_float(unsigned bits);
+float __fdividef(float a, float b);
+float atomicAdd(float* target, float value);
+// NOLINTEND(bugprone-reserved-identifier)

@@ -1,0 +1,31 @@
+# Shortcuts over CMake. Pass options as CMAKE_FLAGS, such as CMAKE_FLAGS=-DVISTAPE_CUDA=OFF.
+BUILD ?= build
+JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
+DEMO ?= runs/demo
+
+.PHONY: all program configure demo test test-gpu clean
+
+all: configure
+	cmake --build $(BUILD) --parallel $(JOBS)
+
+program: configure
+	cmake --build $(BUILD) --parallel $(JOBS) --target vistape_cli
+
+configure:
+	@sh cmake/packages.sh
+	cmake -B $(BUILD) $(CMAKE_FLAGS)
+
+demo: program
+	$(BUILD)/vistape train flownet-toy --minutes 1.5 --out $(DEMO)/flow
+	$(BUILD)/vistape train ganet-toy --minutes 1.5 --out $(DEMO)/stereo
+	$(BUILD)/vistape train swin-toy --minutes 1 --out $(DEMO)/swin
+	@echo "Inputs, truth and prediction:" $(DEMO)/*/samples.png
+
+test: all
+	ctest --test-dir $(BUILD) --output-on-failure
+
+test-gpu: export VISTAPE_REQUIRE_GPU = 1
+test-gpu: test
+
+clean:
+	cmake -E rm -rf $(BUILD)
