@@ -61,12 +61,14 @@ void run_predict(const Setup& setup, const PredictFlags& flags) {
   require(flags.images.size() == images, "predict", info.name, " takes ", images, " image(s), got ",
           flags.images.size());
   if (info.task == Task::classes) return print_top_classes(loaded, flags);
+  require(flags.labels.empty(), "predict", "--labels applies to classifiers, not to ", info.name);
   require_not_an_input(flags.output, flags.images);
   require_not_an_input(flags.picture, flags.images);
 
   const Batch pair = read_pair(flags.images[0], flags.images[1]);
   const Tensor field =
       to(squeeze(loaded.model->predict(pair.first, pair.second), 0), Device::cpu());
+  require(min(isfinite(field)).item() != 0, "predict", "the model's output is not finite");
   const bool is_flow = info.task == Task::flow;
   if (!flags.output.empty()) (is_flow ? write_flow : write_disparity)(flags.output, field);
   if (!flags.picture.empty())

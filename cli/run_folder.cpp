@@ -45,11 +45,16 @@ void RunFolder::update(const TrainStatus& status) {
       status.progress >= history_.back().progress + 0.002)
     history_.push_back(status);
   if (!status.is_checkpoint) return;
+  // No loss has yet been computed from the latest update, which may be the one that diverged.
+  const Tensor prediction = model_.predict(examples_.first, examples_.second);
+  require(min(isfinite(prediction)).item() != 0, "train",
+          "the model's output stopped being finite at step ", status.step,
+          "; try a lower learning rate");
   save_model(path_ / "model.safetensors", model_,
              model_.info().task == Task::classes ? shape_names() : std::vector<std::string>());
   write_metrics();
   write_loss_plot();
-  write_samples();
+  write_samples(prediction);
 }
 
 void RunFolder::write_metrics() const {
@@ -98,10 +103,10 @@ void RunFolder::write_loss_plot() const {
 
 // A row for each example: the images, the truth, the prediction. Classes are drawn as icons, and
 // their examples run across instead.
-void RunFolder::write_samples() const {
+void RunFolder::write_samples(const Tensor& prediction) const {
   const Task task = model_.info().task;
   const Tensor& images = examples_.first;
-  const Tensor prediction = model_.predict(images, examples_.second);
+
   std::vector<std::vector<Tensor>> rows;
   if (task == Task::classes) {
     const auto icons = [&](const Tensor& labels) {

@@ -18,7 +18,7 @@ class RunFolder {
  private:
   void write_metrics() const;
   void write_loss_plot() const;
-  void write_samples() const;
+  void write_samples(const Tensor& prediction) const;
 
   Path path_;
   const Model& model_;

@@ -26,7 +26,8 @@ Recipe recipe_for(const std::string& model, Device device) {
       {"swin-toy", {{32, 32, 32, 2e-3}, {256, 32, 32, 2e-3}}},
       {"swin-t", {{4, 224, 224, 1e-4}, {64, 224, 224, 2e-4}}}};
   const auto entry = recipes.find(model);
-  if (entry == recipes.end()) return {};
+  // make_model has the message for an unknown name.
+  if (entry == recipes.end()) return {1, 1, 1, 0};
   return device.is_cuda() ? entry->second.second : entry->second.first;
 }
 
@@ -134,7 +135,7 @@ void run_train(const Setup& setup, const TrainFlags& flags) {
       train(*model, job,
             {.steps = flags.steps,
              .minutes = flags.steps == 0 && flags.minutes == 0 ? 2 : flags.minutes,
-             .lr = flags.lr > 0 ? flags.lr : recipe_for(flags.model, device).lr});
+             .lr = flags.lr != 0 ? flags.lr : recipe_for(flags.model, device).lr});
   std::cout << "trained for " << last.step << " steps in " << std::fixed << std::setprecision(1)
             << last.seconds << " s\n";
   print_result(*model, held_out_scenes(*model, scenes, false));

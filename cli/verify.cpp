@@ -169,6 +169,8 @@ bool verify_all(const std::vector<Path>& paths, Device device,
   }
   out << counts["ok  "] << " passed, " << counts["FAIL"] << " failed, " << counts["skip"]
       << " skipped\n";
+  require(counts["ok  "] + counts["FAIL"] > 0, "verify",
+          "no case could be judged at this precision");
   return counts["FAIL"] == 0;
 }
 

@@ -82,7 +82,7 @@ Tensor read_disparity(const Path& path, std::optional<double> scale) {
   const double divisor = scale.value_or(1);
   require(divisor > 0 && std::isfinite(divisor), source, "the scale must be positive, got ",
           divisor);
-  return where(raster.white == 0 ? isfinite(values) : values, values / full({}, divisor), NAN);
+  return where(raster.white == 0 ? isfinite(values) : values, values / divisor, NAN);
 }
 
 void write_disparity(const Path& path, const Tensor& disparity) {

@@ -38,13 +38,17 @@ void write_file(const Path& path, std::string_view contents) {
   require(!problem, path.string(), "cannot be written: ", problem.message());
   // Renaming over a pipe or a device, such as /dev/stdout, would replace it.
   const bool in_place = std::filesystem::is_other(std::filesystem::status(path, problem));
-  const Path draft = in_place ? path : Path(detail::text(path.string(), ".", getpid(), ".partial"));
+  const bool is_link = !in_place && std::filesystem::is_symlink(path, problem) &&
+                       std::filesystem::exists(path, problem);
+  const Path target = is_link ? std::filesystem::canonical(path, problem) : path;
+  const Path draft =
+      in_place ? path : Path(detail::text(target.string(), ".", getpid(), ".partial"));
   const File file(std::fopen(draft.c_str(), "wb"));
   const bool written =
       file && std::fwrite(contents.data(), 1, contents.size(), file.get()) == contents.size() &&
       std::fflush(file.get()) == 0 &&
       (in_place ||
-       (fsync(fileno(file.get())) == 0 && std::rename(draft.c_str(), path.c_str()) == 0));
+       (fsync(fileno(file.get())) == 0 && std::rename(draft.c_str(), target.c_str()) == 0));
   if (written) return;
   const std::string cause = last_problem();
   if (!in_place) std::filesystem::remove(draft, problem);

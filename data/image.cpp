@@ -18,7 +18,7 @@ Tensor read_image(const Path& path) {
   const detail::Raster raster = detail::decode_raster(path.string(), read_file(path));
   const Tensor planes = permute(raster.samples, {2, 0, 1});
   const Tensor colours = slice(planes, 0, 0, planes.size(0) >= 3 ? 3 : 1);
-  return expand(colours / full({}, std::max(raster.white, 1)), planes.shape().with(0, 3));
+  return expand(colours / std::max(raster.white, 1), planes.shape().with(0, 3));
 }
 
 void write_png(const Path& path, const Tensor& image) {

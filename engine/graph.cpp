@@ -31,6 +31,7 @@ struct Tape {
   bool spent = false;
   std::vector<Slot> slots;
   std::vector<Node> nodes;
+  std::vector<std::pair<int, Tensor>> lent;  // The running closure's buffers, by input.
 
   int64_t new_slot(const Tensor& value, const Tensor& leaf = {}) {
     slots.push_back({value.shape(), value.options(value.layout()), leaf});
@@ -119,6 +120,7 @@ void run_closure(Tape& tape, Node& node, int64_t backward_began) {
   const WatchSavedTensors watch(node, backward_began);
   Gradients grads(tape, node.op, node.inputs);
   backward(output_gradients, grads);
+  for (const auto& [input, sum] : std::exchange(tape.lent, {})) grads.add(input, sum);
 }
 
 }  // namespace
@@ -198,16 +200,19 @@ Tensor Gradients::buffer(int input, Layout layout) {
   Slot& slot = tape_.slots[slots_[input]];
   const Tensor total = slot.leaf.defined() ? slot.leaf.grad() : Tensor();
   if (total.defined() && total.stored_as(layout)) {
-    total
-        .mutable_bytes();  // Counts as a write, so that a late zero_grad() is not taken for misuse.
+    // Counts as a write, so that a late zero_grad() is not taken for misuse.
+    total.mutable_bytes();
     return detail::alias(total, slot.shape, layout);
   }
-  if (slot.gradient.defined()) {
-    make_writable(slot.gradient, slot.shape.rank() < 3 ? Layout::planar : layout);
+  // The buffer leaves its slot while the closure runs, so that nothing can replace it there.
+  Tensor sum = std::exchange(slot.gradient, {});
+  if (sum.defined()) {
+    make_writable(sum, slot.shape.rank() < 3 ? Layout::planar : layout);
   } else {
-    slot.gradient = zeros(slot.shape, {slot.options.device, slot.options.dtype, layout});
+    sum = zeros(slot.shape, {slot.options.device, slot.options.dtype, layout});
   }
-  return slot.gradient;
+  tape_.lent.emplace_back(input, sum);
+  return sum;
 }
 
 bool will_record(const std::vector<Tensor>& inputs) {

@@ -14,12 +14,13 @@ namespace {
 
 constexpr int64_t kPieceLength = 512;
 constexpr int64_t kPieceFields = 4;
+constexpr int64_t kCountRoom = 32;  // For one number, but keeps the next piece aligned.
 
 template <class T>
 struct Piece {
   T* values;
   T* gradients;
-  T* moments;  // The second moments, if any, follow kPieceLength after the first.
+  T* moments;  // For AdamW: the means, the squares, then the step count.
   int64_t length;
 };
 static_assert(sizeof(Piece<float>) == kPieceFields * sizeof(int64_t));
@@ -94,24 +95,19 @@ struct SgdRule {
   }
 };
 
-struct AdamTick {
-  double* clock;
-  double beta1, beta2;
-  VT_HD void operator()(int64_t) const {
-    clock[0] += 1;
-    clock[1] = 1 / (1 - std::pow(beta1, clock[0]));
-    clock[2] = 1 / (1 - std::pow(beta2, clock[0]));
-  }
-};
-
 struct AdamWRule {
   const double* rate;
-  const double* clock;
   AdamWOptions options;
+  double log_beta1, log_beta2;
   template <class T>
   VT_HD void operator()(const Piece<T>& piece, int64_t, Lanes lanes) const {
-    const T step = static_cast<T>(*rate * clock[1]);
-    const T unbias = static_cast<T>(clock[2]);
+    // Each piece counts its own steps, since a parameter may be unfrozen late. The exchange makes
+    // every lane read the count before one writes it.
+    T& steps = piece.moments[2 * kPieceLength];
+    const T count = lanes.max(steps + 1);
+    if (lanes.leads()) steps = count;
+    const T step = static_cast<T>(*rate) / -std::expm1(count * static_cast<T>(log_beta1));
+    const T unbias = 1 / -std::expm1(count * static_cast<T>(log_beta2));
     const T keep = static_cast<T>(1 - *rate * options.weight_decay);
     const T fresh1 = static_cast<T>(1 - options.beta1);
     const T fresh2 = static_cast<T>(1 - options.beta2);
@@ -144,7 +140,7 @@ void require_share(std::string_view op, std::string_view name, double value) {
 
 }  // namespace
 
-Optimizer::Optimizer(std::vector<Tensor> parameters, double rate, int moments_per_element)
+Optimizer::Optimizer(std::vector<Tensor> parameters, double rate, int64_t state_per_piece)
     : parameters_(std::move(parameters)) {
   require(!parameters_.empty(), "Optimizer", "the list of parameters is empty");
   require_same_device("Optimizer", parameters_);
@@ -161,7 +157,7 @@ Optimizer::Optimizer(std::vector<Tensor> parameters, double rate, int moments_pe
             parameter.shape(), " parameter is listed twice");
     pieces += ceil_div(parameter.numel(), kPieceLength);
   }
-  moments_ = zeros({pieces, moments_per_element * kPieceLength}, first.options());
+  moments_ = zeros({pieces, state_per_piece}, first.options());
   table_ = empty({0, kPieceFields}, first.options(DType::i64));
   rate_on_device_ = empty({}, first.options(DType::f64));
   set_learning_rate(rate);
@@ -238,25 +234,23 @@ Tensor Optimizer::clip_grad_norm(double max_norm) {
 }
 
 Sgd::Sgd(std::vector<Tensor> parameters, const SgdOptions& options)
-    : Optimizer(std::move(parameters), options.lr, 1), options_(options) {
+    : Optimizer(std::move(parameters), options.lr, kPieceLength), options_(options) {
   require_share("Sgd", "momentum", options.momentum);
 }
 
 void Sgd::step() { for_each_element(SgdRule{rate_on_device_.data<double>(), options_}); }
 
 AdamW::AdamW(std::vector<Tensor> parameters, const AdamWOptions& options)
-    : Optimizer(std::move(parameters), options.lr, 2),
-      options_(options),
-      clock_(zeros({3}, rate_on_device_.options())) {
+    : Optimizer(std::move(parameters), options.lr, 2 * kPieceLength + kCountRoom),
+      options_(options) {
   require_share("AdamW", "beta1", options.beta1);
   require_share("AdamW", "beta2", options.beta2);
   require(options.eps > 0, "AdamW", "eps must be positive, got ", options.eps);
 }
 
 void AdamW::step() {
-  launch(clock_.device(), 1,
-         AdamTick{clock_.mutable_data<double>(), options_.beta1, options_.beta2});
-  for_each_element(AdamWRule{rate_on_device_.data<double>(), clock_.data<double>(), options_});
+  for_each_element(AdamWRule{rate_on_device_.data<double>(), options_, std::log(options_.beta1),
+                             std::log(options_.beta2)});
 }
 
 }  // namespace vt

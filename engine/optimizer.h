@@ -25,7 +25,7 @@ class Optimizer {
   void set_learning_rate(double rate);
 
  protected:
-  Optimizer(std::vector<Tensor> parameters, double rate, int moments_per_element);
+  Optimizer(std::vector<Tensor> parameters, double rate, int64_t state_per_piece);
 
   /// Runs `rule` on each element that has a gradient.
   template <class Rule>
@@ -76,7 +76,6 @@ class AdamW final : public Optimizer {
 
  private:
   AdamWOptions options_;
-  Tensor clock_;  // The step count and the two bias corrections.
 };
 
 }  // namespace vt

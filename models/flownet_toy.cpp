@@ -3,6 +3,7 @@
 #include <bit>
 
 #include <vistape/models/maps.h>
+#include <vistape/ops/checks.h>
 #include <vistape/ops/ops.h>
 
 namespace vt {
@@ -15,6 +16,11 @@ constexpr int64_t kCosts = (2 * kReach + 1) * (2 * kReach + 1);
 constexpr int64_t kNotes =
     13;  // What a step passes on beside the flow; it rounds the input up to 96.
 
+const FlowNetToyOptions& checked(const FlowNetToyOptions& options) {
+  detail::require_option("flownet-toy", "width", options.width, 1);
+  return options;
+}
+
 Tensor activate(const Tensor& x) { return leaky_relu(x, 0.1); }
 
 // As many levels as leave the coarsest map four pixels across.
@@ -26,7 +32,7 @@ int levels_for(const Tensor& image) {
 }  // namespace
 
 FlowNetToy::FlowNetToy(const Scope& scope, const FlowNetToyOptions& options)
-    : Model(scope, {"flownet-toy", Task::flow, detail::options_by_name(options)}),
+    : Model(scope, {"flownet-toy", Task::flow, detail::options_by_name(checked(options))}),
       gaussian_(options.gaussian),
       encoder_{{scope / "encoder" / 0, 3, 16, {.kernel = 4, .stride = 2}},
                {scope / "encoder" / 1, 16, kFeatures, {.kernel = 4, .stride = 2}},

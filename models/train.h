@@ -39,8 +39,7 @@ struct TrainJob {
   std::function<Tensor()> loss;
   /// Called at each checkpoint, unrecorded and in evaluation mode.
   std::function<Scores()> validate = {};
-  /// Called a few times a second, and at each checkpoint: the time to save, as the weights are
-  /// finite.
+  /// Called a few times a second and at each checkpoint, and only while every loss has been finite.
   std::function<void(const TrainStatus&)> report = {};
 };
 

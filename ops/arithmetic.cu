@@ -20,6 +20,14 @@ struct Affine {
   }
 };
 
+struct DivideBy {
+  double divisor;
+  template <class T>
+  VT_HD T operator()(T x) const {
+    return x / T(divisor);
+  }
+};
+
 struct AddScaled {
   float scale;
   template <class T>
@@ -129,7 +137,11 @@ Tensor operator*(const Operand& a, const Operand& b) {
 }
 
 Tensor operator/(const Operand& a, const Operand& b) {
-  if (is_float_with_number(a, b)) return affine("divide", a.tensor, 1 / b.number, 0);
+  if (is_float_with_number(a, b)) {
+    return record(
+        "divide", {a.tensor}, map(DivideBy{b.number}, a.tensor),
+        [divisor = b.number](const Tensor& dy, Gradients& grads) { grads.add(0, dy / divisor); });
+  }
   const Operands in("divide", a, b);
   const Tensor quotient = detail::map_as<true>("divide", Divide{}, in.a, in.b);
   const auto backward = [in](const Tensor& dy, Gradients& grads) {

@@ -51,7 +51,7 @@ void add_bias(const Tensor& y, const Tensor& bias) {
   });
 }
 
-Tensor bias_gradient(const Tensor& dy, int64_t channels) {
+Tensor sum_by_channel(const Tensor& dy, int64_t channels) {
   const int64_t rows = channels == 0 ? 0 : dy.numel() / channels;
   const Tensor runs =
       empty({ceil_div(rows, kRowsPerRun), channels}, dy.options(compute_dtype(dy.dtype())));

@@ -48,7 +48,7 @@ Tensor convolve(std::string_view op, const ConvProblem& problem, bool transposed
       grads.add(1,
                 run(ConvPass::weight_gradient, problem, transposed ? dy : x, transposed ? x : dy));
     }
-    if (grads.needed(2)) grads.add(2, detail::bias_gradient(dy, dy.size(1)));
+    if (grads.needed(2)) grads.add(2, detail::sum_by_channel(dy, dy.size(1)));
   });
 }
 

@@ -19,6 +19,7 @@ namespace {
 constexpr Layout kLast = Layout::channels_last;
 constexpr int kThreads = 128;
 constexpr int kTile = 8;
+constexpr int kWidestChunk = 256;  // The channels of 16 pixels that fit a warp's registers.
 
 struct Axis {
   int size, count, step;
@@ -382,11 +383,16 @@ bool correlation_cuda_handles(const CorrelationProblem& p, const Tensor& a) {
 }
 
 Tensor correlation_cuda(const CorrelationProblem& p, const Tensor& first, const Tensor& second) {
+  // Chunks of channels add up in the output, which must not round them to bf16 on the way.
+  if (first.dtype() == DType::bf16 && p.channels > kWidestChunk) {
+    return to(correlation_cuda(p, to(detach(first), DType::f32), to(detach(second), DType::f32)),
+              DType::bf16);
+  }
   const Tensor a = in_whole_pieces(first);
   const Tensor b = in_whole_pieces(second);
   const Geometry g = geometry_of(p, a, false);
   Tensor costs = empty(p.output_shape(), a.options(kLast));
-  dispatch_kernel<256>(g, a.dtype(), [&]<class T, int kChunk, int kParts, bool kExact>() {
+  dispatch_kernel<kWidestChunk>(g, a.dtype(), [&]<class T, int kChunk, int kParts, bool kExact>() {
     using Halo = ForwardStrips<T, kChunk, kParts>;
     const auto bands = static_cast<int>(ceil_div(g.columns.count, Halo::kBand));
     launch_kernel(
@@ -402,13 +408,15 @@ Tensor correlation_gradient_cuda(const CorrelationProblem& p, bool of_b, const T
   const Tensor other = in_whole_pieces(other_map);
   const Geometry g = geometry_of(p, other, of_b);
   const Tensor gradient = empty(other.shape(), other.options(kLast));
-  dispatch_kernel<128>(g, other.dtype(), [&]<class T, int kChunk, int kParts, bool kExact>() {
-    const auto chunks = static_cast<int>(ceil_div(g.channels, kChunk));
-    launch_kernel(
-        "correlation.backward", dy.device(), backward_kernel<T, kChunk, kParts, kExact>,
-        {tiles_of(g, dy.size(0)) * chunks, kThreads, BackwardStrips<T, kChunk, kParts>::kBytes}, g,
-        chunks, of_b, other.data<T>(kLast), dy.data<T>(kLast), gradient.mutable_data<T>(kLast));
-  });
+  dispatch_kernel<kWidestChunk / 2>(
+      g, other.dtype(), [&]<class T, int kChunk, int kParts, bool kExact>() {
+        const auto chunks = static_cast<int>(ceil_div(g.channels, kChunk));
+        launch_kernel(
+            "correlation.backward", dy.device(), backward_kernel<T, kChunk, kParts, kExact>,
+            {tiles_of(g, dy.size(0)) * chunks, kThreads, BackwardStrips<T, kChunk, kParts>::kBytes},
+            g, chunks, of_b, other.data<T>(kLast), dy.data<T>(kLast),
+            gradient.mutable_data<T>(kLast));
+      });
   return gradient.size(1) == p.channels ? gradient : slice(gradient, 1, 0, p.channels);
 }
 

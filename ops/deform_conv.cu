@@ -307,7 +307,7 @@ Tensor deform_conv(const Tensor& x, const Tensor& offset, const Tensor& weight, 
                 [op](const Tensor& gradient, Gradients& grads) {
                   const Tensor dy = detail::channels_last(gradient);
                   op.backward(dy, grads);
-                  if (grads.needed(4)) grads.add(4, detail::bias_gradient(dy, dy.size(1)));
+                  if (grads.needed(4)) grads.add(4, detail::sum_by_channel(dy, dy.size(1)));
                 });
 }
 

@@ -1,5 +1,7 @@
 #include <vistape/ops/loss.h>
 
+#include <cmath>
+
 #include <vistape/engine/graph.h>
 #include <vistape/ops/along.h>
 #include <vistape/ops/arithmetic.h>
@@ -53,8 +55,9 @@ MaskedError masked_error(std::string_view op, const Tensor& prediction, const Te
           prediction.shape(), " and ", truth.shape());
   Tensor valid = isfinite(per_pixel ? sum(detach(truth), 1, true) : truth);
   if (mask.defined()) {
-    require(detail::broadcasts_to(mask.shape(), valid.shape()), op, "the mask must broadcast to ",
-            valid.shape(), ", got ", mask.shape());
+    require(mask.rank() == valid.rank() && detail::broadcasts_to(mask.shape(), valid.shape()), op,
+            "the mask must have as many axes as, and broadcast to, ", valid.shape(), ", got ",
+            mask.shape());
     valid = valid & mask;
   }
   valid = to(valid, dtype);
@@ -122,7 +125,8 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& labels, const Tensor& m
   guard.check();
 
   // where() keeps a logit of minus infinity in a class with no weight from making NaN.
-  const Tensor losses = -sum(where(targets, log_softmax(to(logits, dtype), 1), 0) * targets, 1);
+  const Tensor scores = to(mask.defined() ? where(unsqueeze(mask, 1), logits, 0) : logits, dtype);
+  const Tensor losses = -sum(where(targets, log_softmax(scores, 1), 0) * targets, 1);
   if (!mask.defined()) return sum(losses) / std::max<int64_t>(1, losses.numel());
   return mean_over_valid(where(mask, losses, 0), to(not_equal(mask, 0), dtype));
 }

@@ -7,7 +7,7 @@
 // gradient.
 namespace vt {
 
-/// Prediction and truth have one shape, and the mask broadcasts to it.
+/// Prediction and truth have one shape, and the mask has as many axes and broadcasts to it.
 Tensor l1_loss(const Tensor& prediction, const Tensor& truth, const Tensor& mask = {});
 Tensor mse_loss(const Tensor& prediction, const Tensor& truth, const Tensor& mask = {});
 /// Quadratic where the error is under `beta`, linear beyond.

@@ -35,7 +35,7 @@ Tensor recorded_product(std::string_view op, const Tensor& left, const Tensor& r
     if (grads.needed(0)) grads.add(0, product(dc, false, b, !flip_b));
     if (grads.needed(1))
       grads.add(1, flip_b ? product(dc, true, a, false) : product(a, true, dc, false));
-    if (grads.needed(2)) grads.add(2, detail::bias_gradient(dc, dc.size(-1)));
+    if (grads.needed(2)) grads.add(2, detail::sum_by_channel(dc, dc.size(-1)));
   });
 }
 

@@ -5,6 +5,8 @@
 #include <cmath>
 
 #include <vistape/engine/graph.h>
+#include <vistape/ops/arithmetic.h>
+#include <vistape/ops/bias.h>
 #include <vistape/ops/checks.h>
 #include <vistape/ops/columns.h>
 #include <vistape/ops/layout.h>
@@ -37,27 +39,27 @@ struct AffineTerms {
   VT_HD Compute<T> second(int64_t row, int64_t c) const { return first(row, c) * z(row, c); }
 };
 
-// Measuring from the first row keeps the variance accurate when the mean is large.
+// The mean comes from a pass of its own: a variance taken about any other point can cancel.
 template <class T>
 struct MomentTerms {
   const T* x;
+  const Compute<T>* centre;
   int64_t channels;
-  VT_HD Compute<T> first(int64_t row, int64_t c) const { return x[row * channels + c] - x[c]; }
+  VT_HD Compute<T> first(int64_t row, int64_t c) const { return x[row * channels + c] - centre[c]; }
   VT_HD Compute<T> second(int64_t row, int64_t c) const { return first(row, c) * first(row, c); }
 };
 
 template <class T>
 struct BatchStats {
   using A = Compute<T>;
-  const T* x;
-  const A* moments;  // Null in evaluation.
+  const A *centre, *moments;  // Null in evaluation.
   A *running_mean, *running_var, *stats;
   int64_t rows, channels;
   A momentum, eps;
 
   VT_HD void operator()(int64_t c) const {
     const A offset = moments == nullptr ? 0 : moments[c] / A(rows);
-    const A mean = moments == nullptr ? running_mean[c] : x[c] + offset;
+    const A mean = moments == nullptr ? running_mean[c] : centre[c] + offset;
     const A variance = moments == nullptr
                            ? running_var[c]
                            : larger(moments[channels + c] / A(rows) - offset * offset, A(0));
@@ -163,13 +165,15 @@ Tensor batch_statistics(const Tensor& x, int64_t rows, const Tensor& running_mea
   const Tensor variance = detail::converted(running_var, stats.dtype());
   dispatch_float("batch_norm", x.dtype(), [&]<class T>() {
     using A = Compute<T>;
-    const T* in = x.data<T>(x.layout());
+    const Tensor rough = options.training ? detail::sum_by_channel(x, channels) / rows : Tensor();
+    const A* centre = options.training ? rough.data<A>() : nullptr;
     const Tensor moments =
         options.training
-            ? detail::two_column_sums<A>(x.device(), rows, channels, MomentTerms<T>{in, channels})
+            ? detail::two_column_sums<A>(x.device(), rows, channels,
+                                         MomentTerms<T>{x.data<T>(x.layout()), centre, channels})
             : Tensor();
     launch(x.device(), channels,
-           BatchStats<T>{in, options.training ? moments.data<A>() : nullptr,
+           BatchStats<T>{centre, options.training ? moments.data<A>() : nullptr,
                          mean.defined() ? mean.mutable_data<A>() : nullptr,
                          mean.defined() ? variance.mutable_data<A>() : nullptr,
                          stats.mutable_data<A>(), rows, channels, A(options.momentum),

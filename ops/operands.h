@@ -22,6 +22,8 @@ struct Operands {
         result = std::max(result, operand->tensor.dtype());
       } else if (!operand->is_whole && !is_float(result)) {
         result = DType::f32;
+      } else if (result == DType::u8) {
+        result = DType::i64;  // So that 2 * mask - 1 does not wrap round.
       }
     }
     const TensorOptions work{like.defined() ? like.device() : *device,

@@ -97,7 +97,11 @@ TEST_CASE("flow: train, predict and eval") {
   user.fails("predict" + weights + "a.png b.png --picture b.png", "would replace an input");
   user.fails("predict a.png a.png b.png", "not a safetensors file");
   user.fails("train swin-toy --init" + weights, "holds weights of flownet-toy");
-  user.fails("train flownet-toy --steps 50 --crop 16 --lr 1e9 --init" + weights, "at step");
+  user.fails(
+      "train flownet-toy --steps 5 --crop 16 --lr 1e9 --out runs/flownet-toy --init" + weights,
+      "at step 1");
+  CHECK(read_file(user.folder / "runs/flownet-toy/model.safetensors") ==
+        read_file(user.folder / "runs/flownet-toy-2/model.safetensors"));
 }
 
 TEST_CASE("stereo and classes: train and predict") {

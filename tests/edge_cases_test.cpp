@@ -206,6 +206,14 @@ TEST_CASE("unknown truth gives a finite loss and no gradient") {
   }
 }
 
+TEST_CASE("a masked row of cross_entropy sends no gradient, whatever it holds") {
+  const Tensor mask = from_values({1, 0}, {2}, {.dtype = DType::u8});
+  Tensor one = ones({});
+  const Trial trial{FUNCTION(cross_entropy(in[0], mask, mask)),
+                    {from_values({0, 0, -INFINITY, NAN}, {2, 2})}};
+  CHECK(relative_error(trial.run({}, one)[1], from_values({0.5, -0.5, 0, 0}, {2, 2})) < 1e-6);
+}
+
 TEST_CASE("dropout keeps the mean, and stochastic depth drops whole samples") {
   for (const Device device : devices()) {
     const Tensor x = ones({400, 4, 25}, {device});

@@ -47,6 +47,7 @@ TEST_CASE("everyday ops") {
   CHECK_ERROR(layer_norm(x, zeros({4})), "layer_norm", "[5]", "[4]");
   CHECK_ERROR(dropout(x, 1.5), "dropout", "1.5");
   CHECK_ERROR(l1_loss(x, zeros({2, 3, 4})), "l1_loss", "one shape");
+  CHECK_ERROR(l1_loss(x, x, zeros({3, 4, 5})), "l1_loss", "as many axes");
   CHECK_ERROR(endpoint_error(x, x, zeros({2, 4, 4})), "endpoint_error", "mask");
 }
 

@@ -110,6 +110,13 @@ TEST_CASE("a failed save is reported and leaves the old file whole") {
   CHECK(std::distance(std::filesystem::directory_iterator(path.parent_path()), {}) == 1);
 }
 
+TEST_CASE("writing to a link writes the file that it names") {
+  const Scratch scratch;
+  std::filesystem::create_symlink(scratch.file("real", "old"), scratch / "link");
+  write_file(scratch / "link", "new");
+  CHECK(read_file(scratch / "real") == "new");
+}
+
 TEST_CASE("flow, disparity and pictures round-trip") {
   const Scratch scratch;
   const Tensor flow = from_values({1.5, NAN, -3, 4, NAN, 6}, {2, 1, 3});

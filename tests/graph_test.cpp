@@ -79,6 +79,33 @@ TEST_CASE("closures get zeros for unused outputs, can skip work and can add to a
   CHECK(values_of(x.grad()) == Values{2, 16});
 }
 
+TEST_CASE("buffers and add() for one tensor passed twice all count") {
+  const Tensor x = leaf({1});
+  Graph graph;
+  const Tensor h = x * 1;
+  graph.backward(h + record("twice", {h, h}, h, [](const Tensor& dy, Gradients& grads) {
+                   const Inputs buffers = {grads.buffer(0), grads.buffer(1)};
+                   grads.add(0, dy);
+                   for (const Tensor& buffer : buffers) *buffer.mutable_data<float>() += 10;
+                 }));
+  CHECK(x.grad().item() == 22);
+}
+
+TEST_CASE("AdamW starts a parameter afresh when it is unfrozen") {
+  for (const Device device : devices()) {
+    const Inputs both = {leaf({0}, device), leaf({0}, device)};
+    AdamW optimizer(both, {.lr = 1, .weight_decay = 0});
+    for (int step = 0; step < 50; ++step) {
+      both[1].set_requires_grad(step >= 47);
+      Graph graph;
+      graph.backward(both[0] + both[1]);
+      optimizer.step();
+      optimizer.zero_grad();
+    }
+    CHECK(relative_error(concat(both, 0), from_values({-50, -3}, {2})) < 1e-5);
+  }
+}
+
 TEST_CASE("a closure and what it saved are freed as soon as it has run") {
   const Tensor x = leaf({1});
   Graph graph;

@@ -43,6 +43,8 @@ TEST_CASE("elementwise ops keep the layout and promote the dtype") {
   CHECK((labels + 1).dtype() == DType::i64);
   CHECK(values_of(labels / 2)[0] == 3.5);
   CHECK(sum(labels > 0).dtype() == DType::i64);
+  CHECK(values_of(2 * (labels > 7) - 1) == Values{-1, 1});
+  CHECK((full({}, 41) / 41).item() == 1);
 }
 
 TEST_CASE("comparisons and logic") {
@@ -75,6 +77,8 @@ TEST_CASE("long sums stay accurate") {
     CHECK(sum(ones({3'000'000}, {device, DType::bf16})).item() ==
           doctest::Approx(3e6).epsilon(4e-3));
     CHECK(max(abs(mean(full({100'000, 3}, 0.1, {device}), 0) - 0.1)).item() < 1e-7);
+    const Tensor spiked = pad(randn({1, 1, 500'000}, {device}), {1, 0}, {.value = 1e4});
+    CHECK(variance(batch_norm(spiked, {}, {}, {}, {})).item() == doctest::Approx(1).epsilon(1e-4));
     const Tensor offset = randn({4096, 2}, {device}) + 1000;
     CHECK(max(abs(variance(batch_norm(offset, {}, {}, {}, {}), 0) - 1)).item() < 1e-3);
   }
