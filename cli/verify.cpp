@@ -154,24 +154,26 @@ std::vector<Path> case_files(const std::vector<Path>& paths) {
 
 bool verify_all(const std::vector<Path>& paths, Device device,
                 const std::vector<Precision>& precisions, std::ostream& out) {
-  std::map<std::string_view, int> counts;
+  int passed = 0;
+  int failed = 0;
+  int skipped = 0;
   for (const Path& path : case_files(paths)) {
     for (const Precision precision : precisions) {
       const std::vector<Comparison> comparisons = verify_case(path, device, precision);
-      const bool passed = std::all_of(comparisons.begin(), comparisons.end(),
-                                      [](const Comparison& c) { return c.passed(); });
-      const std::string_view verdict = comparisons.empty() ? "skip" : passed ? "ok  " : "FAIL";
-      ++counts[verdict];
-      out << verdict << ' ' << path.stem().string() << ' ' << device << ' ' << precision;
+      const bool holds = std::all_of(comparisons.begin(), comparisons.end(),
+                                     [](const Comparison& c) { return c.passed(); });
+      ++(comparisons.empty() ? skipped : holds ? passed : failed);
+      out << (comparisons.empty() ? "skip "
+              : holds             ? "ok   "
+                                  : "FAIL ")
+          << path.stem().string() << ' ' << device << ' ' << precision;
       print_errors(comparisons, out);
       out << (comparisons.empty() ? "  too sensitive to judge at this precision" : "") << std::endl;
     }
   }
-  out << counts["ok  "] << " passed, " << counts["FAIL"] << " failed, " << counts["skip"]
-      << " skipped\n";
-  require(counts["ok  "] + counts["FAIL"] > 0, "verify",
-          "no case could be judged at this precision");
-  return counts["FAIL"] == 0;
+  out << passed << " passed, " << failed << " failed, " << skipped << " skipped\n";
+  require(passed + failed > 0, "verify", "no case could be judged at this precision");
+  return failed == 0;
 }
 
 }  // namespace vt::cli

@@ -62,8 +62,7 @@ Tensor operator|(const Tensor& a, const Tensor& b) {
 Tensor logical_not(const Tensor& x) { return equal(x, 0); }
 
 Tensor where(const Tensor& condition, const Operand& a, const Operand& b) {
-  const Device device = condition.device();
-  const detail::Operands in("where", a, b, &device);
+  const detail::Operands in("where", a, b, condition.device());
   const Tensor mask = condition.dtype() == DType::u8 ? condition : not_equal(condition, 0);
   const auto backward = [mask, a = in.a.shape(), b = in.b.shape()](const Tensor& dy,
                                                                    Gradients& grads) {

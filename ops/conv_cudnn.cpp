@@ -107,6 +107,20 @@ Plan& plan_for(cudnnHandle_t handle, ConvPass pass, const ConvProblem& problem,
   return plan;
 }
 
+// cuDNN 9.19 fails, or never returns, on some exotic geometries, such as stride with dilation and
+// padding wider than the kernel. It is given only what networks commonly use.
+bool is_ordinary(const Sliding& window) {
+  const auto any = [&](const auto& holds) {
+    return std::any_of(window.axes, window.axes + 3, holds);
+  };
+  const bool strided = any([](const Sliding::Axis& axis) { return axis.stride > 1; });
+  return !any([&](const Sliding::Axis& axis) {
+    const int64_t reach = axis.dilation * (axis.kernel - 1);
+    return (strided && axis.dilation > 1) || axis.stride > axis.kernel ||
+           2 * axis.padding > reach || axis.in <= reach;
+  });
+}
+
 cudnnStatus_t execute(cudnnHandle_t handle, ConvPass pass, const Plan& plan, int algorithm,
                       const void* first, const void* second, void* workspace, void* result) {
   const float one = 1;
@@ -137,6 +151,7 @@ Tensor conv_by_cudnn(ConvPass pass, const ConvProblem& problem, const Tensor& fi
   for (const Shape& shape : shapes) {
     if (shape.numel() == 0 || shape.numel() > INT32_MAX) return {};
   }
+  if (!is_ordinary(problem.window)) return {};
   cudnnHandle_t handle = handle_for(first.device());
   Plan& plan = plan_for(handle, pass, problem, first);
   if (!plan.algorithm) return {};

@@ -13,6 +13,8 @@ namespace {
 
 using detail::Position;
 constexpr Layout kLast = Layout::channels_last;
+constexpr int kLanes =
+    8;  // Each lane repeats its pixel's set-up, so more would cost more than they save.
 
 template <class A>
 struct Tap {
@@ -236,7 +238,7 @@ Tensor sample(std::string_view op, const Tensor& image, const Tensor& field, int
   const Tensor y = empty(flow.shape().with(1, g.channels), x.options(kLast));
   dispatch_packed(op, x.dtype(), g.channels, [&]<class T, int V>() {
     launch_rows(
-        x.device(), {pixels, g.channels / V, 8 * V},
+        x.device(), {pixels, g.channels / V, 8 * V, kLanes},
         Sample<T, V, Filter>{g, filter, x.data<T>(kLast), flow.data<Compute<T>>(flow.layout()),
                              y.mutable_data<T>(kLast)});
   });
@@ -247,7 +249,7 @@ Tensor sample(std::string_view op, const Tensor& image, const Tensor& field, int
         grads.needed(1) ? empty(flow.shape(), flow.options(flow.layout())) : Tensor();
     dispatch_packed(op, x.dtype(), g.channels, [&]<class T, int V>() {
       using A = Compute<T>;
-      scatter_add<A>(x.device(), dx, {{pixels, g.channels / V, 16 * V}, x.size(0), kLast},
+      scatter_add<A>(x.device(), dx, {{pixels, g.channels / V, 16 * V, kLanes}, x.size(0), kLast},
                      SampleBackward<T, V, Filter>{
                          g, filter, dflow.defined() ? x.data<T>(kLast) : nullptr, dy.data<T>(kLast),
                          flow.data<A>(flow.layout()),

@@ -154,6 +154,22 @@ Trial draw_conv(Draw& draw) {
           {draw.values(c.input), draw.values(c.weight), draw.maybe({c.weight[0]})}};
 }
 
+// The geometries that go to cuDNN where there is one.
+Trial draw_ordinary_conv(Draw& draw) {
+  const int axes = static_cast<int>(draw(1, 3));
+  const int64_t kernel = draw(1, axes == 3 ? 3 : 5);
+  const int64_t stride = draw(1, std::min<int64_t>(kernel, 3));
+  const int64_t dilation = stride == 1 ? draw(1, 2) : 1;
+  const int64_t reach = dilation * (kernel - 1);
+  const ConvOptions options{stride, draw.coin() ? reach / 2 : 0, dilation, draw.one_of({1, 1, 2})};
+  const int64_t channels = draw.channels();
+  const Shape input = Shape{draw(1, 2), channels * options.groups}.followed_by(
+      draw.each(axes, reach + 1, reach + 4));
+  const Shape weight = Shape{draw.channels() * options.groups, channels}.followed_by(
+      draw.each(axes, kernel, kernel));
+  return {FUNCTION(conv(in[0], in[1], {}, options)), {draw.values(input), draw.values(weight)}};
+}
+
 Trial draw_conv_transpose(Draw& draw) {
   const Convolution c(draw, static_cast<int>(draw(1, 3)));
   ConvTransposeOptions options{c.options.stride, c.options.padding, c.options.stride,
@@ -304,6 +320,7 @@ PROPERTY(windows)
 PROPERTY(window_attention)
 PROPERTY(concat_volume)
 PROPERTY(conv)
+PROPERTY(ordinary_conv)
 PROPERTY(conv_transpose)
 PROPERTY(pool)
 PROPERTY(resize)
