@@ -10,7 +10,7 @@
 // neither gradient needs atomics. Edges are zero-filled rather than skipped: a branch between two
 // products would stop the loads of one from overlapping the other.
 #include <vistape/ops/correlation_problem.h>
-#include <vistape/ops/layout.h>
+#include <vistape/ops/packing.h>
 #include <vistape/ops/tiles.h>
 
 namespace vt::detail {
@@ -332,8 +332,7 @@ __global__ void __launch_bounds__(kThreads, kChunk > 64 ? 3 : 4)
 
 // Strips load in pieces of 16 bytes, so other channel counts are padded with zeros first.
 Tensor in_whole_pieces(const Tensor& map) {
-  const int64_t piece = 16 / size_of(map.dtype());
-  return pad(detach(map), {0, 0, 0, 0, 0, ceil_div(map.size(1), piece) * piece - map.size(1)});
+  return lengthened(detach(map), 1, missing_from_pack(map.device(), map.dtype(), map.size(1)));
 }
 
 Geometry geometry_of(const CorrelationProblem& p, const Tensor& map, bool of_b) {

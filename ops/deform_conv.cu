@@ -9,7 +9,7 @@
 #include <vistape/engine/graph.h>
 #include <vistape/ops/bias.h>
 #include <vistape/ops/conv_problem.h>
-#include <vistape/ops/layout.h>
+#include <vistape/ops/packing.h>
 #include <vistape/ops/position.h>
 #include <vistape/tensor/copy.h>
 #include <vistape/tensor/scatter.h>
@@ -174,12 +174,6 @@ A* data_or_null(const Tensor& x) {
   return x.defined() ? x.mutable_data<A>(kLast) : nullptr;
 }
 
-Tensor lengthened(const Tensor& x, int axis, int64_t zeros_added) {
-  return zeros_added == 0
-             ? x
-             : concat({x, zeros(x.shape().with(axis, zeros_added), x.options())}, axis);
-}
-
 struct DeformConv {
   ConvProblem problem;
   int64_t deformable_groups;
@@ -281,16 +275,13 @@ Tensor deform_conv(const Tensor& x, const Tensor& offset, const Tensor& weight, 
   detail::require_shape(kOp, "the bias", bias, {problem.out_channels});
 
   const DType dtype = detail::factor_dtype(kOp, x, weight);
-  // Zero channels that fill the last pack cost a GPU far less than working without packs.
-  const int64_t pack = 16 / size_of(dtype);
-  const int64_t more_in = -problem.in_channels & (pack - 1);
-  const int64_t more_out = -problem.out_channels & (pack - 1);
-  const bool pads = x.device().is_cuda() && dtype != DType::f64 && !mode().reference_kernels &&
-                    options.groups == 1 && fields == 1;
-  if (pads && more_in + more_out > 0) {
-    const Tensor y = deform_conv(
-        lengthened(x, 1, more_in), offset, lengthened(lengthened(weight, 1, more_in), 0, more_out),
-        bias.defined() ? lengthened(bias, 0, more_out) : bias, mask, options);
+  const int64_t more_in = detail::missing_from_pack(x.device(), dtype, problem.in_channels);
+  const int64_t more_out = detail::missing_from_pack(x.device(), dtype, problem.out_channels);
+  if (more_in + more_out > 0 && options.groups == 1 && fields == 1) {
+    using detail::lengthened;
+    const Tensor y = deform_conv(lengthened(x, 1, more_in), offset,
+                                 lengthened(lengthened(weight, 1, more_in), 0, more_out),
+                                 lengthened(bias, 0, more_out), mask, options);
     return more_out > 0 ? slice(y, 1, 0, problem.out_channels) : y;
   }
 

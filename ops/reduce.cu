@@ -1,6 +1,7 @@
 #include <vistape/ops/reduce.h>
 
 #include <cmath>
+#include <utility>
 
 #include <vistape/engine/graph.h>
 #include <vistape/ops/along.h>

@@ -4,6 +4,7 @@
 
 #include <vistape/engine/graph.h>
 #include <vistape/ops/checks.h>
+#include <vistape/ops/packing.h>
 #include <vistape/ops/position.h>
 #include <vistape/tensor/copy.h>
 #include <vistape/tensor/scatter.h>
@@ -229,6 +230,14 @@ Tensor sample(std::string_view op, const Tensor& image, const Tensor& field, int
   require(
       smaller(image.size(2), image.size(3)) > 0 && larger(image.size(2), image.size(3)) < 1 << 29,
       op, "the image's sides must be from 1 to 2^29 - 1, got ", image.shape());
+
+  // The copies pay for themselves with many taps and channels.
+  const int64_t more = detail::missing_from_pack(image.device(), image.dtype(), image.size(1));
+  if (more > 0 && more < image.size(1) && !std::is_same_v<Filter, Bilinear>) {
+    return slice(
+        sample(op, detail::lengthened(image, 1, more), field, flow_channels, fixed_sigma, filter),
+        1, 0, image.size(1));
+  }
 
   const Tensor x = detail::channels_last(image);
   const Tensor flow = detail::converted(field, compute_dtype(x.dtype()));

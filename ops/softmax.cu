@@ -132,16 +132,16 @@ Tensor rescale_lines(std::string_view op, const Tensor& x, int axis, const Rule&
     launch_rows(x.device(), along.rows(8),
                 ForwardLines<T, Rule>{rule, along, x.data<T>(layout), y.mutable_data<T>(layout)});
   });
-  return record(
-      op, {x}, y, [=, saved = Rule::kSavesOutput ? y : x](const Tensor& dy, Gradients& grads) {
-        const Tensor dx = empty(dy.shape(), dy.options(layout));
-        dispatch_float(op, dy.dtype(), [&]<class T>() {
-          launch_rows(dy.device(), along.rows(4),
-                      BackwardLines<T, Rule>{rule, along, saved.data<T>(layout), dy.data<T>(layout),
-                                             dx.mutable_data<T>(layout)});
-        });
-        grads.add(0, dx);
-      });
+  const Tensor saved = Rule::kSavesOutput ? y : x;
+  return record(op, {x}, y, [=](const Tensor& dy, Gradients& grads) {
+    const Tensor dx = empty(dy.shape(), dy.options(layout));
+    dispatch_float(op, dy.dtype(), [&]<class T>() {
+      launch_rows(dy.device(), along.rows(4),
+                  BackwardLines<T, Rule>{rule, along, saved.data<T>(layout), dy.data<T>(layout),
+                                         dx.mutable_data<T>(layout)});
+    });
+    grads.add(0, dx);
+  });
 }
 
 Tensor normalize(std::string_view op, const Tensor& x, int axis, const Normalize& rule) {

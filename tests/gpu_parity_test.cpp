@@ -133,7 +133,8 @@ TEST_CASE("warp and resample2d") {
           {FUNCTION(warp(in[0], in[1], {WarpPadding::zeros})), {x, channels_last(flow)}, {1}},
           {"packed"});
       check_parity({FUNCTION(resample2d(in[0], in[1])), {x, with_sigma}, {1}}, {"packed"});
-      check_parity({FUNCTION(resample2d(in[0], in[1], {6, 2})), {x, with_sigma}, {1}}, {"packed"});
+      check_parity({FUNCTION(resample2d(in[0], in[1], {6, 2})), {slice(x, 1, 1), with_sigma}, {1}},
+                   {"packed"});
     }
   }
 }

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <vistape/ops/layout.h>
+#include <vistape/tensor/mode.h>
+
+// On a GPU, adding zero channels to fill the last 16 bytes can cost far less than working without
+// packs.
+namespace vt::detail {
+
+/// How many channels to add; 0 where tuned kernels do not run.
+inline int64_t missing_from_pack(Device device, DType dtype, int64_t channels) {
+  if (!device.is_cuda() || dtype == DType::f64 || mode().reference_kernels) return 0;
+  return -channels & (16 / size_of(dtype) - 1);
+}
+
+inline Tensor lengthened(const Tensor& x, int axis, int64_t zeros_added) {
+  if (zeros_added == 0 || !x.defined()) return x;
+  return concat({x, zeros(x.shape().with(axis, zeros_added), x.options())}, axis);
+}
+
+}  // namespace vt::detail
