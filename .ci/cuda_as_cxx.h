@@ -4,6 +4,15 @@
 
 #include <cmath>
 
+template <class Kernel>
+cudaError_t cudaFuncSetAttribute(Kernel*, cudaFuncAttribute, int) {
+  return cudaSuccess;
+}
+template <class Kernel>
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes*, Kernel*) {
+  return cudaSuccess;
+}
+
 #include <vistape/tensor/cuda.h>
 
 // NOLINTBEGIN(bugprone-reserved-identifier)

@@ -23,7 +23,8 @@ struct CorrelationProblem {
 };
 
 bool correlation_cuda_handles(const CorrelationProblem& problem, const Tensor& a);
-Tensor correlation_cuda(const CorrelationProblem& problem, const Tensor& a, const Tensor& b);
+Tensor correlation_cuda(const CorrelationProblem& problem, const Tensor& first,
+                        const Tensor& second);
 /// The gradient of one map, given the other.
 Tensor correlation_gradient_cuda(const CorrelationProblem& problem, bool of_b, const Tensor& other,
                                  const Tensor& dy);

@@ -156,14 +156,15 @@ struct SamplePatchesBackward {
     }
     VT_UNROLL
     for (int by = -1; by < kAxes; ++by) {
-      if ((by < 0 ? dmask : doffset) == nullptr) continue;
+      A* gradient = by < 0 ? dmask : doffset;
+      if (gradient == nullptr) continue;
       A slope = 0;
       s.for_each_corner(cell, [&](int corner, int64_t) {
         slope += matches[corner] * s.weight(cell, corner, by);
       });
       slope = lanes.sum(slope);
       if (!lanes.leads()) continue;
-      (by < 0 ? dmask[cell.index] : doffset[cell.index * kAxes + by]) =
+      gradient[by < 0 ? cell.index : cell.index * kAxes + by] =
           by < 0 ? slope : slope * cell.modulation;
     }
   }

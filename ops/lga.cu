@@ -112,9 +112,9 @@ Tensor filter_gradient(const LgaVolume& v, const Tensor& x, const Tensor& dy) {
 
 }  // namespace
 
-Tensor lga(const Tensor& input, const Tensor& guide, const LgaOptions& options) {
+Tensor lga(const Tensor& input, const Tensor& filters, const LgaOptions& options) {
   constexpr std::string_view kOp = "lga";
-  detail::float_inputs(kOp, {input, guide});
+  detail::float_inputs(kOp, {input, filters});
   require(input.rank() == 4 || input.rank() == 5, kOp,
           "the volume must be [N, D, H, W] or [N, C, D, H, W], got ", input.shape());
   require(options.radius >= 0 && options.radius <= 1024, kOp, "radius must be from 0 to 1024, got ",
@@ -122,16 +122,16 @@ Tensor lga(const Tensor& input, const Tensor& guide, const LgaOptions& options) 
   detail::require_option(kOp, "repeats", options.repeats, 1);
   const LgaVolume v{input.shape().sub(0, input.rank() - 3).numel(), input.size(-3), input.size(-2),
                     input.size(-1), static_cast<int>(options.radius)};
-  require(guide.shape() == input.shape().with(-3, v.taps()), kOp, "radius ", v.radius,
-          " needs filters of shape ", input.shape().with(-3, v.taps()), ", got ", guide.shape());
+  require(filters.shape() == input.shape().with(-3, v.taps()), kOp, "radius ", v.radius,
+          " needs filters of shape ", input.shape().with(-3, v.taps()), ", got ", filters.shape());
 
-  const Tensor filters = to(guide, input.options());
+  const Tensor weights = to(filters, input.options());
   Tensor x = to(input, Layout::planar);
   for (int64_t pass = 0; pass < options.repeats; ++pass) {
-    x = record(kOp, {x, filters}, filtered<false>(v, x, filters),
-               [v, x, filters](const Tensor& gradient, Gradients& grads) {
+    x = record(kOp, {x, weights}, filtered<false>(v, x, weights),
+               [v, x, weights](const Tensor& gradient, Gradients& grads) {
                  const Tensor dy = to(gradient, Layout::planar);
-                 if (grads.needed(0)) grads.add(0, filtered<true>(v, dy, filters));
+                 if (grads.needed(0)) grads.add(0, filtered<true>(v, dy, weights));
                  if (grads.needed(1)) grads.add(1, filter_gradient(v, x, dy));
                });
   }

@@ -13,14 +13,14 @@ struct BatchNormOptions {
   double eps = 1e-5;
 };
 
-/// x is [N, C, ...] and the rest [C]; the result is channels-last. Normalises with the biased
-/// variance and keeps the unbiased one. In training the running statistics may be undefined.
-Tensor batch_norm(const Tensor& x, const Tensor& weight, const Tensor& bias,
+/// The input is [N, C, ...] and the rest [C]; the result is channels-last. Normalises with the
+/// biased variance and keeps the unbiased one. In training the running statistics may be undefined.
+Tensor batch_norm(const Tensor& input, const Tensor& weight, const Tensor& bias,
                   const Tensor& running_mean, const Tensor& running_var,
                   const BatchNormOptions& options = {});
 
 /// Normalises the last axis.
-Tensor layer_norm(const Tensor& x, const Tensor& weight = {}, const Tensor& bias = {},
+Tensor layer_norm(const Tensor& input, const Tensor& weight = {}, const Tensor& bias = {},
                   double eps = 1e-5);
 
 }  // namespace vt

@@ -86,7 +86,10 @@ struct Gaussian {
 
     VT_HD int count() const { return kTaps > 0 ? kTaps : filter.taps; }
     VT_HD int64_t step(int k) const { return (k + 1 - count() / 2) * filter.dilation; }
-    VT_HD A gap(int k) const { return A(k + 1 - count() / 2) * A(filter.dilation) - nearest; }
+    VT_HD A gap(int k) const {
+      const int place = k + 1 - count() / 2;
+      return A(place) * A(filter.dilation) - nearest;
+    }
     VT_HD A excess(int k) const { return gap(k) * (gap(k) + 2 * (nearest - at.fraction)); }
 
     VT_HD A unscaled(int k) const {

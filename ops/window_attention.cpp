@@ -79,27 +79,27 @@ Tensor attend_fused(const Tensor& given, const Tensor& table, int64_t heads,
 
 }  // namespace
 
-Tensor window_attention(const Tensor& input, const Tensor& bias_table, int64_t heads,
+Tensor window_attention(const Tensor& qkv, const Tensor& bias_table, int64_t heads,
                         const WindowOptions& options) {
   constexpr std::string_view kOp = "window_attention";
-  detail::require_rank(kOp, "qkv", input, 4, "[N, H, W, 3 * C]");
+  detail::require_rank(kOp, "qkv", qkv, 4, "[N, H, W, 3 * C]");
   detail::require_option(kOp, "heads", heads, 1);
-  require(input.size(3) > 0 && input.size(3) % (3 * heads) == 0, kOp,
-          "the last axis must be a multiple of 3 * heads, got ", input.shape(), " with ", heads,
+  require(qkv.size(3) > 0 && qkv.size(3) % (3 * heads) == 0, kOp,
+          "the last axis must be a multiple of 3 * heads, got ", qkv.shape(), " with ", heads,
           " heads");
-  const WindowGrid grid = WindowGrid::of(kOp, input.size(1), input.size(2), options);
+  const WindowGrid grid = WindowGrid::of(kOp, qkv.size(1), qkv.size(2), options);
   const int64_t span = 2 * options.window - 1;
   require(bias_table.defined(), kOp, "the bias table is undefined");
   detail::require_shape(kOp, "the bias table", bias_table, {span * span, heads});
-  detail::float_inputs(kOp, {input, bias_table});
+  detail::float_inputs(kOp, {qkv, bias_table});
 
-  const Tensor qkv = to(input, input.options(detail::factor_dtype(kOp, input, input)));
-  const Tensor table = to(bias_table, compute_dtype(qkv.dtype()));
+  const Tensor tokens = to(qkv, qkv.options(detail::factor_dtype(kOp, qkv, qkv)));
+  const Tensor table = to(bias_table, compute_dtype(tokens.dtype()));
 #ifdef VISTAPE_WITH_CUDA
-  if (detail::attention_cuda_handles(grid, qkv, heads))
-    return attend_fused(qkv, table, heads, grid);
+  if (detail::attention_cuda_handles(grid, tokens, heads))
+    return attend_fused(tokens, table, heads, grid);
 #endif
-  return to(attend(to(qkv, table.dtype()), table, heads, grid), qkv.dtype());
+  return to(attend(to(tokens, table.dtype()), table, heads, grid), tokens.dtype());
 }
 
 }  // namespace vt

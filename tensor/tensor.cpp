@@ -43,8 +43,8 @@ DType Tensor::dtype() const { return state().dtype; }
 Device Tensor::device() const { return state().storage->block.device(); }
 Layout Tensor::layout() const { return state().layout; }
 
-bool Tensor::stored_as(Layout wanted) const {
-  return layout() == wanted || rank() < 3 || size(1) <= 1 || shape().sub(2).numel() <= 1;
+bool Tensor::stored_as(Layout layout) const {
+  return this->layout() == layout || rank() < 3 || size(1) <= 1 || shape().sub(2).numel() <= 1;
 }
 
 Shape Tensor::strides() const {
@@ -63,9 +63,9 @@ bool Tensor::is_sole_owner() const {
   return state().storage.use_count() == 1 && state_.use_count() == 1;
 }
 
-const void* Tensor::read(DType wanted, Layout order) const {
-  require(wanted == dtype(), "Tensor::data", "asked for ", wanted, " elements of a ", dtype(),
-          " tensor; convert it with to(x, dtype)");
+const void* Tensor::read(DType dtype, Layout layout) const {
+  require(dtype == this->dtype(), "Tensor::data", "asked for ", dtype, " elements of a ",
+          this->dtype(), " tensor; convert it with to(x, dtype)");
   const detail::Storage& storage = *state_->storage;
   const detail::SavedTensorWatch& watch = detail::saved_tensor_watch();
   const bool changed = storage.created < watch.recorded && storage.written >= watch.recorded &&
@@ -73,28 +73,28 @@ const void* Tensor::read(DType wanted, Layout order) const {
   require(!changed, watch.op, "a ", shape(),
           " tensor saved for backward was changed after the forward pass; change it after "
           "backward(), or give the op a clone()");
-  if (stored_as(order)) return storage.block.data();
+  if (stored_as(layout)) return storage.block.data();
 
   static std::mutex mutex;
   const std::lock_guard lock(mutex);
   Tensor& copy = state_->in_other_layout;
-  if (!copy.defined()) copy = empty(shape(), options(order));
+  if (!copy.defined()) copy = empty(shape(), options(layout));
   copy.copy_from(*this);
   return copy.state_->storage->block.data();
 }
 
-void* Tensor::write(DType wanted, Layout order) const {
-  require(wanted == dtype(), "Tensor::mutable_data", "asked for ", wanted, " elements of a ",
-          dtype(), " tensor");
-  require(stored_as(order), "Tensor::mutable_data", "this ", shape(),
+void* Tensor::write(DType dtype, Layout layout) const {
+  require(dtype == this->dtype(), "Tensor::mutable_data", "asked for ", dtype, " elements of a ",
+          this->dtype(), " tensor");
+  require(stored_as(layout), "Tensor::mutable_data", "this ", shape(),
           " tensor is stored in the other layout; pass x.layout(), or write to a new tensor");
   state_->storage->written = detail::current_version();
   return state_->storage->block.data();
 }
 
-void Tensor::download(void* values, DType wanted) const {
-  const Tensor host = detail::converted(*this, TensorOptions{.dtype = wanted});
-  detail::copy_bytes(values, {}, host.bytes(), {}, numel() * size_of(wanted));
+void Tensor::download(void* values, DType dtype) const {
+  const Tensor host = detail::converted(*this, TensorOptions{.dtype = dtype});
+  detail::copy_bytes(values, {}, host.bytes(), {}, numel() * size_of(dtype));
 }
 
 double Tensor::item() const {
