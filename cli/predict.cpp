@@ -29,7 +29,7 @@ void print_top_classes(const LoadedModel& loaded, const PredictFlags& flags) {
   std::iota(order.begin(), order.end(), 0);
   std::stable_sort(order.begin(), order.end(),
                    [&](size_t a, size_t b) { return chances[a] > chances[b]; });
-  order.resize(std::min<size_t>(order.size(), 5));
+  while (order.size() > 5) order.pop_back();
   for (const size_t index : order) {
     std::cout << std::fixed << std::setprecision(2) << std::setw(6) << 100 * chances[index]
               << " %  " << (names.empty() ? detail::text("class ", index) : names[index]) << '\n';

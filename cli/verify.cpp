@@ -11,8 +11,8 @@ namespace vt::cli {
 namespace {
 
 template <class Value>
-const Value& entry(const std::string& source, const std::map<std::string, Value>& map,
-                   const std::string& key) {
+Value entry(const std::string& source, const std::map<std::string, Value>& map,
+            const std::string& key) {
   require(map.contains(key), source, "is not a complete case: it has no '", key, "'");
   return map.at(key);
 }
@@ -44,7 +44,7 @@ std::vector<Comparison> verify_op(const std::string& source, const TensorFile& f
 
 std::vector<Comparison> verify_model(const std::string& source, const TensorFile& file,
                                      Device device, Precision precision) {
-  const std::string& name = entry(source, file.metadata, "model");
+  const std::string name = entry(source, file.metadata, "model");
   const bool rounded = precision >= Precision::tf32;
   if (rounded && name == "ganet-11") return {};
   const auto json = [&](const std::string& key) {
@@ -63,7 +63,7 @@ std::vector<Comparison> verify_model(const std::string& source, const TensorFile
 
   std::vector<Comparison> comparisons;
   const auto compare = [&](const std::string& key, const Tensor& actual, double tolerance) {
-    const Tensor& expected = entry(source, file.tensors, key);
+    const Tensor expected = entry(source, file.tensors, key);
     comparisons.push_back(
         {key, relative_error(actual, actual.rank() == 0 ? reshape(expected, {}) : expected),
          precision == Precision::f64 ? 1e-8 : tolerance});

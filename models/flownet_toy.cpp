@@ -13,8 +13,8 @@ constexpr int64_t kStride = 4;  // Image pixels to a feature pixel.
 constexpr int64_t kFeatures = 32;
 constexpr int64_t kReach = 3;
 constexpr int64_t kCosts = (2 * kReach + 1) * (2 * kReach + 1);
-constexpr int64_t kNotes =
-    13;  // What a step passes on beside the flow; it rounds the input up to 96.
+// What a step passes on beside the flow; it rounds the input up to 96.
+constexpr int64_t kNotes = 13;
 
 const FlowNetToyOptions& checked(const FlowNetToyOptions& options) {
   detail::require_option("flownet-toy", "width", options.width, 1);

@@ -66,8 +66,8 @@ struct Place {
 template <class T, int kChunk, int kParts, int kPadBytes>
 struct Strips {
   static constexpr int kPixels = 8 * kParts;
-  static constexpr int kBand =
-      kPixels - kTile + 1;  // The displacements across that a strip serves.
+  // The displacements across that a strip serves.
+  static constexpr int kBand = kPixels - kTile + 1;
   static constexpr int kPiece = 16 / sizeof(T);
   // The padding spreads the pixels that a warp reads together over all banks.
   static constexpr int kPitch = kChunk + kPadBytes / sizeof(T);

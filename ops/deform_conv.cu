@@ -187,12 +187,13 @@ struct DeformConv {
   }
 
   // Calls body<T, V, axes>(sampler, rows) for a chunk.
-  template <class Body>
+  template <int kWidest, class Body>
   void dispatch(Patches::Chunk chunk, const Body& body) const {
     const int64_t per_group = problem.in_channels / problem.groups;
     const int64_t per_deformable_group = problem.in_channels / deformable_groups;
     dispatch_packed(
-        kOp, x.dtype(), std::gcd(per_group, per_deformable_group), [&]<class T, int V>() {
+        kOp, x.dtype(), std::gcd(per_group, per_deformable_group), [&]<class T, int kWidth>() {
+          static constexpr int V = std::min(kWidth, kWidest);
           const auto run = [&]<int kAxes>() {
             body.template operator()<T, V, kAxes>(
                 Sampler<T, kAxes>{problem.window, problem.in_channels, per_group,
@@ -211,8 +212,8 @@ struct DeformConv {
     const Tensor weights = detail::weights_for_patches(problem, weight);
     Tensor y = empty(problem.output_shape(), x.options(kLast));
     for (const Patches::Chunk chunk : buffer.chunks()) {
-      dispatch(chunk, [&]<class T, int V, int kAxes>(const Sampler<T, kAxes>& sampler,
-                                                     const Rows& rows) {
+      dispatch<8>(chunk, [&]<class T, int V, int kAxes>(const Sampler<T, kAxes>& sampler,
+                                                        const Rows& rows) {
         launch_rows(x.device(), rows,
                     SamplePatches<T, V, kAxes>{sampler, buffer.values().mutable_data<T>()});
       });
@@ -238,8 +239,9 @@ struct DeformConv {
       if (through_patches) buffer.from_output_gradient(chunk, weights, dy);
       const int64_t runs =
           chunk.first % sample == 0 && chunk.count % sample == 0 ? chunk.count / sample : 1;
-      dispatch(chunk, [&]<class T, int V, int kAxes>(const Sampler<T, kAxes>& sampler,
-                                                     const Rows& rows) {
+      dispatch<detail::kScatterWidth>(chunk, [&]<class T, int V, int kAxes>(
+                                                 const Sampler<T, kAxes>& sampler,
+                                                 const Rows& rows) {
         using A = Compute<T>;
         scatter_add<A>(x.device(), dx, {rows, runs, kLast},
                        SamplePatchesBackward<T, V, kAxes>{

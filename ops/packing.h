@@ -7,6 +7,10 @@
 // packs.
 namespace vt::detail {
 
+/// Packs that are scattered are no wider than one atomic of f32. With wider ones, each instruction
+/// would touch only half of every sector.
+inline constexpr int kScatterWidth = 4;
+
 /// How many channels to add; 0 where tuned kernels do not run.
 inline int64_t missing_from_pack(Device device, DType dtype, int64_t channels) {
   if (!device.is_cuda() || dtype == DType::f64 || mode().reference_kernels) return 0;

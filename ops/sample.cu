@@ -14,8 +14,12 @@ namespace {
 
 using detail::Position;
 constexpr Layout kLast = Layout::channels_last;
-constexpr int kLanes =
-    8;  // Each lane repeats its pixel's set-up, so more would cost more than they save.
+
+// Each lane repeats its pixel's set-up, so there are at most eight, and four if fewer then stand
+// idle.
+Rows pixel_rows(int64_t pixels, int64_t packs) {
+  return {pixels, packs, 32, packs < 16 && (packs - 1) % 8 < 4 ? 4 : 8};
+}
 
 template <class A>
 struct Tap {
@@ -250,7 +254,7 @@ Tensor sample(std::string_view op, const Tensor& image, const Tensor& field, int
   const Tensor y = empty(flow.shape().with(1, g.channels), x.options(kLast));
   dispatch_packed(op, x.dtype(), g.channels, [&]<class T, int V>() {
     launch_rows(
-        x.device(), {pixels, g.channels / V, 8 * V, kLanes},
+        x.device(), pixel_rows(pixels, g.channels / V),
         Sample<T, V, Filter>{g, filter, x.data<T>(kLast), flow.data<Compute<T>>(flow.layout()),
                              y.mutable_data<T>(kLast)});
   });
@@ -259,9 +263,10 @@ Tensor sample(std::string_view op, const Tensor& image, const Tensor& field, int
     const Tensor dx = grads.needed(0) ? zeros(x.shape(), flow.options(kLast)) : Tensor();
     const Tensor dflow =
         grads.needed(1) ? empty(flow.shape(), flow.options(flow.layout())) : Tensor();
-    dispatch_packed(op, x.dtype(), g.channels, [&]<class T, int V>() {
+    dispatch_packed(op, x.dtype(), g.channels, [&]<class T, int kWidth>() {
       using A = Compute<T>;
-      scatter_add<A>(x.device(), dx, {{pixels, g.channels / V, 16 * V, kLanes}, x.size(0), kLast},
+      constexpr int V = std::min(kWidth, detail::kScatterWidth);
+      scatter_add<A>(x.device(), dx, {pixel_rows(pixels, g.channels / V), x.size(0), kLast},
                      SampleBackward<T, V, Filter>{
                          g, filter, dflow.defined() ? x.data<T>(kLast) : nullptr, dy.data<T>(kLast),
                          flow.data<A>(flow.layout()),

@@ -16,8 +16,8 @@ constexpr Layout kLast = Layout::channels_last;
 constexpr int kRun = 5;  // Disparities to a thread.
 constexpr int kMostThreads = 512;
 constexpr int kFewestColumns = 8;
-constexpr uint32_t kEachSlot =
-    0x155;  // Times a direction: that direction in all five two-bit slots.
+// Times a direction: that direction in all five two-bit slots.
+constexpr uint32_t kEachSlot = 0x155;
 
 struct Walk {
   SgaScan scan;
