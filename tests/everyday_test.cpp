@@ -110,7 +110,7 @@ const std::map<std::string, TensorFunction>& calls() {
 }
 
 const std::map<std::string, Tensor>& fixtures() {
-  static const TensorFile file = load_safetensors("tests/cases/everyday.safetensors");
+  static const TensorFile file = load_safetensors("tests/reference/everyday.safetensors");
   return file.tensors;
 }
 

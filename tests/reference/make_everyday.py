@@ -1,4 +1,4 @@
-"""Write PyTorch's values for the everyday ops: python make_everyday.py ../cases/everyday.safetensors.
+"""Write PyTorch's values for the everyday ops: python make_everyday.py everyday.safetensors.
 
 tests/everyday_test.cpp has the same calls under the same names.
 """
