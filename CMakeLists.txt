@@ -55,7 +55,7 @@ vistape_check_source(vistape)
 
 if(VISTAPE_WITH_CUDA)
   target_compile_definitions(vistape PUBLIC VISTAPE_WITH_CUDA)
-  target_link_libraries(vistape PUBLIC CUDA::cudart PRIVATE CUDA::cublas)
+  target_link_libraries(vistape PUBLIC CUDA::cudart PRIVATE CUDA::cublas CUDA::cublasLt ${CMAKE_DL_LIBS})
   set_target_properties(vistape PROPERTIES CUDA_RUNTIME_LIBRARY Shared)
 endif()
 if(VISTAPE_WITH_CUDA AND VISTAPE_CUDNN AND CUDNN_INCLUDE_DIR AND CUDNN_LIBRARY)

@@ -7,9 +7,11 @@
 #include <vistape/data/safetensors.h>
 #include <vistape/data/sample_list.h>
 #include <vistape/data/synthetic.h>
+#include <vistape/engine/capture.h>
 #include <vistape/engine/gradcheck.h>
 #include <vistape/engine/graph.h>
 #include <vistape/engine/optimizer.h>
+#include <vistape/engine/profiler.h>
 #include <vistape/engine/schedule.h>
 #include <vistape/models/flownet_c.h>
 #include <vistape/models/flownet_toy.h>

@@ -2,20 +2,10 @@
 
 #include <iomanip>
 
-#include <vistape/engine/graph.h>
 #include <vistape/tensor/random.h>
 
 namespace vt {
 namespace {
-
-Shape unravel(int64_t flat, const Shape& shape) {
-  Shape index = shape;
-  for (int axis = shape.rank() - 1; axis >= 0; --axis) {
-    index[axis] = flat % shape[axis];
-    flat /= shape[axis];
-  }
-  return index;
-}
 
 Tensor double_leaf(const Tensor& input) {
   if (!input.defined() || !is_float(input.dtype())) return input;
@@ -83,7 +73,7 @@ GradcheckResult gradcheck(const TensorFunction& function, const std::vector<Tens
       const double error = std::abs(analytic[index] - numerical) / (1 + std::abs(numerical));
       if (error <= worst) continue;
       result = {false, detail::text(std::setprecision(9), "input ", input, " at ",
-                                    unravel(index, leaf.shape()), ": backward gave ",
+                                    leaf.shape().position_of(index), ": backward gave ",
                                     analytic[index], ", finite differences give ", numerical)};
       if (std::isnan(error)) return result;
       worst = error;

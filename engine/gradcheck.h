@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include <vistape/tensor/tensor.h>
+#include <vistape/engine/graph.h>
 
 namespace vt {
 
@@ -22,8 +22,6 @@ struct GradcheckResult {
   std::string message = {};
   explicit operator bool() const { return passed; }
 };
-
-using TensorFunction = std::function<Tensor(const std::vector<Tensor>& inputs)>;
 
 /// Compares the gradients that backward gives for `function` with central differences. Float inputs
 /// are copied to f64 and all are checked; the tensors passed in are not touched. It cannot tell

@@ -2,53 +2,27 @@
 
 #include <utility>
 
+#include <vistape/engine/profiler.h>
+#include <vistape/engine/tape.h>
 #include <vistape/tensor/copy.h>
+#include <vistape/tensor/mode.h>
 #include <vistape/tensor/state.h>
 
 namespace vt {
-namespace detail {
 
-constexpr int64_t kNoSlot = -1;
+int64_t detail::Tape::new_slot(const Tensor& value, const Tensor& leaf) {
+  slots.push_back({value.shape(), value.options(value.layout()), leaf});
+  return std::ssize(slots) - 1;
+}
 
-/// One value's place on the tape, and the sum of its gradients so far.
-struct Slot {
-  Shape shape;
-  TensorOptions options;
-  Tensor leaf = {};
-  Tensor gradient = {};
-};
-
-struct Node {
-  std::string op;
-  int64_t version;
-  std::vector<int64_t> inputs;
-  std::vector<int64_t> outputs;
-  BackwardOfMany backward;
-};
-
-struct Tape {
-  int64_t id = advance_version();
-  bool spent = false;
-  std::vector<Slot> slots;
-  std::vector<Node> nodes;
-  std::vector<std::pair<int, Tensor>> lent;  // The running closure's buffers, by input.
-
-  int64_t new_slot(const Tensor& value, const Tensor& leaf = {}) {
-    slots.push_back({value.shape(), value.options(value.layout()), leaf});
-    return static_cast<int64_t>(slots.size()) - 1;
-  }
-
-  int64_t slot_of(std::string_view op, const Tensor& input) {
-    if (!input.defined() || !input.requires_grad()) return kNoSlot;
-    if (input.state().is_marked_leaf) return new_slot(input, input);
-    require(input.state().slot.tape == id, op, "a ", input.shape(),
-            " input was computed under another Graph; pass detach(x) to use it as a constant, or "
-            "compute it under this Graph");
-    return input.state().slot.index;
-  }
-};
-
-}  // namespace detail
+int64_t detail::Tape::slot_of(std::string_view op, const Tensor& input) {
+  if (!input.defined() || !input.requires_grad()) return kNoSlot;
+  if (input.state().is_marked_leaf) return new_slot(input, input);
+  require(input.state().slot.tape == id, op, "a ", input.shape(),
+          " input was computed under another Graph; pass detach(x) to use it as a constant, or "
+          "compute it under this Graph");
+  return input.state().slot.index;
+}
 
 namespace {
 
@@ -90,6 +64,16 @@ void hand_to_leaf(Slot& slot) {
   total = gradient;
 }
 
+Shape first_of(const std::vector<Shape>& shapes) { return shapes.empty() ? Shape() : shapes[0]; }
+
+std::vector<Shape> shapes_of(const std::vector<Tensor>& tensors) {
+  std::vector<Shape> shapes;
+  for (const Tensor& tensor : tensors) {
+    if (tensor.defined()) shapes.push_back(tensor.shape());
+  }
+  return shapes;
+}
+
 class WatchSavedTensors {
  public:
   WatchSavedTensors(const Node& node, int64_t backward_began)
@@ -116,6 +100,7 @@ void run_closure(Tape& tape, Node& node, int64_t backward_began) {
     Slot& slot = tape.slots[node.outputs[i]];
     output_gradients[i] = slot.gradient.defined() ? std::exchange(slot.gradient, {})
                                                   : zeros(slot.shape, slot.options);
+    if (slot.retainer.defined()) slot.retainer.state().grad = output_gradients[i];
   }
   const WatchSavedTensors watch(node, backward_began);
   Gradients grads(tape, node.op, node.inputs);
@@ -125,12 +110,22 @@ void run_closure(Tape& tape, Node& node, int64_t backward_began) {
 
 }  // namespace
 
-Graph::Graph() : tape_(std::make_unique<Tape>()) { scopes.push_back({this, tape_.get()}); }
+Graph::Graph() : tape_(new Tape{detail::advance_version()}) {
+  scopes.push_back({this, tape_.get()});
+}
 Graph::~Graph() { leave_scope(this); }
 NoGrad::NoGrad() { scopes.push_back({this, nullptr}); }
 NoGrad::~NoGrad() { leave_scope(this); }
 
 int64_t Graph::size() const { return static_cast<int64_t>(tape_->nodes.size()); }
+
+void Graph::retain_grad(const Tensor& x) {
+  require(x.requires_grad() && !tape_->spent, "retain_grad",
+          "needs a tensor that this Graph has recorded, before backward");
+  if (x.state().is_marked_leaf) return;
+  tape_->slots[tape_->slot_of("retain_grad", x)].retainer = x;
+  x.state().retains_grad = true;
+}
 
 void Graph::backward(const Tensor& loss) {
   require(loss.numel() == 1, "backward", "the loss must have one element, got shape ", loss.shape(),
@@ -162,6 +157,8 @@ void Graph::backward(const Tensor& output, const Tensor& output_gradient) {
   hand_to_leaf(tape.slots[root[0]]);
   for (; !tape.nodes.empty(); tape.nodes.pop_back()) {
     Node& node = tape.nodes.back();
+    const ProfileRange range(node.op, true);
+    detail::note_op(node.op, first_of(node.input_shapes), first_of(node.output_shapes));
     run_closure(tape, node, began);
     for (const int64_t slot : node.inputs) {
       if (slot != kNoSlot) hand_to_leaf(tape.slots[slot]);
@@ -186,6 +183,10 @@ void Gradients::add(int input, const Tensor& gradient) {
   require(gradient.device() == slot.options.device, op_, "the gradient for input ", input,
           " is on ", gradient.device(), " but the input is on ", slot.options.device,
           "; move it with to()");
+  if (mode().detect_anomalies) detail::require_finite_gradient(op_, input, gradient);
+  // Going straight to the leaf saves a converted copy of a bf16 gradient.
+  if (slot.leaf.defined() && slot.leaf.grad().defined())
+    return detail::add_in_place(slot.leaf.grad(), gradient);
   Tensor addend = detach(detail::converted(gradient, slot.options.dtype));
   if (slot.gradient.defined()) {
     make_writable(slot.gradient, slot.gradient.layout());
@@ -199,7 +200,7 @@ Tensor Gradients::buffer(int input, Layout layout) {
   require(needed(input), op_, "input ", input, " needs no gradient; ask needed() before buffer()");
   Slot& slot = tape_.slots[slots_[input]];
   const Tensor total = slot.leaf.defined() ? slot.leaf.grad() : Tensor();
-  if (total.defined() && total.stored_as(layout)) {
+  if (total.defined() && total.stored_as(layout) && !mode().detect_anomalies) {
     // Counts as a write, so that a late zero_grad() is not taken for misuse.
     total.mutable_bytes();
     return detail::alias(total, slot.shape, layout);
@@ -225,16 +226,20 @@ std::vector<Tensor> record_many(std::string_view op, const std::vector<Tensor>& 
                                 std::vector<Tensor> outputs, BackwardOfMany backward) {
   require_same_device(op, inputs);
   for (Tensor& output : outputs) output = detach(output);
+  if (detail::is_profiling())
+    detail::note_op(op, first_of(shapes_of(inputs)), first_of(shapes_of(outputs)));
   if (!will_record(inputs)) return outputs;
 
   Tape& tape = *recorder();
-  Node node{std::string(op), detail::advance_version(), {}, {}, std::move(backward)};
+  Node node{std::string(op),   detail::advance_version(), std::move(backward), {}, {},
+            shapes_of(inputs), shapes_of(outputs)};
   for (const Tensor& input : inputs) node.inputs.push_back(tape.slot_of(op, input));
   for (const Tensor& output : outputs) {
     node.outputs.push_back(is_float(output.dtype()) ? tape.new_slot(output) : kNoSlot);
     if (node.outputs.back() != kNoSlot) output.state().slot = {tape.id, node.outputs.back()};
   }
   tape.nodes.push_back(std::move(node));
+  if (mode().detect_anomalies) detail::require_finite_outputs(tape, inputs, outputs);
   return outputs;
 }
 
@@ -245,6 +250,28 @@ Tensor record(std::string_view op, const std::vector<Tensor>& inputs, const Tens
       [backward = std::move(backward)](const std::vector<Tensor>& dy, Gradients& grads) {
         backward(dy[0], grads);
       })[0];
+}
+
+Tensor recomputed(const TensorFunction& function, const std::vector<Tensor>& inputs) {
+  if (!will_record(inputs)) return function(inputs);
+  const Tensor output = [&] {
+    const NoGrad pause;
+    return function(inputs);
+  }();
+  return record("recomputed", inputs, output,
+                [function, inputs](const Tensor& dy, Gradients& grads) {
+                  std::vector<Tensor> leaves = inputs;
+                  for (int i = 0; i < std::ssize(leaves); ++i) {
+                    if (grads.needed(i)) leaves[i] = detach(leaves[i]).set_requires_grad();
+                  }
+                  Graph inner;
+                  if (const Tensor again = function(leaves); again.requires_grad())
+                    inner.backward(again, dy);
+                  for (int i = 0; i < std::ssize(leaves); ++i) {
+                    if (grads.needed(i) && leaves[i].grad().defined())
+                      grads.add(i, leaves[i].grad());
+                  }
+                });
 }
 
 }  // namespace vt

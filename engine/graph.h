@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <string>
 #include <vector>
 
 #include <vistape/tensor/tensor.h>
@@ -28,6 +29,14 @@ class Graph {
 
   /// How many ops are waiting for backward.
   int64_t size() const;
+  /// Call before backward, so that x.grad() afterwards holds the gradient of an intermediate.
+  void retain_grad(const Tensor& x);
+
+  /// The waiting ops, one a line, with their shapes and the bytes that each keeps for backward.
+  /// Memory is counted at the first op that keeps it, and that of leaves not at all.
+  std::string table() const;
+  /// The same for Graphviz's dot.
+  std::string graphviz() const;
 
  private:
   std::unique_ptr<detail::Tape> tape_;
@@ -78,5 +87,11 @@ std::vector<Tensor> record_many(std::string_view op, const std::vector<Tensor>& 
 
 /// Whether record() would keep an op on these inputs; if not, there is no need to save anything.
 bool will_record(const std::vector<Tensor>& inputs);
+
+using TensorFunction = std::function<Tensor(const std::vector<Tensor>& inputs)>;
+
+/// function(inputs), keeping only the inputs: backward runs the function again. Pass parameters as
+/// inputs too. It must give the same result twice, so no dropout or batch norm in training.
+Tensor recomputed(const TensorFunction& function, const std::vector<Tensor>& inputs);
 
 }  // namespace vt

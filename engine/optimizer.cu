@@ -5,6 +5,7 @@
 #include <cmath>
 #include <set>
 
+#include <vistape/engine/profiler.h>
 #include <vistape/tensor/copy.h>
 #include <vistape/tensor/launch.h>
 #include <vistape/tensor/state.h>
@@ -164,6 +165,9 @@ Optimizer::Optimizer(std::vector<Tensor> parameters, double rate, int64_t state_
 }
 
 void Optimizer::set_learning_rate(double rate) {
+  detail::require_not_capturing(
+      "set_learning_rate",
+      "change the rate, since a replay would repeat the value; set it between steps");
   require(rate >= 0 && std::isfinite(rate), "Optimizer",
           "the learning rate must be finite and not negative, got ", rate);
   learning_rate_ = rate;
@@ -177,6 +181,8 @@ void Optimizer::refresh_table() {
     addresses.push_back(takes_part(parameter) ? address_of(parameter.grad()) : 0);
   }
   if (addresses == addresses_) return;
+  detail::require_not_capturing(
+      "Optimizer", "train other parameters than its first run did; make a new CapturedStep");
 
   const int64_t bytes = size_of(moments_.dtype());
   std::vector<int64_t> rows;
@@ -195,6 +201,7 @@ void Optimizer::refresh_table() {
 
 template <class Rule>
 void Optimizer::for_each_element(const Rule& rule) {
+  const ProfileRange range("optimizer");
   refresh_table();
   const auto run = [&]<class T>(T) {
     launch_rows(table_.device(), {table_.size(0), kPieceLength},
@@ -231,6 +238,54 @@ Tensor Optimizer::clip_grad_norm(double max_norm) {
   } while (sums.numel() > 1);
   for_each_element(LimitGradients{sums.data<double>(), max_norm});
   return detail::alias(sums, {});
+}
+
+// Calls visit(name, parameter, place in moments_) for each moment of each parameter, and with an
+// undefined parameter for its step count.
+template <class Visit>
+void Optimizer::for_each_state(const Visit& visit) const {
+  int64_t first = 0;
+  for (size_t i = 0; i < parameters_.size(); ++i) {
+    const Tensor& parameter = parameters_[i];
+    const int64_t pieces = ceil_div(parameter.numel(), kPieceLength);
+    const detail::View mine = detail::View::of(moments_).narrowed(0, first, pieces);
+    first += pieces;
+    for (int64_t at = 0; at < moments_.size(1) && pieces > 0; at += kPieceLength) {
+      const bool is_count = at + kPieceLength > moments_.size(1);
+      const std::string name = is_count ? "steps" : detail::text("moment", 1 + at / kPieceLength);
+      visit(detail::text(i, ".", name), is_count ? Tensor() : parameter,
+            mine.narrowed(1, at, is_count ? 1 : kPieceLength));
+    }
+  }
+}
+
+std::map<std::string, Tensor> Optimizer::state() const {
+  std::map<std::string, Tensor> named;
+  for_each_state([&](const std::string& name, const Tensor& like, const detail::View& place) {
+    const Tensor pieces = detail::gathered(moments_, place, Layout::planar);
+    named[name] = like.defined() ? detail::alias(pieces, like.shape(), like.layout())
+                                 : detail::alias(pieces, {});
+  });
+  return named;
+}
+
+void Optimizer::load_state(const std::map<std::string, Tensor>& saved) {
+  const std::map<std::string, Tensor> wanted = state();
+  for (const auto& [name, tensor] : wanted) {
+    require(saved.contains(name) && saved.at(name).shape() == tensor.shape(), "Optimizer",
+            "the saved state has no ", name, " of shape ", tensor.shape());
+  }
+  require(saved.size() == wanted.size(), "Optimizer", "the saved state has ", saved.size(),
+          " tensors instead of ", wanted.size());
+  for_each_state([&](const std::string& name, const Tensor& like, const detail::View& place) {
+    const Tensor pieces = zeros(place.shape, moments_.options());
+    if (like.defined()) {
+      detail::alias(pieces, like.shape(), like.layout()).copy_from(saved.at(name));
+    } else {
+      pieces.fill(saved.at(name).item());
+    }
+    detail::copy_view(moments_, place, pieces, detail::View::of(pieces));
+  });
 }
 
 Sgd::Sgd(std::vector<Tensor> parameters, const SgdOptions& options)

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+#include <string>
 #include <vector>
 
 #include <vistape/tensor/tensor.h>
@@ -24,6 +26,12 @@ class Optimizer {
   double learning_rate() const { return learning_rate_; }
   void set_learning_rate(double rate);
 
+  /// A copy of what the optimiser remembers of parameter i: "i.moment1" and, for AdamW, "i.moment2"
+  /// and "i.steps".
+  std::map<std::string, Tensor> state() const;
+  /// Throws, and changes nothing, unless the names and shapes are those of state().
+  void load_state(const std::map<std::string, Tensor>& saved);
+
  protected:
   Optimizer(std::vector<Tensor> parameters, double rate, int64_t state_per_piece);
 
@@ -35,6 +43,8 @@ class Optimizer {
 
  private:
   void refresh_table();
+  template <class Visit>
+  void for_each_state(const Visit& visit) const;
 
   std::vector<Tensor> parameters_;
   double learning_rate_ = 0;

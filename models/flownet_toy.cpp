@@ -9,6 +9,7 @@
 namespace vt {
 namespace {
 
+using detail::leaky;
 constexpr int64_t kStride = 4;  // Image pixels to a feature pixel.
 constexpr int64_t kFeatures = 32;
 constexpr int64_t kReach = 3;
@@ -21,8 +22,6 @@ const FlowNetToyOptions& checked(const FlowNetToyOptions& options) {
   return options;
 }
 
-Tensor activate(const Tensor& x) { return leaky_relu(x, 0.1); }
-
 // As many levels as leave the coarsest map four pixels across.
 int levels_for(const Tensor& image) {
   const auto side = static_cast<uint64_t>(std::min(image.size(2), image.size(3)));
@@ -34,19 +33,17 @@ int levels_for(const Tensor& image) {
 FlowNetToy::FlowNetToy(const Scope& scope, const FlowNetToyOptions& options)
     : Model(scope, {"flownet-toy", Task::flow, detail::options_by_name(checked(options))}),
       gaussian_(options.gaussian),
-      encoder_{{scope / "encoder" / 0, 3, 16, {.kernel = 4, .stride = 2}},
-               {scope / "encoder" / 1, 16, kFeatures, {.kernel = 4, .stride = 2}},
-               {scope / "encoder" / 2, kFeatures, kFeatures}},
+      encoder_{{scope / "encoder" / 0, 3, 16, leaky({.kernel = 4, .stride = 2})},
+               {scope / "encoder" / 1, 16, kFeatures, leaky({.kernel = 4, .stride = 2})},
+               {scope / "encoder" / 2, kFeatures, kFeatures, leaky()}},
       describe_(scope / "describe", kFeatures, kFeatures),
-      enter_(scope / "enter", kCosts + kFeatures + 2 + kNotes, options.width, {.kernel = 1}),
+      enter_(scope / "enter", kCosts + kFeatures + 2 + kNotes, options.width, leaky({.kernel = 1})),
       leave_(scope / "leave", options.width, 16, {.gain = 0.05}),
       upsampler_(scope / "upsampler", options.width, 9 * kStride * kStride,
                  {.kernel = 1, .gain = 0.1}) {
   for (const int64_t dilation : {1, 2, 4, 1}) {
-    decoder_.push_back({scope / "decoder" / std::ssize(decoder_),
-                        options.width,
-                        options.width,
-                        {.dilation = dilation, .gain = 0.5}});
+    decoder_.push_back({scope / "decoder" / std::ssize(decoder_), options.width, options.width,
+                        leaky({.dilation = dilation, .gain = 0.5})});
   }
   if (options.deformable)
     deformable_ = DeformConv(scope / "deformable", options.width, options.width, {{.gain = 0.5}});
@@ -59,7 +56,7 @@ Tensor FlowNetToy::prepared(const Tensor& image) const {
 
 FlowNetToy::Features FlowNetToy::encode(const Tensor& both_images) const {
   Tensor x = both_images;
-  for (const Conv& layer : encoder_) x = activate(layer(x));
+  for (const Conv& layer : encoder_) x = layer(x);
   const std::vector<Tensor> descriptors = split(l2_normalize(describe_(x), 1, 1e-3), 2, 0);
   return {slice(x, 0, 0, x.size(0) / 2), descriptors[0], descriptors[1]};
 }
@@ -79,9 +76,11 @@ FlowNetToy::Estimate FlowNetToy::refine(const Features& features, const Estimate
   const Tensor relative =
       flow - avg_pool(flow, 5, {.stride = 1, .padding = 2, .count_include_pad = false});
 
-  Tensor x = activate(enter_(concat({costs, features.context, relative, estimate.notes}, 1)));
-  for (const Conv& layer : decoder_) x = x + activate(layer(x));
-  if (deformable_) x = x + activate((*deformable_)(x));
+  Tensor x = enter_(concat(
+      {costs, features.context, to(relative, costs.dtype()), to(estimate.notes, costs.dtype())},
+      1));
+  for (const Conv& layer : decoder_) x = x + layer(x);
+  if (deformable_) x = x + leaky_relu((*deformable_)(x), detail::kLeak);
   const Tensor update = leave_(x);
   return {flow + slice(update, 1, 0, 2), slice(update, 1, 2, 2 + kNotes), x};
 }
@@ -119,12 +118,10 @@ std::vector<Tensor> FlowNetToy::outputs(const Tensor& first, const Tensor& secon
 Tensor FlowNetToy::loss_of(const std::vector<Tensor>& outputs, const Tensor& truth) const {
   Tensor total =
       endpoint_error(detail::cropped(outputs.back(), truth.size(2), truth.size(3)), truth);
-  for (size_t i = 0; i + 1 < outputs.size(); ++i) {
-    const Tensor& flow = outputs[i];
-    const int64_t factor = outputs.back().size(2) / flow.size(2);
-    total =
-        total + endpoint_error(
-                    flow, detail::pooled_truth(truth, factor, flow.size(2), flow.size(3)) / factor);
+  detail::TruthPyramid truths(truth, outputs.back().size(2), outputs.back().size(3));
+  for (auto flow = outputs.rbegin() + 1; flow != outputs.rend(); ++flow) {
+    total = total + endpoint_error(
+                        *flow, truths.at(flow->size(2)) / (outputs.back().size(2) / flow->size(2)));
   }
   return total;
 }

@@ -29,7 +29,9 @@ struct Join {
       : rescale(scope / "conv1", in, out, options),
         merge(scope / "conv2", 2 * out, out, {.axes = options.axes}, with_relu) {}
   Tensor operator()(const Tensor& x, const Tensor& skip) const {
-    return merge(concat({rescale(x), skip}, 1));
+    const auto joined = [](const std::vector<Tensor>& parts) { return concat(parts, 1); };
+    // A volume is large enough to be worth making twice.
+    return x.rank() == 5 ? merge.of(joined, {rescale(x), skip}) : merge(joined({rescale(x), skip}));
   }
 };
 
@@ -117,14 +119,21 @@ struct CostAggregation {
         l1_normalize(to(weights, exact), 1) * reshape(arange(cost.size(1), exact), {-1, 1, 1}), 1);
   }
 
-  std::vector<Tensor> operator()(const Tensor& volume, const Guides& guides, bool training) const {
-    const Tensor fine = sga1(start(volume), guides.sg1);
+  std::vector<Tensor> operator()(const Tensor& left, const Tensor& right, int64_t levels,
+                                 const Guides& guides, bool training) const {
+    const auto volume = [levels](const std::vector<Tensor>& maps) {
+      return concat_volume(maps[0], maps[1], levels);
+    };
+    const Tensor fine = sga1(start.of(volume, {left, right}), guides.sg1);
     const Tensor coarse = sga11(conv1a(fine), guides.sg11);
     const Tensor x =
         sga2(deconv1a(sga12(deconv2a(conv2a(coarse), coarse), guides.sg12), fine), guides.sg2);
     const Tensor disparity = guided_disparity(full_size_cost(head1(x)), guides);
     if (!training) return {disparity};
-    return {soft_argmin(full_size_cost(head0(fine))), disparity};
+    const auto regressed = [](const std::vector<Tensor>& cost) {
+      return soft_argmin(full_size_cost(cost[0]));
+    };
+    return {recomputed(regressed, {head0(fine)}), disparity};
   }
 };
 
@@ -162,10 +171,12 @@ std::vector<Tensor> GaNet11::outputs(const Tensor& left, const Tensor& right) co
   const Parts& net = *parts_;
   const Tensor features = net.features(left);
   const int64_t levels = (max_disparity_ + detail::shortfall(max_disparity_, 12)) / 3 + 1;
-  const Tensor volume =
-      concat_volume(net.conv_x(features), net.conv_y(net.features(right)), levels);
-  const Tensor refined = relu(net.refine_norm(resize(net.refine(features), left.shape().sub(2))));
-  return net.aggregate(volume, net.guidance(concat({net.start1(net.start0(left)), refined}, 1)),
+  const Tensor of_left = net.conv_x(features);
+  const Tensor of_right = net.conv_y(net.features(right));
+  const Tensor refined =
+      net.refine_norm(resize(net.refine(features), left.shape().sub(2)), Activation::relu());
+  return net.aggregate(of_left, of_right, levels,
+                       net.guidance(concat({net.start1(net.start0(left)), refined}, 1)),
                        is_training());
 }
 

@@ -64,8 +64,9 @@ Conv::Conv(const Scope& scope, int64_t in, int64_t out, const ConvLayerOptions& 
 Tensor Conv::operator()(const Tensor& x) const {
   const ConvLayerOptions& s = settings;
   if (s.transposed)
-    return conv_transpose(x, weight, bias, {s.stride, s.padding, 0, s.dilation, s.groups});
-  return conv(x, weight, bias, {s.stride, s.padding, s.dilation, s.groups});
+    return conv_transpose(x, weight, bias,
+                          {s.stride, s.padding, 0, s.dilation, s.groups, s.activation});
+  return conv(x, weight, bias, {s.stride, s.padding, s.dilation, s.groups, s.activation});
 }
 
 DeformConv::DeformConv(const Scope& scope, int64_t in, int64_t out,
@@ -77,7 +78,8 @@ DeformConv::DeformConv(const Scope& scope, int64_t in, int64_t out,
       predictor_(scope / "conv_offset", in,
                  offset_channels_ + (options.modulated ? offset_channels_ / options.conv.axes : 0),
                  starting_at_zero(plain.settings)) {
-  require(!options.conv.transposed, "DeformConv", "there is no transposed deformable convolution");
+  require(!options.conv.transposed && options.conv.activation.is_none(), "DeformConv",
+          "cannot be transposed or have an activation of its own");
 }
 
 Tensor DeformConv::operator()(const Tensor& x) const {
@@ -104,8 +106,9 @@ BatchNorm::BatchNorm(const Scope& scope, int64_t channels)
       running_mean(scope.buffer("running_mean", zeros({channels}))),
       running_var(scope.buffer("running_var", ones({channels}))) {}
 
-Tensor BatchNorm::operator()(const Tensor& x) const {
-  return batch_norm(x, weight, bias, running_mean, running_var, {.training = is_training()});
+Tensor BatchNorm::operator()(const Tensor& x, Activation activation, const Tensor& residual) const {
+  return batch_norm(x, weight, bias, running_mean, running_var,
+                    {.training = is_training(), .residual = residual, .activation = activation});
 }
 
 LayerNorm::LayerNorm(const Scope& scope, int64_t channels)
@@ -120,29 +123,33 @@ ConvBlock::ConvBlock(const Scope& scope, int64_t in, int64_t out, ConvLayerOptio
     : Module(scope),
       conv_(scope / "conv", in, out, without_bias(options)),
       norm_(scope / "bn", out),
-      with_relu_(with_relu) {}
+      activation_(with_relu ? Activation::relu() : Activation()) {}
 
-Tensor ConvBlock::operator()(const Tensor& x) const {
-  const Tensor y = norm_(conv_(x));
-  return with_relu_ ? relu(y) : y;
+Tensor ConvBlock::operator()(const Tensor& x, const Tensor& residual) const {
+  return norm_(conv_(x), activation_, residual);
+}
+
+Tensor ConvBlock::of(const TensorFunction& build, std::vector<Tensor> parts) const {
+  parts.push_back(conv_.weight);
+  const auto convolved = [build, layer = conv_](const std::vector<Tensor>& inputs) {
+    Conv with_weight = layer;
+    with_weight.weight = inputs.back();
+    return with_weight(build({inputs.begin(), inputs.end() - 1}));
+  };
+  return norm_(recomputed(convolved, parts), activation_);
 }
 
 SgaBlock::SgaBlock(const Scope& scope, int64_t channels)
     : Module(scope),
       norm_(scope / "bn_relu" / 0, channels),
-      refine_(scope / "conv_refine", channels, channels, {.axes = 3}, false) {}
+      refine_(scope / "conv_refine", channels, channels, {.axes = 3}) {}
 
 Tensor SgaBlock::operator()(const Tensor& x, const Tensor& guide) const {
   detail::require_rank("SgaBlock", "the volume", x, 5, "[N, C, D, H, W]");
   detail::require_shape("SgaBlock", "the guide", guide,
                         {x.size(0), kGuidesPerChannel * x.size(1), x.size(3), x.size(4)});
-  // Splitting the channels is free once they are the last axis.
-  const Tensor weights = l1_normalize(
-      reshape(permute(guide, {0, 2, 3, 1}), {x.size(0), x.size(3), x.size(4), 4 * x.size(1), 5}),
-      -1);
-  std::vector<Tensor> scans = split(weights, 4, 3);
-  for (Tensor& scan : scans) scan = permute(scan, {0, 3, 4, 1, 2});
-  return relu(refine_(relu(norm_(sga(x, scans[0], scans[1], scans[2], scans[3])))) + x);
+  const std::vector<Tensor> scans = sga_guides(guide);
+  return refine_(norm_(sga(x, scans[0], scans[1], scans[2], scans[3]), Activation::relu()), x);
 }
 
 SwinBlock::SwinBlock(const Scope& scope, int64_t channels, const SwinBlockOptions& options)

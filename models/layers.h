@@ -1,6 +1,8 @@
 #pragma once
 
+#include <vistape/engine/graph.h>
 #include <vistape/models/module.h>
+#include <vistape/ops/activation.h>
 
 namespace vt {
 
@@ -17,6 +19,7 @@ struct ConvLayerOptions {
   int axes = 2;
   /// Scales the Kaiming-normal start; 0 starts the layer at zero.
   double gain = 1;
+  Activation activation = {};
 };
 
 class Conv : public Module {
@@ -61,7 +64,8 @@ class Linear : public Module {
 class BatchNorm : public Module {
  public:
   BatchNorm(const Scope& scope, int64_t channels);
-  Tensor operator()(const Tensor& x) const;
+  /// activation(norm(x) + residual), in one pass.
+  Tensor operator()(const Tensor& x, Activation activation = {}, const Tensor& residual = {}) const;
 
   Tensor weight, bias, running_mean, running_var;
 };
@@ -79,12 +83,15 @@ class ConvBlock : public Module {
  public:
   ConvBlock(const Scope& scope, int64_t in, int64_t out, ConvLayerOptions options = {},
             bool with_relu = true);
-  Tensor operator()(const Tensor& x) const;
+  /// A residual is added before the ReLU.
+  Tensor operator()(const Tensor& x, const Tensor& residual = {}) const;
+  /// The block on build(parts), a large tensor that is made again in backward instead of kept.
+  Tensor of(const TensorFunction& build, std::vector<Tensor> parts) const;
 
  private:
   Conv conv_;
   BatchNorm norm_;
-  bool with_relu_;
+  Activation activation_;
 };
 
 /// GA-Net's residual block around sga.

@@ -34,12 +34,19 @@ Tensor per_colour(const Tensor& like, double red, double green, double blue) {
   return concat({plane(red), plane(green), plane(blue)}, 0);
 }
 
-Tensor pooled_truth(const Tensor& truth, int64_t factor, int64_t height, int64_t width) {
+TruthPyramid::TruthPyramid(const Tensor& truth, int64_t height, int64_t width) {
   const Tensor whole =
-      pad(truth, {0, factor * width - truth.size(3), 0, factor * height - truth.size(2)},
-          {.value = NAN});
-  const Tensor known = to(isfinite(sum(whole, 1, true)), truth.dtype());
-  return avg_pool(where(known, whole, 0), factor) / avg_pool(known, factor);
+      pad(truth, {0, width - truth.size(3), 0, height - truth.size(2)}, {.value = NAN});
+  known_ = to(isfinite(sum(whole, 1, true)), truth.dtype());
+  totals_ = where(known_, whole, 0);
+}
+
+Tensor TruthPyramid::at(int64_t height) {
+  if (const int64_t factor = known_.size(2) / height; factor > 1) {
+    totals_ = avg_pool(totals_, factor);
+    known_ = avg_pool(known_, factor);
+  }
+  return totals_ / known_;
 }
 
 Tensor ganet_loss(const std::vector<Tensor>& outputs, const Tensor& truth, int64_t max_disparity) {

@@ -1,12 +1,20 @@
 #pragma once
 
-#include <vistape/tensor/tensor.h>
+#include <vistape/models/layers.h>
 
 // Steps on image-shaped tensors that several networks share.
 namespace vt::detail {
 
 inline int64_t shortfall(int64_t size, int64_t multiple) {
   return (multiple - size % multiple) % multiple;
+}
+
+inline constexpr double kLeak = 0.1;
+
+/// The options, with the leaky ReLU that the flow and toy networks use.
+inline ConvLayerOptions leaky(ConvLayerOptions options = {}) {
+  options.activation = Activation::leaky_relu(kLeak);
+  return options;
 }
 
 /// Repeats the bottom and right border until both sides are multiples.
@@ -17,9 +25,18 @@ Tensor cropped(const Tensor& x, int64_t height, int64_t width, int row_axis = -2
 /// Three numbers as [3, 1, 1], on the device and in the dtype of `like`, without waiting for it.
 Tensor per_colour(const Tensor& like, double red, double green, double blue);
 
-/// Each cell's mean of the known truth [N, C, H, W] that it covers; NaN if there is none. The
-/// result has the given size, which may reach past the truth's bottom and right.
-Tensor pooled_truth(const Tensor& truth, int64_t factor, int64_t height, int64_t width);
+/// Pools truth [N, C, H, W] to ever coarser maps, each from the one before.
+class TruthPyramid {
+ public:
+  /// The truth is first extended, as unknown, to the given size.
+  TruthPyramid(const Tensor& truth, int64_t height, int64_t width);
+  /// Each cell's mean of the known truth that it covers; NaN if there is none. `height` divides
+  /// that of the call before.
+  Tensor at(int64_t height);
+
+ private:
+  Tensor totals_, known_;
+};
 
 /// Smooth L1 of the early and the final disparity, weighted 0.4 and 1.2, where the truth is in
 /// range.

@@ -1,9 +1,11 @@
 #include <vistape/ops/conv.h>
 
 #include <vistape/engine/graph.h>
+#include <vistape/engine/profiler.h>
 #include <vistape/ops/bias.h>
 #include <vistape/ops/conv_problem.h>
 #include <vistape/ops/layout.h>
+#include <vistape/ops/packing.h>
 #include <vistape/tensor/copy.h>
 
 namespace vt {
@@ -26,20 +28,20 @@ Tensor run(ConvPass pass, const ConvProblem& problem, const Tensor& first, const
 }
 
 // A transposed convolution is the input gradient of `problem`, with x and y in each other's roles.
-Tensor convolve(std::string_view op, const ConvProblem& problem, bool transposed,
-                const Tensor& input, const Tensor& kernel, const Tensor& bias) {
-  detail::require_shape(op, "the bias", bias,
-                        {transposed ? problem.in_channels : problem.out_channels});
-  detail::float_inputs(op, {input, kernel, bias});
-  const TensorOptions options =
-      input.options(detail::factor_dtype(op, input, kernel), Layout::channels_last);
-  const Tensor x = to(input, options);
-  const Tensor weight = to(kernel, options);
+Tensor recorded(std::string_view op, const ConvProblem& problem, bool transposed, const Tensor& x,
+                const Tensor& kernel, const Tensor& bias, Activation activation) {
+  const Tensor weight = detail::converted(kernel, x.options(Layout::channels_last));
   const Tensor y =
       run(transposed ? ConvPass::input_gradient : ConvPass::output, problem, x, weight);
-  detail::add_bias(y, bias);
-  return record(op, {x, weight, bias}, y, [=](const Tensor& gradient, Gradients& grads) {
-    const Tensor dy = detail::channels_last(gradient);
+  detail::add_bias(y, bias, activation);
+  const Tensor saved = activation.is_none() ? Tensor() : y;
+  return record(op, {x, kernel, bias}, y, [=](const Tensor& gradient, Gradients& grads) {
+    Tensor dy = detail::channels_last(gradient);
+    if (grads.needed(2) || saved.defined()) {
+      Tensor dbias;
+      std::tie(dy, dbias) = detail::bias_gradients(saved, dy, dy.size(1), activation);
+      grads.add(2, dbias);
+    }
     if (grads.needed(0)) {
       grads.add(0,
                 run(transposed ? ConvPass::output : ConvPass::input_gradient, problem, dy, weight));
@@ -48,8 +50,34 @@ Tensor convolve(std::string_view op, const ConvProblem& problem, bool transposed
       grads.add(1,
                 run(ConvPass::weight_gradient, problem, transposed ? dy : x, transposed ? x : dy));
     }
-    if (grads.needed(2)) grads.add(2, detail::sum_by_channel(dy, dy.size(1)));
   });
+}
+
+Tensor convolve(std::string_view op, ConvProblem problem, bool transposed, const Tensor& input,
+                const Tensor& kernel, const Tensor& bias, Activation activation) {
+  const ProfileRange range(op);
+  int64_t& in = transposed ? problem.out_channels : problem.in_channels;
+  int64_t& out = transposed ? problem.in_channels : problem.out_channels;
+  detail::require_shape(op, "the bias", bias, {out});
+  detail::float_inputs(op, {input, kernel, bias});
+  const Tensor x =
+      to(input, input.options(detail::factor_dtype(op, input, kernel), Layout::channels_last));
+
+  // The tensor cores' fast kernels need whole packs of channels.
+  const auto fill_up = [&](int64_t& channels) {
+    const int64_t more =
+        problem.groups == 1 ? detail::missing_from_pack(x.device(), x.dtype(), channels) : 0;
+    channels += more;
+    return more;
+  };
+  const int64_t more_in = fill_up(in);
+  const int64_t more_out = fill_up(out);
+  using detail::lengthened;
+  Tensor y = recorded(
+      op, problem, transposed, lengthened(x, 1, more_in),
+      lengthened(lengthened(kernel, transposed ? 0 : 1, more_in), transposed ? 1 : 0, more_out),
+      lengthened(bias, 0, more_out), activation);
+  return more_out > 0 ? slice(y, 1, 0, out - more_out) : y;
 }
 
 void require_weight_rank(std::string_view op, const Shape& input, const Shape& weight) {
@@ -80,7 +108,7 @@ ConvProblem ConvProblem::of(std::string_view op, const Shape& input, const Shape
 
 Tensor conv(const Tensor& x, const Tensor& weight, const Tensor& bias, const ConvOptions& options) {
   return convolve("conv", ConvProblem::of("conv", x.shape(), weight.shape(), options), false, x,
-                  weight, bias);
+                  weight, bias, options.activation);
 }
 
 Tensor conv_transpose(const Tensor& x, const Tensor& weight, const Tensor& bias,
@@ -106,7 +134,7 @@ Tensor conv_transpose(const Tensor& x, const Tensor& weight, const Tensor& bias,
   }
   const ConvProblem problem =
       ConvProblem::of(kOp, output, weight.shape(), {stride, padding, dilation, options.groups});
-  return convolve(kOp, problem, true, x, weight, bias);
+  return convolve(kOp, problem, true, x, weight, bias, options.activation);
 }
 
 }  // namespace vt

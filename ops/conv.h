@@ -1,5 +1,6 @@
 #pragma once
 
+#include <vistape/ops/activation.h>
 #include <vistape/tensor/tensor.h>
 
 // Convolution in 1, 2 or 3 dimensions, as the input's rank says. Results are channels-last.
@@ -10,6 +11,7 @@ struct ConvOptions {
   Ints padding = 0;
   Ints dilation = 1;
   int64_t groups = 1;
+  Activation activation = {};
 };
 
 /// x [N, In, ...], weight [Out, In / groups, kernel...], optional bias [Out].
@@ -23,6 +25,7 @@ struct ConvTransposeOptions {
   Ints output_padding = 0;
   Ints dilation = 1;
   int64_t groups = 1;
+  Activation activation = {};
 };
 
 /// x [N, In, ...], weight [In, Out / groups, kernel...], optional bias [Out].

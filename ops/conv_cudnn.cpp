@@ -73,6 +73,7 @@ void choose(Plan& plan, Rank rank, cudnnHandle_t handle, Descriptors... descript
   for (int i = 0; i < count; ++i) {
     if (ranked[i].status != CUDNN_STATUS_SUCCESS) continue;
     if (static_cast<int64_t>(ranked[i].memory) > mode().workspace_bytes) continue;
+    if (mode().deterministic && ranked[i].determinism != CUDNN_DETERMINISTIC) continue;
     check_cudnn(cudnnSetConvolutionMathType(plan.conv, ranked[i].mathType));
     plan.algorithm = ranked[i].algo;
     plan.workspace_bytes = ranked[i].memory;
@@ -82,10 +83,11 @@ void choose(Plan& plan, Rank rank, cudnnHandle_t handle, Descriptors... descript
 
 Plan& plan_for(cudnnHandle_t handle, ConvPass pass, const ConvProblem& problem,
                const Tensor& like) {
-  std::vector<int64_t> key = {
-      static_cast<int>(pass), static_cast<int>(like.dtype()), like.device().index(),
-      mode().workspace_bytes, problem.window.batch,           problem.window.rank,
-      problem.in_channels,    problem.out_channels,           problem.groups};
+  std::vector<int64_t> key = {static_cast<int>(pass), static_cast<int>(like.dtype()),
+                              like.device().index(),  mode().workspace_bytes,
+                              problem.window.batch,   problem.window.rank,
+                              problem.in_channels,    problem.out_channels,
+                              problem.groups,         mode().deterministic};
   for (const Sliding::Axis& axis : problem.window.axes) {
     key.insert(key.end(), {axis.in, axis.kernel, axis.stride, axis.padding, axis.dilation});
   }

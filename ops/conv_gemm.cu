@@ -33,10 +33,7 @@ struct Unfold {
 // Calls use(patches, chunk) with each chunk of the patches of x in turn.
 template <class Use>
 void for_each_chunk(const ConvProblem& problem, const Tensor& x, const Use& use) {
-  const bool pointwise =
-      std::all_of(problem.window.axes, problem.window.axes + 3, [](const Sliding::Axis& axis) {
-        return axis.kernel == 1 && axis.stride == 1 && axis.padding == 0 && axis.in == axis.out;
-      });
+  const bool pointwise = problem.window.is_pointwise();
   // On the CPU a thread's share should stay in its own cache between unfolding and multiplying.
   const int64_t cache = x.device().is_cuda() ? INT64_MAX : cpu_threads() * (int64_t{512} << 10);
   const Patches patches(problem, x.options(), smaller(mode().workspace_bytes, cache),

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include <vistape/engine/graph.h>
+#include <vistape/engine/profiler.h>
 #include <vistape/ops/correlation_problem.h>
 #include <vistape/ops/layout.h>
 #include <vistape/tensor/copy.h>
@@ -156,6 +157,7 @@ Tensor gradient_of(const CorrelationProblem& p, bool of_b, const Tensor& mine, c
 
 Tensor correlate(std::string_view op, const CorrelationProblem& p, const Tensor& first,
                  const Tensor& second) {
+  const ProfileRange range(op);
   const TensorOptions options = first.options(detail::factor_dtype(op, first, second), kLast);
   const Tensor a = to(first, options);
   const Tensor b = to(second, options);

@@ -369,15 +369,11 @@ void dispatch_kernel(const Geometry& g, DType dtype, const Body& body) {
 }  // namespace
 
 bool correlation_cuda_handles(const CorrelationProblem& p, const Tensor& a) {
-  const bool pointwise =
-      std::all_of(p.window.axes, p.window.axes + 3, [](const Sliding::Axis& axis) {
-        return axis.kernel == 1 && axis.stride == 1 && axis.padding == 0;
-      });
   constexpr int64_t kFitsInt = int64_t{1} << 24;
   const bool small_enough = p.window.in_pixels() < 64 * kFitsInt && p.channels < kFitsInt &&
                             p.displacements() * p.columns.step < kFitsInt;
   const bool phases_filled = p.rows.step <= a.size(2) && p.columns.step <= a.size(3);
-  return may_tune(a) && p.multiply && pointwise && phases_filled && small_enough &&
+  return may_tune(a) && p.multiply && p.window.is_pointwise() && phases_filled && small_enough &&
          has_mma(a.device());
 }
 

@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include <vistape/engine/graph.h>
+#include <vistape/engine/profiler.h>
 #include <vistape/ops/bias.h>
 #include <vistape/ops/conv_problem.h>
 #include <vistape/ops/packing.h>
@@ -148,7 +149,7 @@ struct SamplePatchesBackward {
         value += pixel * s.weight(cell, corner);
         matches[corner] += given.dot(pixel);
       });
-      if (refill) store(patch, value * cell.modulation);
+      if (refill && !dx.is_rehearsal) store(patch, value * cell.modulation);
       if (!dx.wanted()) continue;
       s.for_each_corner(cell, [&](int corner, int64_t at) {
         dx.add(at + channel, given * (cell.modulation * s.weight(cell, corner)));
@@ -169,11 +170,6 @@ struct SamplePatchesBackward {
     }
   }
 };
-
-template <class A>
-A* data_or_null(const Tensor& x) {
-  return x.defined() ? x.mutable_data<A>(kLast) : nullptr;
-}
 
 struct DeformConv {
   ConvProblem problem;
@@ -199,7 +195,7 @@ struct DeformConv {
                 Sampler<T, kAxes>{problem.window, problem.in_channels, per_group,
                                   per_deformable_group, deformable_groups, chunk.first,
                                   x.data<T>(kLast), offset.data<Compute<T>>(kLast),
-                                  mask.defined() ? mask.data<Compute<T>>(kLast) : nullptr},
+                                  detail::data_or_null<Compute<T>>(mask, kLast)},
                 Rows{chunk.count * deformable_groups * problem.window.taps(),
                      per_deformable_group / V, V << kAxes});
           };
@@ -239,15 +235,16 @@ struct DeformConv {
       if (through_patches) buffer.from_output_gradient(chunk, weights, dy);
       const int64_t runs =
           chunk.first % sample == 0 && chunk.count % sample == 0 ? chunk.count / sample : 1;
-      dispatch<detail::kScatterWidth>(chunk, [&]<class T, int V, int kAxes>(
-                                                 const Sampler<T, kAxes>& sampler,
-                                                 const Rows& rows) {
-        using A = Compute<T>;
-        scatter_add<A>(x.device(), dx, {rows, runs, kLast},
-                       SamplePatchesBackward<T, V, kAxes>{
-                           sampler, buffer.values().mutable_data<T>(), through_patches,
-                           dweight.defined(), data_or_null<A>(doffset), data_or_null<A>(dmask)});
-      });
+      dispatch<detail::kScatterWidth>(
+          chunk,
+          [&]<class T, int V, int kAxes>(const Sampler<T, kAxes>& sampler, const Rows& rows) {
+            using A = Compute<T>;
+            scatter_add<A>(x.device(), dx, {rows, runs, kLast},
+                           SamplePatchesBackward<T, V, kAxes>{
+                               sampler, buffer.values().mutable_data<T>(), through_patches,
+                               dweight.defined(), detail::mutable_data_or_null<A>(doffset, kLast),
+                               detail::mutable_data_or_null<A>(dmask, kLast)});
+          });
       if (dweight.defined()) buffer.to_weight_gradient(chunk, dy, dweight);
     }
     grads.add(0, dx);
@@ -261,6 +258,7 @@ struct DeformConv {
 
 Tensor deform_conv(const Tensor& x, const Tensor& offset, const Tensor& weight, const Tensor& bias,
                    const Tensor& mask, const DeformConvOptions& options) {
+  const ProfileRange range(kOp);
   require(x.rank() == 4 || x.rank() == 5, kOp,
           "the input must be [N, C, H, W] or [N, C, D, H, W], got ", x.shape());
   detail::float_inputs(kOp, {x, offset, weight, bias, mask});

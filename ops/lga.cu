@@ -1,6 +1,7 @@
 #include <vistape/ops/lga.h>
 
 #include <vistape/engine/graph.h>
+#include <vistape/engine/profiler.h>
 #include <vistape/ops/checks.h>
 #include <vistape/ops/columns.h>
 #include <vistape/ops/layout.h>
@@ -114,6 +115,7 @@ Tensor filter_gradient(const LgaVolume& v, const Tensor& x, const Tensor& dy) {
 
 Tensor lga(const Tensor& input, const Tensor& filters, const LgaOptions& options) {
   constexpr std::string_view kOp = "lga";
+  const ProfileRange range(kOp);
   detail::float_inputs(kOp, {input, filters});
   require(input.rank() == 4 || input.rank() == 5, kOp,
           "the volume must be [N, D, H, W] or [N, C, D, H, W], got ", input.shape());

@@ -61,7 +61,15 @@ MaskedError masked_error(std::string_view op, const Tensor& prediction, const Te
     valid = valid & mask;
   }
   valid = to(valid, dtype);
-  return {where(valid, to(prediction, dtype) - truth, 0), valid};
+  // One op, so that the NaN of unknown truth is never a recorded value.
+  const Tensor error = where(valid, to(detach(prediction), dtype) - detach(truth), 0);
+  return {record(op, {prediction, truth}, error,
+                 [valid](const Tensor& dy, Gradients& grads) {
+                   const Tensor slope = where(valid, dy, 0);
+                   grads.add(0, slope);
+                   if (grads.needed(1)) grads.add(1, -slope);
+                 }),
+          valid};
 }
 
 Tensor mean_over_valid(const Tensor& losses, const Tensor& valid) {

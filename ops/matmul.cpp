@@ -1,6 +1,7 @@
 #include <vistape/ops/matmul.h>
 
 #include <vistape/engine/graph.h>
+#include <vistape/engine/profiler.h>
 #include <vistape/ops/bias.h>
 #include <vistape/ops/checks.h>
 #include <vistape/ops/layout.h>
@@ -10,33 +11,58 @@
 namespace vt {
 namespace {
 
-// Of planar tensors with equal leading axes.
-Tensor product(const Tensor& a, bool flip_a, const Tensor& b, bool flip_b) {
-  const Shape batch = a.shape().sub(0, a.rank() - 2);
-  const detail::GemmShape shape{a.size(flip_a ? -1 : -2), b.size(flip_b ? -2 : -1),
-                                a.size(flip_a ? -2 : -1), batch.numel()};
-  const auto matrices = [](const Tensor& x, bool flip) {
-    return detail::Matrices{x, x.size(-1), x.size(-2) * x.size(-1), 0, flip};
-  };
-  Tensor c = empty(batch.followed_by({shape.m, shape.n}), a.options());
-  detail::gemm(shape, matrices(a, flip_a), matrices(b, flip_b), matrices(c, false));
-  return c;
-}
+// op(a) op(b), of planar tensors with equal leading axes.
+struct Product {
+  detail::Matrices a, b;
+  Shape batch;
+  detail::GemmShape shape;
+
+  static detail::Matrices matrices(const Tensor& x, bool flip = false) {
+    return {x, x.size(-1), x.size(-2) * x.size(-1), 0, flip};
+  }
+
+  Product(const Tensor& left, bool flip_a, const Tensor& right, bool flip_b)
+      : a(matrices(left, flip_a)),
+        b(matrices(right, flip_b)),
+        batch(left.shape().sub(0, left.rank() - 2)),
+        shape{left.size(flip_a ? -1 : -2), right.size(flip_b ? -2 : -1),
+              left.size(flip_a ? -2 : -1), batch.numel()} {}
+
+  Tensor plus(const Tensor& bias) const {
+    Tensor c = empty(batch.followed_by({shape.m, shape.n}), a.tensor.options());
+    if constexpr (detail::kWithCuda) {
+      if (bias.defined() && detail::may_tune(c.device(), c.dtype()) &&
+          detail::gemm_with_bias_cuda(shape, a, b, matrices(c), bias)) {
+        return c;
+      }
+    }
+    detail::gemm(shape, a, b, matrices(c));
+    detail::add_bias(c, bias);
+    return c;
+  }
+
+  void add_to(const Tensor& total) const { detail::gemm(shape, a, b, matrices(total), true); }
+};
 
 Tensor recorded_product(std::string_view op, const Tensor& left, const Tensor& right, bool flip_b,
                         const Tensor& bias) {
+  const ProfileRange range(op);
   const TensorOptions options = left.options(detail::factor_dtype(op, left, right));
   const Tensor a = to(left, options);
-  const Tensor b = to(right, options);
-  const Tensor c = product(a, false, b, flip_b);
-  detail::add_bias(c, bias);
-  return record(op, {a, b, bias}, c, [a, b, flip_b](const Tensor& gradient, Gradients& grads) {
-    const Tensor dc = to(gradient, Layout::planar);
-    if (grads.needed(0)) grads.add(0, product(dc, false, b, !flip_b));
-    if (grads.needed(1))
-      grads.add(1, flip_b ? product(dc, true, a, false) : product(a, true, dc, false));
-    if (grads.needed(2)) grads.add(2, detail::sum_by_channel(dc, dc.size(-1)));
-  });
+  const Tensor b = detail::converted(right, options);
+  // A weight's gradient is summed straight into its total, in the weight's own precision.
+  const bool in_place = b.rank() == 2 && right.dtype() == compute_dtype(b.dtype());
+  return record(op, {a, right, bias}, Product(a, false, b, flip_b).plus(bias),
+                [=](const Tensor& gradient, Gradients& grads) {
+                  const Tensor dc = to(gradient, Layout::planar);
+                  if (grads.needed(0)) grads.add(0, Product(dc, false, b, !flip_b).plus({}));
+                  if (grads.needed(1)) {
+                    const Product db =
+                        flip_b ? Product(dc, true, a, false) : Product(a, true, dc, false);
+                    in_place ? db.add_to(grads.buffer(1)) : grads.add(1, db.plus({}));
+                  }
+                  if (grads.needed(2)) grads.add(2, detail::sum_by_channel(dc, dc.size(-1)));
+                });
 }
 
 // One matrix for the whole batch makes one large product instead of many small ones.

@@ -1,9 +1,9 @@
 #pragma once
 
+#include <vistape/ops/activation.h>
 #include <vistape/tensor/tensor.h>
 
-// Statistics are kept in f32 or better. An undefined weight counts as 1, and an undefined bias as
-// 0.
+// Statistics are kept in f32 or better. An undefined weight counts as 1, and such a bias as 0.
 namespace vt {
 
 struct BatchNormOptions {
@@ -11,6 +11,9 @@ struct BatchNormOptions {
   bool training = true;
   double momentum = 0.1;
   double eps = 1e-5;
+  /// If defined, this is added before the activation. It has the input's shape.
+  Tensor residual = {};
+  Activation activation = {};
 };
 
 /// The input is [N, C, ...] and the rest [C]; the result is channels-last. Normalises with the

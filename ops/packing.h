@@ -13,13 +13,12 @@ inline constexpr int kScatterWidth = 4;
 
 /// How many channels to add; 0 where tuned kernels do not run.
 inline int64_t missing_from_pack(Device device, DType dtype, int64_t channels) {
-  if (!device.is_cuda() || dtype == DType::f64 || mode().reference_kernels) return 0;
-  return -channels & (16 / size_of(dtype) - 1);
+  return may_tune(device, dtype) ? -channels & (16 / size_of(dtype) - 1) : 0;
 }
 
 inline Tensor lengthened(const Tensor& x, int axis, int64_t zeros_added) {
   if (zeros_added == 0 || !x.defined()) return x;
-  return concat({x, zeros(x.shape().with(axis, zeros_added), x.options())}, axis);
+  return concat({x, zeros(x.shape().with(axis, zeros_added), x.options(x.layout()))}, axis);
 }
 
 }  // namespace vt::detail

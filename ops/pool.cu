@@ -1,6 +1,7 @@
 #include <vistape/ops/pool.h>
 
 #include <vistape/engine/graph.h>
+#include <vistape/engine/profiler.h>
 #include <vistape/ops/sliding.h>
 #include <vistape/tensor/copy.h>
 #include <vistape/tensor/scatter.h>
@@ -77,6 +78,7 @@ struct PoolBackward {
 
 Tensor pool(std::string_view op, const Tensor& input, const Ints& kernel,
             const PoolingOptions& options, bool is_max) {
+  const ProfileRange range(op);
   const Sliding window =
       Sliding::over(op, input.shape(), kernel, options.stride.rank() == 0 ? kernel : options.stride,
                     options.padding, 1);

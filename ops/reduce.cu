@@ -57,7 +57,8 @@ struct FoldRuns {
 template <class Combine>
 Tensor fold_middle_axis(Tensor x, int64_t outer, int64_t length, int64_t inner) {
   do {
-    const int64_t run_length = inner == 1 ? 1024 : detail::kRowsPerRun;
+    // Folding in runs, then the runs likewise, keeps rounding errors small.
+    const int64_t run_length = inner == 1 ? 1024 : 32;
     const int64_t runs = larger<int64_t>(1, ceil_div(length, run_length));
     const Tensor totals = empty({outer * runs * inner}, x.options(compute_dtype(x.dtype())));
     dispatch_float("reduce", x.dtype(), [&]<class T>() {

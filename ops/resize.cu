@@ -3,6 +3,7 @@
 #include <vistape/ops/resize.h>
 
 #include <vistape/engine/graph.h>
+#include <vistape/engine/profiler.h>
 #include <vistape/ops/arithmetic.h>
 #include <vistape/ops/columns.h>
 #include <vistape/ops/layout.h>
@@ -82,6 +83,7 @@ struct ResizeAxisBackward {
 };
 
 Tensor resize_axis(const Tensor& x, int axis, int64_t size, const ResizeOptions& options) {
+  const ProfileRange range("resize");
   const detail::AxisSplit split(x, axis);
   const AxisMap map = AxisMap::of(split.length, size, split.inner, options);
   const Layout layout = x.layout();

@@ -3,6 +3,7 @@
 #include <vistape/ops/sample.h>
 
 #include <vistape/engine/graph.h>
+#include <vistape/engine/profiler.h>
 #include <vistape/ops/checks.h>
 #include <vistape/ops/packing.h>
 #include <vistape/ops/position.h>
@@ -228,6 +229,7 @@ struct SampleBackward {
 template <class Filter>
 Tensor sample(std::string_view op, const Tensor& image, const Tensor& field, int64_t flow_channels,
               double fixed_sigma, const Filter& filter) {
+  const ProfileRange range(op);
   detail::float_inputs(op, {image, field});
   detail::require_rank(op, "the image", image, 4, "[N, C, H, W]");
   require(field.rank() == 4 && field.size(0) == image.size(0) && field.size(1) == flow_channels, op,
@@ -266,11 +268,11 @@ Tensor sample(std::string_view op, const Tensor& image, const Tensor& field, int
     dispatch_packed(op, x.dtype(), g.channels, [&]<class T, int kWidth>() {
       using A = Compute<T>;
       constexpr int V = std::min(kWidth, detail::kScatterWidth);
-      scatter_add<A>(x.device(), dx, {pixel_rows(pixels, g.channels / V), x.size(0), kLast},
-                     SampleBackward<T, V, Filter>{
-                         g, filter, dflow.defined() ? x.data<T>(kLast) : nullptr, dy.data<T>(kLast),
-                         flow.data<A>(flow.layout()),
-                         dflow.defined() ? dflow.mutable_data<A>(flow.layout()) : nullptr});
+      scatter_add<A>(
+          x.device(), dx, {pixel_rows(pixels, g.channels / V), x.size(0), kLast},
+          SampleBackward<T, V, Filter>{g, filter, dflow.defined() ? x.data<T>(kLast) : nullptr,
+                                       dy.data<T>(kLast), flow.data<A>(flow.layout()),
+                                       detail::mutable_data_or_null<A>(dflow, flow.layout())});
     });
     grads.add(0, dx);
     grads.add(1, dflow);

@@ -1,6 +1,7 @@
 #include <vistape/ops/sga.h>
 
 #include <vistape/engine/graph.h>
+#include <vistape/engine/profiler.h>
 #include <vistape/ops/checks.h>
 #include <vistape/ops/sga_scan.h>
 #include <vistape/tensor/copy.h>
@@ -189,6 +190,7 @@ void reverse_scan(const SgaScan& scan, const detail::SgaReversal& r) {
 Tensor sga(const Tensor& input, const Tensor& down, const Tensor& up, const Tensor& right,
            const Tensor& left) {
   constexpr std::string_view kOp = "sga";
+  const ProfileRange range(kOp);
   detail::float_inputs(kOp, {input, down, up, right, left});
   detail::require_rank(kOp, "the volume", input, 5, "[N, C, D, H, W]");
   require(input.size(2) > 0, kOp, "needs at least one disparity, got ", input.shape());

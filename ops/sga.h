@@ -14,4 +14,8 @@ namespace vt {
 Tensor sga(const Tensor& input, const Tensor& down, const Tensor& up, const Tensor& right,
            const Tensor& left);
 
+/// GA-Net's guides from a convolution's output [N, 20 C, H, W]: its channels are split in four
+/// (down, up, right, left), each part is seen as [N, C, 5, H, W], and the 5 are L1-normalised.
+std::vector<Tensor> sga_guides(const Tensor& weights);
+
 }  // namespace vt

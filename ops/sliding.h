@@ -29,6 +29,13 @@ struct Sliding {
   VT_HD int64_t in_pixels() const { return axes[0].in * axes[1].in * axes[2].in; }
   VT_HD int64_t out_pixels() const { return axes[0].out * axes[1].out * axes[2].out; }
 
+  /// Whether each output pixel reads just the input pixel in its own place.
+  bool is_pointwise() const {
+    return std::all_of(axes, axes + 3, [](const Axis& axis) {
+      return axis.kernel == 1 && axis.stride == 1 && axis.padding == 0 && axis.in == axis.out;
+    });
+  }
+
   /// [N, channels, ...] with one of an axis's sizes: &Axis::in or &Axis::out.
   Shape shape(int64_t channels, int64_t Axis::*size) const {
     Shape sizes = {batch, channels};

@@ -1,6 +1,7 @@
 #include <vistape/ops/softmax.h>
 
 #include <vistape/engine/graph.h>
+#include <vistape/engine/profiler.h>
 #include <vistape/ops/along.h>
 #include <vistape/ops/checks.h>
 #include <vistape/ops/layout.h>
@@ -125,6 +126,7 @@ struct BackwardLines {
 
 template <class Rule>
 Tensor rescale_lines(std::string_view op, const Tensor& x, int axis, const Rule& rule) {
+  const ProfileRange range(op);
   const Along along(x, x.shape().axis(op, axis));
   const Layout layout = x.layout();
   const Tensor y = empty(x.shape(), x.options(layout));
@@ -195,6 +197,7 @@ Tensor l2_normalize(const Tensor& x, int axis, double eps) {
 
 Tensor soft_argmin(const Tensor& cost) {
   constexpr std::string_view kOp = "soft_argmin";
+  const ProfileRange range(kOp);
   detail::require_rank(kOp, "the cost", cost, 4, "[N, D, H, W]");
   require(cost.size(1) > 0, kOp, "needs at least one disparity, got ", cost.shape());
   const Along along(cost, 1);

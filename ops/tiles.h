@@ -8,10 +8,7 @@ namespace vt::detail {
 
 inline constexpr unsigned kWholeWarp = 0xFFFFFFFFU;
 
-inline bool may_tune(const Tensor& x) {
-  return x.device().is_cuda() && x.dtype() != DType::f64 && x.numel() > 0 &&
-         !mode().reference_kernels;
-}
+inline bool may_tune(const Tensor& x) { return may_tune(x.device(), x.dtype()) && x.numel() > 0; }
 
 /// Kernels that use the mma functions below must ask this first: older code has no body for them.
 inline bool has_mma(Device device) { return code_architecture(device) >= 80; }

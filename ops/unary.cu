@@ -1,6 +1,7 @@
 #include <vistape/ops/unary.h>
 
 #include <vistape/engine/graph.h>
+#include <vistape/ops/activation.h>
 #include <vistape/ops/special.h>
 #include <vistape/tensor/map.h>
 
@@ -116,17 +117,8 @@ struct Clamp {
   }
 };
 
-struct LeakyRelu {
-  double negative_slope;
+struct LeakyRelu : Activation {
   static constexpr bool kSlopeFromOutput = true;
-  template <class T>
-  VT_HD T operator()(T x) const {
-    return x < 0 ? (negative_slope == 0 ? 0 : x * T(negative_slope)) : x;
-  }
-  template <class T>
-  VT_HD T slope(T y) const {
-    return y > 0 ? 1 : T(negative_slope);
-  }
 };
 
 struct Sigmoid {
@@ -244,16 +236,14 @@ Tensor tanh(const Tensor& x) { return apply("tanh", Tanh{}, x); }
 Tensor gelu(const Tensor& x) { return apply("gelu", Gelu{}, x); }
 Tensor silu(const Tensor& x) { return apply("silu", Silu{}, x); }
 Tensor softplus(const Tensor& x) { return apply("softplus", Softplus{}, x); }
-Tensor relu(const Tensor& x) { return apply("relu", LeakyRelu{0}, x); }
+Tensor relu(const Tensor& x) { return apply("relu", LeakyRelu{Activation::relu()}, x); }
 Tensor floor(const Tensor& x) { return map(Floor{}, x); }
 Tensor round(const Tensor& x) { return map(Round{}, x); }
 Tensor sign(const Tensor& x) { return map(Sign{}, x); }
 Tensor isfinite(const Tensor& x) { return map(IsFinite{}, x); }
 
 Tensor leaky_relu(const Tensor& x, double negative_slope) {
-  require(negative_slope >= 0, "leaky_relu", "the slope must not be negative, got ",
-          negative_slope);
-  return apply("leaky_relu", LeakyRelu{negative_slope}, x);
+  return apply("leaky_relu", LeakyRelu{Activation::leaky_relu(negative_slope)}, x);
 }
 
 Tensor clamp(const Tensor& x, double low, double high) {

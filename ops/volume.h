@@ -8,4 +8,9 @@ namespace vt {
 /// disparity d it holds left at x beside right at x - d, and zeros where x < d.
 Tensor concat_volume(const Tensor& left, const Tensor& right, int64_t disparities);
 
+/// Two maps [N, C, H, W] -> [N, groups, disparities, H, W]: the mean over each group of channels of
+/// left(x) * right(x - d), and 0 where x < d.
+Tensor correlation_volume(const Tensor& left, const Tensor& right, int64_t disparities,
+                          int64_t groups = 1);
+
 }  // namespace vt

@@ -35,6 +35,9 @@ struct WindowGrid {
   }
 };
 
+/// The recorded op for any window and head size, in f32 or f64.
+Tensor attend(const WindowGrid& grid, const Tensor& qkv, const Tensor& table);
+
 bool attention_cuda_handles(const WindowGrid& grid, const Tensor& qkv, int64_t heads);
 /// The head size must be a multiple of 8. `scale` multiplies the products of q and k.
 Tensor attention_cuda(const WindowGrid& grid, double scale, const Tensor& qkv, const Tensor& table);

@@ -1,4 +1,5 @@
 #include <cublas_v2.h>
+#include <nvtx3/nvToolsExt.h>
 
 #include <mutex>
 #include <vector>
@@ -113,11 +114,19 @@ int64_t free_bytes(Device device) {
   return static_cast<int64_t>(available);
 }
 
-void* allocate_mapped(Device device, int64_t bytes) {
+Handle allocate_pinned(Device device, int64_t bytes) {
   enter(device);
   void* block = nullptr;
   check_cuda(cudaHostAlloc(&block, bytes, cudaHostAllocMapped), "allocate");
-  return block;
+  return {block, cudaFreeHost};
+}
+
+bool can_address(Device device, const void* data) {
+  enter(device);
+  cudaPointerAttributes found = {};
+  check_cuda(cudaPointerGetAttributes(&found, data), "wrap");
+  return found.devicePointer == data &&
+         (found.type != cudaMemoryTypeDevice || found.device == device.index());
 }
 
 void copy(Device device, void* to, const void* from, int64_t bytes) {
@@ -127,6 +136,57 @@ void copy(Device device, void* to, const void* from, int64_t bytes) {
 void set_bytes(Device device, void* to, int value, int64_t bytes) {
   check_cuda(cudaMemsetAsync(to, value, bytes, cuda_stream(device)), "fill");
 }
+
+Handle queue_event(Device device) {
+  cudaStream_t stream = cuda_stream(device);
+  cudaEvent_t event = nullptr;
+  check_cuda(cudaEventCreate(&event), "event");
+  Handle handle(event, cudaEventDestroy);
+  check_cuda(cudaEventRecord(event, stream), "event");
+  return handle;
+}
+
+void wait_for(const Handle& event) {
+  check_cuda(cudaEventSynchronize(static_cast<cudaEvent_t>(event.get())), "event");
+}
+
+double milliseconds_between(const Handle& first, const Handle& second) {
+  wait_for(second);
+  float elapsed = 0;
+  check_cuda(cudaEventElapsedTime(&elapsed, static_cast<cudaEvent_t>(first.get()),
+                                  static_cast<cudaEvent_t>(second.get())),
+             "event");
+  return elapsed;
+}
+
+Handle capture_graph(Device device, const std::function<void()>& queue) {
+  cudaStream_t stream = cuda_stream(device);
+  // Relaxed, since the pool may have to call cudaMalloc.
+  check_cuda(cudaStreamBeginCapture(stream, cudaStreamCaptureModeRelaxed), "CapturedStep");
+  cudaGraph_t graph = nullptr;
+  try {
+    queue();
+  } catch (...) {
+    if (cudaStreamEndCapture(stream, &graph) == cudaSuccess) cudaGraphDestroy(graph);
+    cudaGetLastError();
+    throw;
+  }
+  check_cuda(cudaStreamEndCapture(stream, &graph), "CapturedStep");
+  const Handle description(graph, cudaGraphDestroy);
+  cudaGraphExec_t executable = nullptr;
+  check_cuda(cudaGraphInstantiate(&executable, graph), "CapturedStep");
+  return {executable, cudaGraphExecDestroy};
+}
+
+void launch_graph(Device device, const Handle& graph) {
+  check_cuda(cudaGraphLaunch(static_cast<cudaGraphExec_t>(graph.get()), cuda_stream(device)),
+             "CapturedStep");
+  note_path("replay");
+}
+
+void push_range(const std::string& name) { nvtxRangePushA(name.c_str()); }
+void pop_range() { nvtxRangePop(); }
+void mark(const std::string& name) { nvtxMarkA(name.c_str()); }
 
 }  // namespace detail::gpu
 }  // namespace vt

@@ -18,8 +18,17 @@ void synchronize(Device) { absent(); }
 void* allocate(Device, int64_t) { absent(); }
 void release(Device, void*) { absent(); }
 int64_t free_bytes(Device) { absent(); }
-void* allocate_mapped(Device, int64_t) { absent(); }
+Handle allocate_pinned(Device, int64_t) { absent(); }
+bool can_address(Device, const void*) { absent(); }
 void copy(Device, void*, const void*, int64_t) { absent(); }
 void set_bytes(Device, void*, int, int64_t) { absent(); }
+Handle queue_event(Device) { absent(); }
+void wait_for(const Handle&) { absent(); }
+double milliseconds_between(const Handle&, const Handle&) { absent(); }
+Handle capture_graph(Device, const std::function<void()>&) { absent(); }
+void launch_graph(Device, const Handle&) { absent(); }
+void push_range(const std::string&) {}
+void pop_range() {}
+void mark(const std::string&) {}
 
 }  // namespace vt::detail::gpu

@@ -58,10 +58,10 @@ struct Count {
   VT_HD void operator()(int64_t i) const { to[i] = i; }
 };
 
-template <class T, int V>
+template <class T, class Addend, int V>
 struct Add {
   T* total;
-  const T* addend;
+  const Addend* addend;
   VT_HD void operator()(int64_t i) const {
     auto sum = load<V>(total + i * V);
     sum += load<V>(addend + i * V);
@@ -190,10 +190,14 @@ Tensor gathered(const Tensor& x, const View& view, Layout layout) {
 
 void add_in_place(const Tensor& total, const Tensor& addend) {
   const Layout layout = total.layout();
-  const Tensor aligned = converted(addend, layout);
-  dispatch_packed("add", total.dtype(), total.numel(), [&]<class T, int V>() {
-    launch(total.device(), total.numel() / V,
-           Add<T, V>{total.mutable_data<T>(layout), aligned.data<T>(layout)}, V);
+  const bool widens = addend.dtype() == DType::bf16 && total.dtype() == DType::f32;
+  const Tensor aligned =
+      converted(addend, total.options(widens ? DType::bf16 : total.dtype(), layout));
+  dispatch_packed("add", aligned.dtype(), total.numel(), [&]<class T, int V>() {
+    const auto add_to = [&]<class Total>(Total* sums) {
+      launch(total.device(), total.numel() / V, Add<Total, T, V>{sums, aligned.data<T>(layout)}, V);
+    };
+    widens ? add_to(total.mutable_data<Compute<T>>(layout)) : add_to(total.mutable_data<T>(layout));
   });
 }
 

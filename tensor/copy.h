@@ -14,13 +14,22 @@ Tensor converted(const Tensor& x, Layout layout);
 Tensor converted(const Tensor& x, DType dtype);
 inline Tensor channels_last(const Tensor& x) { return converted(x, Layout::channels_last); }
 
+template <class T>
+const T* data_or_null(const Tensor& x, Layout layout = Layout::planar) {
+  return x.defined() ? x.data<T>(layout) : nullptr;
+}
+template <class T>
+T* mutable_data_or_null(const Tensor& x, Layout layout = Layout::planar) {
+  return x.defined() ? x.mutable_data<T>(layout) : nullptr;
+}
+
 /// Copies between views of one shape, of tensors with one dtype and device.
 void copy_view(const Tensor& to, const View& to_view, const Tensor& from, const View& from_view);
 
 /// A new tensor with the elements that `view` picks from `x`.
 Tensor gathered(const Tensor& x, const View& view, Layout layout);
 
-/// total += addend, for float tensors of one shape, dtype and device.
+/// total += addend, for float tensors of one shape and device.
 void add_in_place(const Tensor& total, const Tensor& addend);
 
 /// Transposes each of `count` matrices on a GPU, through shared memory.

@@ -5,6 +5,7 @@
 #include <vistape/tensor/backend.h>
 #include <vistape/tensor/error.h>
 #include <vistape/tensor/index_guard.h>
+#include <vistape/tensor/state.h>
 #include <vistape/tensor/threads.h>
 
 namespace vt {
@@ -51,6 +52,7 @@ std::string describe(Device device) {
 }
 
 void synchronize(Device device) {
+  detail::require_not_capturing("synchronize", "wait for the device; do that after the step");
   if (device.is_cuda()) detail::gpu::synchronize(device);
   IndexGuard::throw_if_tripped(device);
 }

@@ -15,11 +15,15 @@ IndexGuard::Fault& IndexGuard::fault_of(Device device) {
   thread_local Fault on_cpu = {};
   if (!device.is_cuda()) return on_cpu;
   static std::mutex mutex;
-  static std::map<int, Fault*> on_gpu;
+  // Never destroyed: kernels may still be running when the program ends.
+  static auto& on_gpu = *new std::map<int, detail::gpu::Handle>;
   const std::lock_guard lock(mutex);
-  Fault*& fault = on_gpu[device.index()];
-  if (fault == nullptr) fault = new (detail::gpu::allocate_mapped(device, sizeof(Fault))) Fault{};
-  return *fault;
+  detail::gpu::Handle& memory = on_gpu[device.index()];
+  if (!memory) {
+    memory = detail::gpu::allocate_pinned(device, sizeof(Fault));
+    new (memory.get()) Fault{};
+  }
+  return *static_cast<Fault*>(memory.get());
 }
 
 void IndexGuard::throw_if_tripped(Device device) {

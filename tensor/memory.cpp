@@ -17,6 +17,8 @@
 namespace vt {
 namespace {
 
+using detail::kSharedPool;
+
 // Sixteen sizes to each doubling: at most 6 % is wasted, and near sizes share blocks.
 int64_t size_class(int64_t bytes) {
   const auto step =
@@ -28,29 +30,43 @@ class Pool {
  public:
   explicit Pool(Device device) : device_(device) {}
 
-  void* take(int64_t bytes) {
+  void* take(int64_t bytes, int64_t part) {
+    std::vector<void*>* spare = &parts_[part][bytes];
+    if (spare->empty()) spare = &parts_[kSharedPool][bytes];
     void* block = nullptr;
-    if (std::vector<void*>& spare = spares_[bytes]; !spare.empty()) {
-      block = spare.back();
-      spare.pop_back();
-      stats.cached -= bytes;
+    if (spare->empty()) {
+      // Freeing waits for the device, which a capture cannot do.
+      block = grow(bytes, part == kSharedPool);
     } else {
-      block = grow(bytes);
+      block = spare->back();
+      spare->pop_back();
+      stats.cached -= bytes;
     }
     stats.in_use += bytes;
+    stats.handed_out += bytes;
     stats.peak = std::max(stats.peak, stats.in_use);
     most_ever_ = std::max(most_ever_, stats.in_use);
     return block;
   }
 
-  void give(void* block, int64_t bytes) {
-    spares_[bytes].push_back(block);
+  void give(void* block, int64_t bytes, int64_t part) {
+    parts_[parts_.contains(part) ? part : kSharedPool][bytes].push_back(block);
     stats.in_use -= bytes;
     stats.cached += bytes;
   }
 
+  int64_t open_part() { return parts_.try_emplace(++last_part_).first->first; }
+
+  void close_part(int64_t part) {
+    for (const auto& [bytes, blocks] : parts_[part]) {
+      std::vector<void*>& shared = parts_[kSharedPool][bytes];
+      shared.insert(shared.end(), blocks.begin(), blocks.end());
+    }
+    parts_.erase(part);
+  }
+
   void release_cached() {
-    for (auto& [bytes, blocks] : spares_) {
+    for (auto& [bytes, blocks] : parts_[kSharedPool]) {
       while (!blocks.empty()) {
         void* block = blocks.back();
         blocks.pop_back();
@@ -58,19 +74,19 @@ class Pool {
         device_.is_cuda() ? detail::gpu::release(device_, block) : std::free(block);
       }
     }
-    spares_.clear();
+    parts_[kSharedPool].clear();
   }
 
   std::mutex mutex;
   MemoryStats stats;
 
  private:
-  void* grow(int64_t bytes) {
+  void* grow(int64_t bytes, bool may_release) {
     // Inputs of ever-changing size would otherwise fill the cache with blocks that never fit.
     constexpr int64_t kAlwaysKept = int64_t{256} << 20;
-    if (stats.cached > std::max(kAlwaysKept, 4 * most_ever_)) release_cached();
+    if (may_release && stats.cached > std::max(kAlwaysKept, 4 * most_ever_)) release_cached();
     void* block = ask_system(bytes);
-    if (block == nullptr) {
+    if (block == nullptr && may_release) {
       release_cached();
       block = ask_system(bytes);
     }
@@ -96,7 +112,9 @@ class Pool {
 
   Device device_;
   int64_t most_ever_ = 0;
-  std::unordered_map<int64_t, std::vector<void*>> spares_;
+  int64_t last_part_ = kSharedPool;
+  // The spare blocks of each part, by size.
+  std::map<int64_t, std::unordered_map<int64_t, std::vector<void*>>> parts_;
 };
 
 struct LockedPool {
@@ -131,15 +149,18 @@ PoolOptions& pool_options() {
 
 namespace detail {
 
-Block::Block(Device device, int64_t bytes)
-    : device_(device), capacity_(pool_options().exact ? bytes : size_class(bytes)) {
+PrivatePool::PrivatePool(Device device) : device_(device), id_(pool_of(device)->open_part()) {}
+PrivatePool::~PrivatePool() { pool_of(device_)->close_part(id_); }
+
+Block::Block(Device device, int64_t bytes, int64_t pool)
+    : device_(device), capacity_(pool_options().exact ? bytes : size_class(bytes)), pool_(pool) {
   if (bytes == 0) return;
-  data_ = pool_of(device)->take(capacity_);
+  data_ = pool_of(device)->take(capacity_, pool);
   if (pool_options().poison) set_bytes(data_, device, 0xFF, bytes);
 }
 
 Block::~Block() {
-  if (data_ != nullptr) pool_of(device_)->give(data_, capacity_);
+  if (capacity_ > 0) pool_of(device_)->give(data_, capacity_, pool_);
 }
 
 void copy_bytes(void* to, Device to_device, const void* from, Device from_device, int64_t bytes) {

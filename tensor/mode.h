@@ -6,6 +6,7 @@
 #include <string_view>
 #include <utility>
 
+#include <vistape/tensor/device.h>
 #include <vistape/tensor/dtype.h>
 
 namespace vt {
@@ -34,6 +35,12 @@ struct Mode {
   bool reference_kernels = false;
   /// The scratch memory that one convolution may use for unfolded patches.
   int64_t workspace_bytes = int64_t{512} << 20;
+  /// Give the same bits on every run on one machine, on a GPU too. Slower.
+  bool deterministic = false;
+  /// Throw at the first recorded op whose output or gradient is not finite. Much slower.
+  bool detect_anomalies = false;
+
+  bool operator==(const Mode&) const = default;
 };
 
 Mode& mode();
@@ -53,6 +60,11 @@ class ModeScope {
 namespace detail {
 
 inline bool allows_tf32() { return mode().precision >= Precision::tf32; }
+
+/// Whether kernels that only a GPU has may run.
+inline bool may_tune(Device device, DType dtype) {
+  return device.is_cuda() && dtype != DType::f64 && !mode().reference_kernels;
+}
 
 /// Collects the names of the tuned paths taken while it lives, so that tests can prove them.
 class PathLog {

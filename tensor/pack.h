@@ -19,6 +19,21 @@ struct alignas(sizeof(T) * V < 16 ? sizeof(T) * V : 16) Pack {
     for (int i = 0; i < V; ++i) scaled[i] = values[i] * factor;
     return scaled;
   }
+  VT_HD Pack operator*(const Pack& other) const {
+    Pack product;
+    for (int i = 0; i < V; ++i) product[i] = values[i] * other[i];
+    return product;
+  }
+  VT_HD Pack operator-(const Pack& other) const {
+    Pack difference;
+    for (int i = 0; i < V; ++i) difference[i] = values[i] - other[i];
+    return difference;
+  }
+  VT_HD T sum() const {
+    T total = 0;
+    for (int i = 0; i < V; ++i) total += values[i];
+    return total;
+  }
   VT_HD void operator+=(const Pack& other) {
     for (int i = 0; i < V; ++i) values[i] += other[i];
   }

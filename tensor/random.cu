@@ -72,7 +72,9 @@ Tensor Generator::next_key() const {
 
 void manual_seed(uint64_t seed) {
   default_seed = seed;
-  default_generators.clear();
+  // In place, since a captured step may draw from them.
+  for (const auto& [index, generator] : default_generators)
+    generator.state().copy_from(Generator(seed, {}).state());
 }
 
 Generator default_generator(Device device) {

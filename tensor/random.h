@@ -46,6 +46,8 @@ class Generator {
   /// A one-element i64 tensor that differs from call to call.
   Tensor next_key() const;
   Device device() const { return counter_.device(); }
+  /// One i64. Save it, and copy_from into it, to go on from the same place.
+  const Tensor& state() const { return counter_; }
 
  private:
   Tensor counter_;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <vistape/tensor/exact_sum.h>
 #include <vistape/tensor/launch.h>
 #include <vistape/tensor/pack.h>
 
@@ -9,16 +10,17 @@ namespace vt {
 template <class A>
 struct Scatter {
   A* target;
+  detail::ExactSum* sums = nullptr;  ///< Set in deterministic mode.
+  /// Deterministic mode calls the functor twice, first as a rehearsal. If it writes anything else
+  /// that is wrong when written twice, it must skip that then.
+  bool is_rehearsal = false;
 
   /// False if scatter_add was given an undefined tensor; then add() must not be called.
   VT_HD bool wanted() const { return target != nullptr; }
 
   VT_HD void add(int64_t index, A value) const {
-#ifdef __CUDA_ARCH__
-    atomicAdd(target + index, value);
-#else
-    target[index] += value;
-#endif
+    if (sums != nullptr) return sums[index].take(value, is_rehearsal, target + index);
+    detail::add_atomically(target + index, value);
   }
 
   /// Adds to V neighbours; `index` is a multiple of V.
@@ -26,15 +28,16 @@ struct Scatter {
   VT_HD void add(int64_t index, const Pack<A, V>& pack) const {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
     if constexpr (std::is_same_v<A, float> && V % 4 == 0) {
-      for (int i = 0; i < V; i += 4) {
-        atomicAdd(reinterpret_cast<float4*>(target + index + i),
-                  make_float4(pack[i], pack[i + 1], pack[i + 2], pack[i + 3]));
+      if (sums == nullptr) {
+        for (int i = 0; i < V; i += 4) {
+          atomicAdd(reinterpret_cast<float4*>(target + index + i),
+                    make_float4(pack[i], pack[i + 1], pack[i + 2], pack[i + 3]));
+        }
+        return;
       }
-    } else
-#endif
-    {
-      for (int i = 0; i < V; ++i) add(index + i, pack[i]);
     }
+#endif
+    for (int i = 0; i < V; ++i) add(index + i, pack[i]);
   }
 };
 
@@ -49,11 +52,21 @@ struct ScatterRows {
 
 namespace detail {
 
-template <class A, class Functor>
+// Two kernels, so that the usual one is compiled without the exact sums.
+template <class A, class Functor, bool kExact>
 struct ScatterRow {
   Functor functor;
   Scatter<A> scatter;
-  VT_HD void operator()(int64_t row, Lanes lanes) const { functor(row, lanes, scatter); }
+  VT_HD void operator()(int64_t row, Lanes lanes) const {
+    functor(row, lanes, kExact ? scatter : Scatter<A>{scatter.target});
+  }
+};
+
+template <class A>
+struct SettleSums {
+  const ExactSum* sums;
+  A* target;
+  VT_HD void operator()(int64_t i) const { target[i] += static_cast<A>(sums[i].value()); }
 };
 
 template <class Functor>
@@ -80,12 +93,22 @@ void scatter_add(Device device, const Tensor& target, const ScatterRows& work,
           rows.count, " rows do not form ", work.independent_runs, " equal runs");
   require(!target.defined() || target.device() == device, "scatter_add", "the target is not on ",
           device);
-  const detail::ScatterRow<A, Functor> row{
-      functor, {target.defined() ? target.mutable_data<A>(work.layout) : nullptr}};
-  if (device.is_cuda()) return launch_rows(device, rows, row);
-  const int64_t length = rows.count / work.independent_runs;
-  detail::run_on_cpu(work.independent_runs, length * rows.width * rows.cost,
-                     detail::EachRun<decltype(row)>{row, length, rows.width});
+  const auto run = [&]<class Row>(const Row& row) {
+    if (device.is_cuda()) return launch_rows(device, rows, row);
+    const int64_t length = rows.count / work.independent_runs;
+    detail::run_on_cpu(work.independent_runs, length * rows.width * rows.cost,
+                       detail::EachRun<Row>{row, length, rows.width});
+  };
+  A* elements = target.defined() ? target.mutable_data<A>(work.layout) : nullptr;
+  if (!mode().deterministic || elements == nullptr) {
+    return run(detail::ScatterRow<A, Functor, false>{functor, {elements}});
+  }
+  const Tensor scratch = zeros({target.numel(), sizeof(detail::ExactSum)}, {device, DType::u8});
+  auto* sums = static_cast<detail::ExactSum*>(scratch.mutable_bytes());
+  for (const bool is_rehearsal : {true, false}) {
+    run(detail::ScatterRow<A, Functor, true>{functor, {elements, sums, is_rehearsal}});
+  }
+  launch(device, target.numel(), detail::SettleSums<A>{sums, elements}, 8);
 }
 
 }  // namespace VT_COMPILER

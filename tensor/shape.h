@@ -50,6 +50,14 @@ class Shape {
     return product;
   }
 
+  /// The indices of an element, given its place in planar order.
+  Shape position_of(int64_t place) const {
+    Shape position = *this;
+    for (int axis = rank_ - 1; axis >= 0; place /= values_[axis--])
+      position.values_[axis] = place % values_[axis];
+    return position;
+  }
+
   /// The axes from `first` up to, but not including, `last`.
   Shape sub(int first, int last = kMaxRank) const {
     return {begin() + std::min(first, rank_), begin() + std::min(last, rank_)};

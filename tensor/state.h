@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+
 #include <vistape/tensor/memory.h>
 #include <vistape/tensor/tensor.h>
 
@@ -10,7 +12,8 @@ int64_t current_version();
 int64_t advance_version();
 
 struct Storage {
-  Storage(Device device, int64_t bytes) : block(device, bytes) {}
+  Storage(Device device, int64_t bytes, int64_t pool) : block(device, bytes, pool) {}
+  Storage(Device device, void* foreign) : block(device, foreign) {}
   Block block;
   int64_t created = current_version();
   int64_t written = created;
@@ -28,6 +31,7 @@ struct TensorState {
   Layout layout = Layout::planar;
   TapeSlot slot = {};
   bool is_marked_leaf = false;
+  bool retains_grad = false;
   Tensor grad = {};
   Tensor in_other_layout = {};
 };
@@ -42,5 +46,31 @@ struct SavedTensorWatch {
 };
 
 SavedTensorWatch& saved_tensor_watch();
+
+/// What is noted while a step is captured.
+struct Capture {
+  struct Use {
+    Shape shape;
+    bool is_written = false;
+  };
+
+  explicit Capture(Device where) : device(where), pool(where) {}
+  Device device;
+  PrivatePool pool;
+  int64_t began = advance_version();
+  /// The memory from before the step that it uses, and that a replay will use again.
+  std::map<std::shared_ptr<Storage>, Use> outside;
+};
+
+/// Null unless this thread is capturing.
+Capture*& current_capture();
+
+inline void require_not_capturing(std::string_view op, std::string_view action) {
+  require(current_capture() == nullptr, op, "a captured step cannot ", action);
+}
+
+/// While set, every Tensor that this thread copies is listed. Copying a closure so shows what it
+/// holds.
+std::vector<const TensorState*>*& copied_tensors();
 
 }  // namespace vt::detail

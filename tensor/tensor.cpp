@@ -3,6 +3,7 @@
 #include <atomic>
 #include <mutex>
 
+#include <vistape/tensor/backend.h>
 #include <vistape/tensor/copy.h>
 #include <vistape/tensor/state.h>
 
@@ -10,7 +11,32 @@ namespace vt {
 namespace detail {
 namespace {
 std::atomic<int64_t> version{0};
+
+void note_use(const TensorState& state, bool is_write) {
+  Capture* capture = current_capture();
+  if (capture == nullptr) return;
+  require(state.storage->block.device() == capture->device, "CapturedStep", "a step on ",
+          capture->device, " cannot use a tensor on ", state.storage->block.device(),
+          ", here of shape ", state.shape,
+          "; copy inputs in before the step, and return what you want to read");
+  if (state.storage->created >= capture->began) return;
+  Capture::Use& use =
+      capture->outside.try_emplace(state.storage, Capture::Use{state.shape}).first->second;
+  use.is_written = use.is_written || is_write;
 }
+
+int64_t checked_bytes(std::string_view op, const Shape& shape, DType dtype) {
+  for (const int64_t size : shape) require(size >= 0, op, "a size is negative in ", shape);
+  require(shape.numel() < int64_t{1} << 56, op, shape, " has more than 2^56 elements");
+  return shape.numel() * size_of(dtype);
+}
+
+Tensor over(std::shared_ptr<Storage> storage, const Shape& shape, DType dtype, Layout layout) {
+  return Tensor(std::make_shared<TensorState>(
+      TensorState{std::move(storage), shape, dtype, shape.rank() < 3 ? Layout::planar : layout}));
+}
+
+}  // namespace
 
 int64_t current_version() { return version.load(std::memory_order_relaxed); }
 int64_t advance_version() { return ++version; }
@@ -20,8 +46,21 @@ SavedTensorWatch& saved_tensor_watch() {
   return watch;
 }
 
+Capture*& current_capture() {
+  thread_local Capture* capture = nullptr;
+  return capture;
+}
+
+std::vector<const TensorState*>*& copied_tensors() {
+  thread_local std::vector<const TensorState*>* list = nullptr;
+  return list;
+}
+
 Tensor upload(const void* values, int64_t count, DType dtype, const Shape& shape,
               const TensorOptions& options) {
+  require_not_capturing(
+      "from_values",
+      "take values from the host; make the tensor before the step, and change it with copy_from");
   require(count == shape.numel(), "from_values", "shape ", shape, " holds ", shape.numel(),
           " values, got ", count);
   const Tensor host = empty(shape, {.dtype = dtype});
@@ -30,6 +69,11 @@ Tensor upload(const void* values, int64_t count, DType dtype, const Shape& shape
 }
 
 }  // namespace detail
+
+Tensor::Tensor(const Tensor& other) : state_(other.state_) {
+  if (detail::copied_tensors() != nullptr && defined())
+    detail::copied_tensors()->push_back(state_.get());
+}
 
 detail::TensorState& Tensor::state() const {
   require(defined(), "Tensor",
@@ -60,7 +104,8 @@ Shape Tensor::strides() const {
 }
 
 bool Tensor::is_sole_owner() const {
-  return state().storage.use_count() == 1 && state_.use_count() == 1;
+  return state().storage.use_count() == 1 && state_.use_count() == 1 &&
+         state_->storage->block.capacity() > 0;
 }
 
 const void* Tensor::read(DType dtype, Layout layout) const {
@@ -73,6 +118,7 @@ const void* Tensor::read(DType dtype, Layout layout) const {
   require(!changed, watch.op, "a ", shape(),
           " tensor saved for backward was changed after the forward pass; change it after "
           "backward(), or give the op a clone()");
+  detail::note_use(*state_, false);
   if (stored_as(layout)) return storage.block.data();
 
   static std::mutex mutex;
@@ -88,11 +134,14 @@ void* Tensor::write(DType dtype, Layout layout) const {
           this->dtype(), " tensor");
   require(stored_as(layout), "Tensor::mutable_data", "this ", shape(),
           " tensor is stored in the other layout; pass x.layout(), or write to a new tensor");
+  detail::note_use(*state_, true);
   state_->storage->written = detail::current_version();
   return state_->storage->block.data();
 }
 
 void Tensor::download(void* values, DType dtype) const {
+  detail::require_not_capturing("Tensor",
+                                "read a value; return the tensor from the step, and read that");
   const Tensor host = detail::converted(*this, TensorOptions{.dtype = dtype});
   detail::copy_bytes(values, {}, host.bytes(), {}, numel() * size_of(dtype));
 }
@@ -115,8 +164,9 @@ Tensor Tensor::set_requires_grad(bool wanted) const {
 }
 
 Tensor Tensor::grad() const {
-  require(state().slot.tape == 0, "grad",
-          "only leaves keep a gradient, and this tensor is the result of a recorded op");
+  require(state().slot.tape == 0 || state_->retains_grad, "grad",
+          "only leaves keep a gradient, and this tensor is the result of a recorded op; call "
+          "graph.retain_grad(x) before backward");
   return state_->grad;
 }
 
@@ -125,15 +175,26 @@ void Tensor::zero_grad() const {
 }
 
 Tensor empty(const Shape& shape, const TensorOptions& options) {
-  for (const int64_t size : shape) require(size >= 0, "empty", "a size is negative in ", shape);
-  require(shape.numel() < int64_t{1} << 56, "empty", shape, " has more than 2^56 elements");
-  auto state = std::make_shared<detail::TensorState>();
-  state->storage =
-      std::make_shared<detail::Storage>(options.device, shape.numel() * size_of(options.dtype));
-  state->shape = shape;
-  state->dtype = options.dtype;
-  state->layout = shape.rank() < 3 ? Layout::planar : options.layout;
-  return Tensor(std::move(state));
+  const detail::Capture* capture = detail::current_capture();
+  // The CPU runs a captured step afresh each time, so it sets no memory aside.
+  const bool is_replayed =
+      capture != nullptr && options.device == capture->device && options.device.is_cuda();
+  return detail::over(std::make_shared<detail::Storage>(
+                          options.device, detail::checked_bytes("empty", shape, options.dtype),
+                          is_replayed ? capture->pool.id() : detail::kSharedPool),
+                      shape, options.dtype, options.layout);
+}
+
+Tensor wrap(void* data, const Shape& shape, const TensorOptions& options) {
+  if (detail::checked_bytes("wrap", shape, options.dtype) == 0) return empty(shape, options);
+  require(data != nullptr && reinterpret_cast<uintptr_t>(data) % 16 == 0, "wrap",
+          "the address must be a multiple of 16 and not null, got ", data,
+          "; copy the values with from_values");
+  require(!options.device.is_cuda() || detail::gpu::can_address(options.device, data), "wrap",
+          options.device,
+          " cannot reach this memory; wrap it for the device that it is on, and move it with to()");
+  return detail::over(std::make_shared<detail::Storage>(options.device, data), shape, options.dtype,
+                      options.layout);
 }
 
 Tensor full(const Shape& shape, double value, const TensorOptions& options) {
@@ -148,8 +209,7 @@ Tensor ones(const Shape& shape, const TensorOptions& options) { return full(shap
 Tensor detach(const Tensor& x) { return detail::alias(x, x.shape(), x.layout()); }
 
 Tensor detail::alias(const Tensor& x, const Shape& shape, Layout layout) {
-  return Tensor(std::make_shared<TensorState>(TensorState{
-      x.state().storage, shape, x.dtype(), shape.rank() < 3 ? Layout::planar : layout}));
+  return over(x.state().storage, shape, x.dtype(), layout);
 }
 
 void require_same_device(std::string_view op, const std::vector<Tensor>& tensors) {

@@ -31,6 +31,10 @@ class Tensor {
  public:
   Tensor() = default;
   explicit Tensor(std::shared_ptr<detail::TensorState> state) : state_(std::move(state)) {}
+  Tensor(const Tensor& other);
+  Tensor(Tensor&&) = default;
+  Tensor& operator=(const Tensor&) = default;
+  Tensor& operator=(Tensor&&) = default;
 
   bool defined() const { return state_ != nullptr; }
   const Shape& shape() const;
@@ -85,7 +89,8 @@ class Tensor {
   bool requires_grad() const;
   /// Marks or freezes a leaf, and returns it.
   Tensor set_requires_grad(bool wanted = true) const;
-  /// A leaf's accumulated gradient; undefined until a backward pass reaches it.
+  /// A leaf's accumulated gradient; undefined until a backward pass reaches it. For any other
+  /// tensor, see Graph::retain_grad.
   Tensor grad() const;
   void zero_grad() const;
 
@@ -109,6 +114,10 @@ Tensor zeros(const Shape& shape, const TensorOptions& options = {});
 Tensor ones(const Shape& shape, const TensorOptions& options = {});
 /// 0, 1, ..., count - 1.
 Tensor arange(int64_t count, const TensorOptions& options = {});
+
+/// A tensor over your own memory, without a copy. `data` is on the device of `options`, is aligned
+/// to 16 bytes, and outlives the tensor and any work queued on it.
+Tensor wrap(void* data, const Shape& shape, const TensorOptions& options = {});
 
 /// The same elements, cut off from the tape.
 Tensor detach(const Tensor& x);

@@ -13,9 +13,11 @@ namespace vt {
 #ifdef _OPENMP
 int cpu_threads() { return omp_get_max_threads(); }
 bool detail::has_openmp() { return true; }
+void detail::work_alone() { omp_set_num_threads(1); }
 #else
 int cpu_threads() { return 1; }
 bool detail::has_openmp() { return false; }
+void detail::work_alone() {}
 #endif
 
 namespace detail {

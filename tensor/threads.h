@@ -21,6 +21,8 @@ int cpu_threads();
 namespace detail {
 
 bool has_openmp();
+/// Keeps the calling thread's CPU work on that thread.
+void work_alone();
 
 enum class Vectors { baseline, avx2, avx512 };
 /// The widest that the processor has, or narrower if VISTAPE_VECTORS is "baseline" or "avx2".

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include <vistape/tensor/tensor.h>
+
+namespace vt {
+
+/// Runs a step as one CUDA graph. Every call does the step exactly once: the first runs the
+/// function, the second captures it and replays that, and later ones only replay.
+///
+/// So the step must do the same device work each time, on the same tensors. Refill its inputs with
+/// copy_from, and set the learning rate, between calls. Random numbers and batch statistics move on
+/// by themselves; host variables keep the values that they had when captured. Reading or uploading
+/// a value inside the step throws, as does calling it after one of its tensors was replaced or the
+/// mode was changed. No other thread may use the GPU during the second call.
+///
+/// On the CPU, and under a Profiler or anomaly detection, every call runs the function. The CPU
+/// still checks the rules, so that a program which works there works on a GPU.
+class CapturedStep {
+ public:
+  /// `step` may return an undefined tensor.
+  CapturedStep(Device device, std::function<Tensor()> step);
+  ~CapturedStep();
+  CapturedStep(const CapturedStep&) = delete;
+  CapturedStep& operator=(const CapturedStep&) = delete;
+
+  /// Returns a copy of the step's result, without waiting for the device.
+  Tensor operator()();
+
+ private:
+  struct Recording;
+  void capture();
+
+  Device device_;
+  std::function<Tensor()> step_;
+  bool is_warm_ = false;
+  std::unique_ptr<Recording> recording_;
+};
+
+}  // namespace vt
