@@ -2,10 +2,13 @@
 
 // All of vistape's public interface.
 #include <vistape/data/field.h>
+#include <vistape/data/idx.h>
 #include <vistape/data/image.h>
+#include <vistape/data/loader.h>
+#include <vistape/data/npy.h>
 #include <vistape/data/pictures.h>
 #include <vistape/data/safetensors.h>
-#include <vistape/data/sample_list.h>
+
 #include <vistape/data/synthetic.h>
 #include <vistape/engine/capture.h>
 #include <vistape/engine/gradcheck.h>

@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include <vistape/data/dataset.h>
 #include <vistape/models/weights.h>
 #include <vistape/tensor/mode.h>
 
@@ -11,25 +12,26 @@ namespace vt::cli {
 struct Setup {
   std::string device = "auto";
   std::string precision;
-  uint64_t seed = 0;
+  bool deterministic = false;
+  std::optional<uint64_t> seed;
 
   /// Seeds, sets the mode, and says so if "auto" finds no GPU.
   Device start() const;
 };
 
 struct WeightsFlags {
+  /// A file, a training run's folder, or the name of a pretrained model.
   std::string path;
   std::string model;
   ModelOptions options;
 
-  LoadedModel load(Device device) const {
-    return load_model(path, device, {parameter_dtype(mode().precision), model, options});
-  }
+  LoadedModel load(Device device) const;
 };
 
+/// Empty or 0 where not given.
 struct TrainFlags {
   std::string model;
-  std::string data = "synthetic";
+  std::string data;
   std::string out;
   std::string init;
   std::string crop;
@@ -37,6 +39,12 @@ struct TrainFlags {
   double minutes = 0;
   int64_t batch = 0;
   double lr = 0;
+  std::optional<int64_t> validation;
+  bool no_augment = false;
+  bool no_mirror = false;
+  bool no_capture = false;
+  bool resume = false;
+  bool profile = false;
   ModelOptions options;
 };
 
@@ -51,22 +59,44 @@ struct PredictFlags {
 struct EvalFlags {
   WeightsFlags weights;
   std::string data;
+  std::string pictures;
   bool json = false;
 };
 
-void run_train(const Setup& setup, const TrainFlags& flags);
+struct ConvertFlags {
+  std::string input;
+  std::string output;
+  std::string kind;
+  std::optional<double> scale;
+  std::string picture;
+};
+
+/// False if a signal stopped it early.
+bool run_train(Setup setup, TrainFlags flags);
 void run_predict(const Setup& setup, const PredictFlags& flags);
 void run_eval(const Setup& setup, const EvalFlags& flags);
+void run_convert(const ConvertFlags& flags);
 void run_info();
 
-/// Two images as batches of one; throws, naming both sizes, if they differ.
-Batch read_pair(const Path& first, const Path& second);
+/// The folder of the weights that come with the program; empty if it is missing.
+Path pretrained_folder();
 
-/// Synthetic scenes of a size that suits the model and its device.
-SceneOptions default_scenes(const Model& model);
-Batch synthetic_batch(Task task, const Generator& generator, const SceneOptions& scenes);
-/// The same scenes whatever the seed, and never among those trained on.
-std::vector<Batch> held_out_scenes(const Model& model, const SceneOptions& scenes,
-                                   bool for_validation);
+/// A batch of one image, scaled and cropped as a classifier was trained to see it.
+Tensor framed_for(const Model& model, const Tensor& image);
+
+/// From sample `first` on: up to `most` framed images, or one pair, since pairs differ in size.
+Batch read_batch(const Model& model, const Dataset& dataset, int64_t first, int64_t most);
+
+/// The first sample's images, truth, prediction and error.
+std::vector<Tensor> comparison(const Batch& batch, const Tensor& prediction);
+
+inline void require_not_an_input(const std::string& output,
+                                 const std::vector<std::string>& inputs) {
+  std::error_code ignored;
+  for (const std::string& input : inputs) {
+    require(!std::filesystem::equivalent(output, input, ignored), output,
+            "writing it would replace an input");
+  }
+}
 
 }  // namespace vt::cli

@@ -1,13 +1,12 @@
 #include <iomanip>
 #include <iostream>
 
-#include <vistape/data/field.h>
+#include <vistape/data/image.h>
 #include <vistape/data/json.h>
-#include <vistape/data/sample_list.h>
-#include <vistape/models/metrics.h>
+#include <vistape/data/pictures.h>
 #include <vistape/ops/layout.h>
 
-#include "commands.h"
+#include "training_data.h"
 
 namespace vt::cli {
 namespace {
@@ -15,40 +14,60 @@ namespace {
 struct Results {
   std::vector<std::string> names;
   std::vector<Scores> scores;
+
+  void score(const Model& model, const Batch& batch, const std::string& pictures) {
+    const Tensor prediction = model.predict(batch.first, batch.second);
+    if (!pictures.empty()) {
+      const std::vector<Tensor> parts = comparison(batch, prediction);
+      write_image(Path(pictures) / detail::text(scores.size(), ".png"),
+                  picture_grid({{parts[0], parts[2]}, {parts[4], parts[3]}}));
+    }
+    for (Scores& sample : score_samples(model.info().task, prediction, batch.truth))
+      scores.push_back(std::move(sample));
+  }
 };
 
-Results score_list(const Model& model, const Path& list) {
-  const Task task = model.info().task;
-  require(task != Task::classes, "eval",
-          "list files hold image pairs; score a classifier on 'synthetic'");
-  require(!std::filesystem::is_directory(list), "eval", list.string(),
-          " is a folder; give a list file with one 'first second truth [scale]' a line");
+// The model's number for each class of the data set: by name where the weights have names.
+std::vector<int64_t> class_numbers(const LoadedModel& loaded, const Dataset& dataset) {
+  const auto classes = static_cast<int64_t>(loaded.model->info().options.at("classes"));
+  require(!loaded.labels.empty() || std::ssize(dataset.class_names) == classes, "eval",
+          "the data has ", dataset.class_names.size(), " classes and the model ", classes);
+  std::vector<int64_t> numbers;
+  for (const std::string& name : dataset.class_names) {
+    const auto found = std::find(loaded.labels.begin(), loaded.labels.end(), name);
+    require(loaded.labels.empty() || found != loaded.labels.end(), "eval",
+            "the model was not trained on the class '", name, "'");
+    numbers.push_back(loaded.labels.empty() ? std::ssize(numbers) : found - loaded.labels.begin());
+  }
+  return numbers;
+}
+
+Results score_dataset(const LoadedModel& loaded, const EvalFlags& flags) {
+  const Model& model = *loaded.model;
+  Dataset dataset = open_dataset(flags.data, model.info().task).test_part();
+  if (dataset.task == Task::classes) {
+    const std::vector<int64_t> numbers = class_numbers(loaded, dataset);
+    for (Sample& sample : dataset.samples) sample.label = numbers[sample.label];
+  }
   Results results;
-  for (const ListedSample& sample : read_sample_list(list)) {
-    require(task == Task::stereo || !sample.scale, sample.truth.string(),
-            "the list gives a scale, as for disparity, but ", model.info().name, " estimates flow");
-    const Batch pair = read_pair(sample.first, sample.second);
-    const Tensor truth =
-        task == Task::flow ? read_flow(sample.truth) : read_disparity(sample.truth, sample.scale);
-    require(truth.shape().sub(truth.rank() - 2) == pair.first.shape().sub(2), sample.truth.string(),
-            "is ", truth.size(-1), "x", truth.size(-2), " but its images are ", pair.first.size(3),
-            "x", pair.first.size(2));
-    results.names.push_back(sample.name);
-    results.scores.push_back(
-        score_samples(task, model.predict(pair.first, pair.second), unsqueeze(truth, 0))[0]);
+  for (const Sample& sample : dataset.samples) results.names.push_back(sample.name);
+  constexpr int64_t kImagesAtOnce = 32;
+  while (std::ssize(results.scores) < dataset.size()) {
+    results.score(model, read_batch(model, dataset, std::ssize(results.scores), kImagesAtOnce),
+                  flags.pictures);
   }
   return results;
 }
 
-Results score_synthetic(const Model& model) {
+Results score_synthetic(const Model& model, const EvalFlags& flags) {
+  const ModelInfo& info = model.info();
+  SceneOptions scenes = recipe_for(info.name, model.device(), true).scenes;
+  if (info.task == Task::stereo) scenes.reach = info.options.at("max_disparity");
   Results results;
-  for (const Batch& batch : held_out_scenes(model, default_scenes(model), false)) {
-    for (const Scores& scores :
-         score_samples(model.info().task, model.predict(batch.first, batch.second), batch.truth)) {
-      results.names.push_back(detail::text("synthetic/", results.names.size()));
-      results.scores.push_back(scores);
-    }
-  }
+  for (const Batch& batch : held_out_scenes(model, scenes, false))
+    results.score(model, batch, flags.pictures);
+  while (results.names.size() < results.scores.size())
+    results.names.push_back(detail::text("synthetic/", results.names.size()));
   return results;
 }
 
@@ -85,8 +104,10 @@ void print_table(const Results& results) {
 
 void run_eval(const Setup& setup, const EvalFlags& flags) {
   const LoadedModel loaded = flags.weights.load(setup.start());
-  const Results results = flags.data == "synthetic" ? score_synthetic(*loaded.model)
-                                                    : score_list(*loaded.model, flags.data);
+  require(flags.pictures.empty() || loaded.model->info().task != Task::classes, "--pictures",
+          "applies to flow and stereo");
+  const Results results = flags.data == "synthetic" ? score_synthetic(*loaded.model, flags)
+                                                    : score_dataset(loaded, flags);
   flags.json ? print_json(results) : print_table(results);
 }
 

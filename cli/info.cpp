@@ -19,7 +19,12 @@ void run_info() {
   };
   std::cout << "libraries: " << or_else(detail::gpu::libraries(), "no CUDA") << ", "
             << or_else(detail::cudnn_name(), "no cuDNN") << ", "
-            << (detail::has_openmp() ? "OpenMP" : "no OpenMP") << '\n';
+            << (detail::has_openmp() ? "OpenMP" : "no OpenMP") << "\npretrained:";
+  for (const std::string& name : model_names()) {
+    if (std::filesystem::exists(pretrained_folder() / (name + ".safetensors")))
+      std::cout << ' ' << name;
+  }
+  std::cout << '\n';
 }
 
 }  // namespace vt::cli

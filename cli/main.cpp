@@ -12,6 +12,11 @@ void add_setup_flags(CLI::App& command, Setup& setup, const std::string& default
   command.add_option("--device", setup.device, "auto, cpu, cuda or cuda:N (default: auto)");
   command.add_option("--precision", setup.precision,
                      "f64, f32, tf32 or bf16 (default: " + default_precision + ")");
+  command.add_option_function<uint64_t>(
+      "--seed", [&setup](uint64_t seed) { setup.seed = seed; },
+      "For all that is random (default: 0)");
+  command.add_flag("--deterministic", setup.deterministic,
+                   "Give the same bits on every run, on a GPU too; slower");
 }
 
 void add_model_option(CLI::App& command, ModelOptions& options, const std::string& flag,
@@ -23,7 +28,11 @@ void add_model_option(CLI::App& command, ModelOptions& options, const std::strin
 }
 
 void add_weights_flags(CLI::App& command, WeightsFlags& flags) {
-  command.add_option("WEIGHTS", flags.path, "A .safetensors file")->required();
+  command
+      .add_option("WEIGHTS", flags.path,
+                  "A .safetensors file, a training run's folder, or flownet-toy or ganet-toy for "
+                  "the pretrained weights")
+      ->required();
   command.add_option("--model", flags.model, "The model, if the file does not name it");
   add_model_option(command, flags.options, "--max-disparity",
                    "Stereo: search up to this many pixels (default: as trained)");
@@ -36,22 +45,35 @@ void add_train(CLI::App& app, Setup& setup, TrainFlags& flags) {
       .add_option("MODEL", flags.model,
                   "flownet-toy, flownet-c, ganet-toy, ganet-11, swin-toy or swin-t")
       ->required();
-  command.add_option("--data", flags.data, "synthetic (the default)");
+  command.add_option("--data", flags.data,
+                     "A data set's folder, a list file, or synthetic (the default)");
   CLI::Option* steps = command.add_option("--steps", flags.steps, "Train for this many steps")
                            ->check(CLI::Range(int64_t{1}, int64_t{1} << 40));
   command.add_option("--minutes", flags.minutes, "Train for at most this long (default: 2)")
       ->check(CLI::Range(1e-6, 1e9))
       ->excludes(steps);
   command.add_option("--out", flags.out, "The folder for results (default: a new one under runs/)");
-  command.add_option("--init", flags.init, "Start from these weights");
+  command.add_option("--init", flags.init, "Start from these weights, as predict takes them");
+  command.add_flag("--resume", flags.resume,
+                   "Go on from the checkpoint in --out, with its flags unless given; --init is "
+                   "then passed over");
   command.add_option("--batch", flags.batch, "Samples a step")->check(CLI::Range(1, 1 << 20));
   command.add_option("--crop", flags.crop, "The training images' size, as HEIGHTxWIDTH");
   command.add_option("--lr", flags.lr, "The peak learning rate")->check(CLI::Range(1e-12, 1e12));
-  command.add_option("--seed", setup.seed, "For the weights and the scenes (default: 0)");
-  add_setup_flags(command, setup, "tf32");
+  command
+      .add_option_function<int64_t>(
+          "--validation", [&](int64_t count) { flags.validation = count; },
+          "Samples of the data to hold out (default: 5 %, up to 16 pairs or 2,000 images)")
+      ->check(CLI::NonNegativeNumber);
+  command.add_flag("--no-augment", flags.no_augment, "Only crop the data");
+  command.add_flag("--no-mirror", flags.no_mirror, "Never mirror the data");
+  command.add_flag("--no-capture", flags.no_capture, "Launch each step's kernels one by one");
+  command.add_flag("--profile", flags.profile,
+                   "Print each op's time and memory instead of training");
+  add_setup_flags(command, setup, "bf16 on a GPU that has it, else tf32");
   add_model_option(command, flags.options, "--max-disparity",
                    "ganet: the disparity range in pixels");
-  add_model_option(command, flags.options, "--width", "flownet-toy: the decoder's channels");
+  add_model_option(command, flags.options, "--width", "Toy models: the channels");
   add_model_option(command, flags.options, "--stochastic-depth",
                    "swin: the chance of skipping the last block");
   ModelOptions& options = flags.options;
@@ -61,19 +83,20 @@ void add_train(CLI::App& app, Setup& setup, TrainFlags& flags) {
       "--deformable", [&] { options["deformable"] = 1; }, "flownet-toy: add a deformable layer");
   command.add_flag_callback(
       "--no-aggregation", [&] { options["aggregation"] = 0; }, "ganet-toy: leave out SGA and LGA");
-  command.callback([&] { run_train(setup, flags); });
+  command.callback([&] {
+    constexpr int kInterrupted = 130;
+    if (!run_train(setup, flags)) throw CLI::RuntimeError(kInterrupted);
+  });
 }
 
 void add_predict(CLI::App& app, Setup& setup, PredictFlags& flags) {
   CLI::App& command =
       *app.add_subcommand("predict", "Estimate flow or disparity, or classify an image");
-  command.footer(
-      "Example: vistape predict runs/flow/model.safetensors a.png b.png -o flow.flo --picture "
-      "flow.png");
+  command.footer("Example: vistape predict flownet-toy a.png b.png -o flow.flo --picture flow.png");
   add_weights_flags(command, flags.weights);
   command.add_option("IMAGES", flags.images, "Two images, or one for a classifier")->required();
   command.add_option("-o,--output", flags.output,
-                     "Write the flow as .flo, or the disparity as .pfm");
+                     "Write the result as .flo (flow only), .pfm, .npy or KITTI's .png");
   command.add_option("--picture", flags.picture, "Write the result in colour, as .png");
   command.add_option("--labels", flags.labels, "A text file with one class name a line");
   add_setup_flags(command, setup, "tf32");
@@ -85,12 +108,30 @@ void add_eval(CLI::App& app, Setup& setup, EvalFlags& flags) {
   command.footer("Example: vistape eval runs/flow/model.safetensors pairs.txt --json");
   add_weights_flags(command, flags.weights);
   command
-      .add_option("DATA", flags.data,
-                  "A list file of 'first second truth [scale]' lines, or synthetic")
+      .add_option(
+          "DATA", flags.data,
+          "A data set's folder, a list file of 'first second truth [scale]' lines, or synthetic")
       ->required();
+  command.add_option("--pictures", flags.pictures,
+                     "Draw each sample's image, truth, error and prediction into this folder");
   command.add_flag("--json", flags.json, "Print JSON instead of a table");
   add_setup_flags(command, setup, "tf32");
   command.callback([&] { run_eval(setup, flags); });
+}
+
+void add_convert(CLI::App& app, ConvertFlags& flags) {
+  CLI::App& command = *app.add_subcommand("convert", "Convert a flow, disparity or image file");
+  command.footer("Example: vistape convert 000000_10.png flow.flo --kind flow --picture flow.png");
+  command.add_option("IN", flags.input, "A .flo, .pfm, .npy, .png, .jpg, .pgm or .ppm file")
+      ->required();
+  command.add_option("OUT", flags.output, "Its name's ending gives the format");
+  command.add_option("--kind", flags.kind, "What IN holds, if its format does not say")
+      ->check(CLI::IsMember({"image", "flow", "disparity"}));
+  command.add_option_function<double>(
+      "--scale", [&](double scale) { flags.scale = scale; },
+      "The stored value of one pixel of disparity (default: 256 in a 16-bit PNG)");
+  command.add_option("--picture", flags.picture, "Write it in colour too");
+  command.callback([&] { run_convert(flags); });
 }
 
 void add_verify(CLI::App& app, Setup& setup, std::vector<std::string>& cases) {
@@ -118,10 +159,12 @@ int run(int argc, char** argv) {
   TrainFlags train;
   PredictFlags predict;
   EvalFlags eval;
+  ConvertFlags convert;
   std::vector<std::string> cases;
   add_train(app, setup, train);
   add_predict(app, setup, predict);
   add_eval(app, setup, eval);
+  add_convert(app, convert);
   add_verify(app, setup, cases);
   app.add_subcommand("info", "Show the version, devices and libraries")
       ->footer("Example: vistape info")
@@ -137,15 +180,6 @@ int run(int argc, char** argv) {
 }
 
 }  // namespace
-
-Device Setup::start() const {
-  const Device chosen = Device::parse(device);
-  if (!precision.empty()) mode().precision = parse_precision(precision);
-  if (device == "auto" && !chosen.is_cuda())
-    std::cerr << "vistape: using the CPU, as " << why_no_cuda() << '\n';
-  manual_seed(seed);
-  return chosen;
-}
 
 }  // namespace vt::cli
 

@@ -17,7 +17,7 @@ namespace {
 void print_top_classes(const LoadedModel& loaded, const PredictFlags& flags) {
   require(flags.output.empty() && flags.picture.empty(), "predict",
           "a classifier prints its result; -o and --picture do not apply");
-  const Tensor image = unsqueeze(read_image(flags.images[0]), 0);
+  const Tensor image = framed_for(*loaded.model, unsqueeze(read_image(flags.images[0]), 0));
   const std::vector<float> chances = softmax(loaded.model->predict(image), 1).to_vector();
   std::vector<std::string> names = flags.labels.empty() ? loaded.labels : read_lines(flags.labels);
   while (!names.empty() && names.back().empty()) names.pop_back();
@@ -36,23 +36,7 @@ void print_top_classes(const LoadedModel& loaded, const PredictFlags& flags) {
   }
 }
 
-void require_not_an_input(const std::string& output, const std::vector<std::string>& images) {
-  std::error_code ignored;
-  for (const std::string& image : images) {
-    require(!std::filesystem::equivalent(output, image, ignored), "predict", "writing ", output,
-            " would replace an input");
-  }
-}
-
 }  // namespace
-
-Batch read_pair(const Path& first, const Path& second) {
-  const Tensor a = read_image(first);
-  const Tensor b = read_image(second);
-  require(a.shape() == b.shape(), "images", "both must have one size, but ", first.string(), " is ",
-          a.size(2), "x", a.size(1), " and ", second.string(), " is ", b.size(2), "x", b.size(1));
-  return {unsqueeze(a, 0), unsqueeze(b, 0), {}};
-}
 
 void run_predict(const Setup& setup, const PredictFlags& flags) {
   const LoadedModel loaded = flags.weights.load(setup.start());
@@ -70,9 +54,10 @@ void run_predict(const Setup& setup, const PredictFlags& flags) {
       to(squeeze(loaded.model->predict(pair.first, pair.second), 0), Device::cpu());
   require(min(isfinite(field)).item() != 0, "predict", "the model's output is not finite");
   const bool is_flow = info.task == Task::flow;
-  if (!flags.output.empty()) (is_flow ? write_flow : write_disparity)(flags.output, field);
+  if (!flags.output.empty())
+    is_flow ? write_flow(flags.output, field) : write_disparity(flags.output, field);
   if (!flags.picture.empty())
-    write_png(flags.picture, is_flow ? flow_picture(field) : disparity_picture(field));
+    write_image(flags.picture, is_flow ? flow_picture(field) : disparity_picture(field));
   std::cout << (is_flow ? "flow" : "disparity") << " of " << field.size(-1) << "x" << field.size(-2)
             << " pixels, up to " << std::fixed << std::setprecision(2) << largest_magnitude(field)
             << " px"

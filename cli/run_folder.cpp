@@ -1,24 +1,24 @@
 #include "run_folder.h"
 
-#include <iomanip>
+#include <iostream>
 
 #include <vistape/data/image.h>
 #include <vistape/data/pictures.h>
-#include <vistape/models/weights.h>
 #include <vistape/ops/ops.h>
+
+#include "history.h"
 
 namespace vt::cli {
 namespace {
 
-Path unused_folder(const std::string& name) {
-  Path folder = Path("runs") / name;
-  for (int number = 2; std::filesystem::exists(folder); ++number)
-    folder = Path("runs") / detail::text(name, "-", number);
-  return folder;
-}
+namespace fs = std::filesystem;
 
-Tensor sample_of(const Tensor& batch, int64_t index) {
-  return squeeze(slice(batch, 0, index, index + 1), 0);
+// The last of stem, stem-2, stem-3... that exists, and the first that does not.
+std::pair<Path, Path> latest_and_unused(const Path& stem) {
+  std::pair<Path, Path> folders(stem, stem);
+  for (int number = 2; fs::exists(folders.second); ++number)
+    folders = {folders.second, detail::text(stem.string(), "-", number)};
+  return folders;
 }
 
 Tensor enlarged(const Tensor& picture) {
@@ -30,101 +30,80 @@ Tensor enlarged(const Tensor& picture) {
 
 }  // namespace
 
-RunFolder::RunFolder(const Path& folder, const Model& model, Batch examples)
-    : path_(folder.empty() ? unused_folder(model.info().name) : folder),
-      model_(model),
-      examples_(std::move(examples)) {
-  const Path probe = path_ / ".writable";
-  write_file(probe, "");
-  std::filesystem::remove(probe);
+Path RunFolder::place(const TrainFlags& flags) {
+  if (!flags.out.empty()) return flags.out;
+  const auto [latest, unused] = latest_and_unused(Path("runs") / flags.model);
+  return flags.resume ? latest : unused;
 }
 
-void RunFolder::update(const TrainStatus& status) {
+RunFolder::RunFolder(Path path, const Model& model, std::vector<std::string> labels,
+                     const TrainingData& data, const TensorFile& checkpoint)
+    : path_(std::move(path)),
+      model_(model),
+      labels_(std::move(labels)),
+      data_(data),
+      is_ours_(!checkpoint.tensors.empty()),
+      history_(history_in(checkpoint)) {
+  write_file(path_ / ".writable", "");
+  fs::remove(path_ / ".writable");
+  // What a killed run was writing.
+  for (const fs::directory_entry& entry : fs::directory_iterator(path_)) {
+    const std::string name = entry.path().filename().string();
+    if ((name.starts_with(kCheckpoint) || name.starts_with(kModel)) && name.ends_with(".partial"))
+      fs::remove(entry);
+  }
+}
+
+void RunFolder::note(const TrainStatus& status) {
   // A row for each 0.2 % of the run keeps the files small however long it is.
   if (status.is_checkpoint || history_.empty() ||
-      status.progress >= history_.back().progress + 0.002)
+      std::abs(status.progress - history_.back().progress) >= 0.002)
     history_.push_back(status);
-  if (!status.is_checkpoint) return;
-  // No loss has yet been computed from the latest update, which may be the one that diverged.
-  const Tensor prediction = model_.predict(examples_.first, examples_.second);
-  require(min(isfinite(prediction)).item() != 0, "train",
-          "the model's output stopped being finite at step ", status.step,
-          "; try a lower learning rate");
-  save_model(path_ / "model.safetensors", model_,
-             model_.info().task == Task::classes ? shape_names() : std::vector<std::string>());
-  write_metrics();
-  write_loss_plot();
-  write_samples(prediction);
 }
 
-void RunFolder::write_metrics() const {
-  const Scores& figures = history_.back().validation;
-  std::ostringstream csv;
-  csv << "step,seconds,lr,loss";
-  for (const auto& [name, value] : figures) csv << ",val_" << name;
-  for (const TrainStatus& row : history_) {
-    csv << '\n' << row.step << ',' << row.seconds << ',' << row.lr << ',' << row.loss;
-    for (size_t i = 0; i < figures.size(); ++i)
-      csv << ',' << (row.is_checkpoint ? detail::text(row.validation[i].second) : "");
+void RunFolder::set_earlier_run_aside() {
+  if (!fs::exists(path_ / kModel) && !fs::exists(path_ / kCheckpoint)) return;
+  const Path aside = latest_and_unused(path_ / "earlier").second;
+  fs::create_directory(aside);
+  for (const char* name : {kCheckpoint, kModel, "metrics.csv", "loss.svg", "samples.png"}) {
+    if (fs::exists(path_ / name)) fs::rename(path_ / name, aside / name);
   }
-  write_file(path_ / "metrics.csv", csv.str() + '\n');
+  std::cout << "\nmoved the files of an earlier run to " << aside.string() << '\n';
 }
 
-void RunFolder::write_loss_plot() const {
-  double low = INFINITY;
-  double high = -low;
-  const auto height_of = [](const TrainStatus& row) {
-    return std::log10(std::max(row.loss, 1e-12));
-  };
-  for (const TrainStatus& row : history_) {
-    low = std::min(low, height_of(row) - 0.01);
-    high = std::max(high, height_of(row) + 0.01);
-  }
-  const auto last_step = static_cast<double>(history_.back().step);
-  std::ostringstream svg;
-  svg << R"(<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 640 360" font-family="sans-serif" font-size="12">)"
-      << R"(<rect width="640" height="360" fill="white"/><text x="70" y="20">Training loss by step</text>)"
-      << '\n';
-  for (int tick = 0; tick <= 4; ++tick) {
-    const int y = 320 - 72 * tick;
-    svg << "<path d='M70 " << y << "H610' stroke='#ddd'/><text x='62' y='" << y + 4
-        << "' text-anchor='end'>" << std::setprecision(3)
-        << std::pow(10, low + (high - low) * tick / 4) << "</text><text x='" << 70 + 135 * tick
-        << "' y='342' text-anchor='middle'>" << std::llround(last_step * tick / 4) << "</text>\n";
-  }
-  svg << "<polyline fill='none' stroke='#1f6fc4' stroke-width='1.5' points='"
-      << std::setprecision(5);
-  for (const TrainStatus& row : history_) {
-    svg << 70 + 540 * static_cast<double>(row.step) / last_step << ','
-        << 320 - 288 * (height_of(row) - low) / (high - low) << ' ';
-  }
-  write_file(path_ / "loss.svg", svg.str() + "'/></svg>\n");
+void RunFolder::save(TensorFile state, const std::string& flags) {
+  const Tensor picture = samples();
+  if (!std::exchange(is_ours_, true)) set_earlier_run_aside();
+  state.metadata = metadata_of(model_, labels_);
+  state.metadata["training"] = flags;
+  add_history(state, history_);
+  save_safetensors(path_ / kCheckpoint, state);
+  save_model(path_ / kModel, model_, labels_);
+  write_file(path_ / "metrics.csv", metrics_csv(history_));
+  write_file(path_ / "loss.svg", loss_plot(history_));
+  write_image(path_ / "samples.png", enlarged(picture));
 }
 
-// A row for each example: the images, the truth, the prediction. Classes are drawn as icons, and
-// their examples run across instead.
-void RunFolder::write_samples(const Tensor& prediction) const {
-  const Task task = model_.info().task;
-  const Tensor& images = examples_.first;
-
-  std::vector<std::vector<Tensor>> rows;
-  if (task == Task::classes) {
-    const auto icons = [&](const Tensor& labels) {
-      return shape_icons(labels, images.size(2), images.size(3));
-    };
-    for (const Tensor& batch : {images, icons(examples_.truth), icons(argmax(prediction, 1))}) {
-      rows.emplace_back();
-      for (int64_t i = 0; i < batch.size(0); ++i) rows.back().push_back(sample_of(batch, i));
+// A row for each example. Those of a classifier run across instead, over the icons of their true
+// and predicted classes.
+Tensor RunFolder::samples() const {
+  const bool is_classifier = model_.info().task == Task::classes;
+  std::vector<std::vector<Tensor>> rows(is_classifier ? 3 : 0);
+  for (const Batch& example : data_.examples) {
+    const Tensor prediction = model_.predict(example.first, example.second);
+    // No loss has yet been computed from the latest update, which may be the one that diverged.
+    require(min(isfinite(prediction)).item() != 0, "train",
+            "the model's output stopped being finite at step ", history_.back().step,
+            "; try a lower learning rate");
+    if (!is_classifier) {
+      rows.push_back(comparison(example, prediction));
+      continue;
     }
+    rows[0].push_back(squeeze(example.first, 0));
+    rows[1].push_back(data_.icon(std::llround(example.truth.item())));
+    rows[2].push_back(data_.icon(std::llround(argmax(prediction, 1).item())));
   }
-  for (int64_t i = 0; task != Task::classes && i < images.size(0); ++i) {
-    const auto paint = task == Task::flow ? flow_picture : disparity_picture;
-    const Tensor truth = sample_of(examples_.truth, i);
-    const double scale = 1.1 * std::max(1.0, largest_magnitude(truth));
-    rows.push_back({sample_of(images, i), sample_of(examples_.second, i), paint(truth, scale),
-                    paint(sample_of(prediction, i), scale)});
-  }
-  write_png(path_ / "samples.png", enlarged(picture_grid(rows)));
+  return picture_grid(rows);
 }
 
 }  // namespace vt::cli

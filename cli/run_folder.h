@@ -1,28 +1,35 @@
 #pragma once
 
-#include <vistape/data/file.h>
-#include <vistape/models/train.h>
+#include "training_data.h"
 
 namespace vt::cli {
 
-/// Where a training run leaves model.safetensors, metrics.csv, loss.svg and samples.png.
+/// Where a training run leaves its weights, checkpoint, figures and pictures.
 class RunFolder {
  public:
-  /// An empty `folder` picks a new one under runs/. Throws now if it cannot be written.
-  RunFolder(const Path& folder, const Model& model, Batch examples);
+  static constexpr const char* kModel = "model.safetensors";
+  static constexpr const char* kCheckpoint = "checkpoint.safetensors";
 
-  /// Notes the status, and at a checkpoint writes every file.
-  void update(const TrainStatus& status);
-  const Path& path() const { return path_; }
+  /// --out; or under runs/, a new folder or, to resume, the model's latest.
+  static Path place(const TrainFlags& flags);
+
+  /// Throws now if the folder cannot be written. `checkpoint` is empty unless the run resumes.
+  RunFolder(Path path, const Model& model, std::vector<std::string> labels,
+            const TrainingData& data, const TensorFile& checkpoint);
+
+  void note(const TrainStatus& status);
+  /// Writes every file. Those of an earlier run move to a folder of their own.
+  void save(TensorFile state, const std::string& flags);
 
  private:
-  void write_metrics() const;
-  void write_loss_plot() const;
-  void write_samples(const Tensor& prediction) const;
+  void set_earlier_run_aside();
+  Tensor samples() const;
 
   Path path_;
   const Model& model_;
-  Batch examples_;
+  std::vector<std::string> labels_;
+  const TrainingData& data_;
+  bool is_ours_;
   std::vector<TrainStatus> history_;
 };
 

@@ -1,71 +1,128 @@
 #include <unistd.h>
 
+#include <csignal>
 #include <iomanip>
 #include <iostream>
 
-#include "commands.h"
+#include <vistape/data/json.h>
+#include <vistape/engine/profiler.h>
+
 #include "run_folder.h"
 
 namespace vt::cli {
 namespace {
 
-struct Recipe {
-  int64_t batch, height, width;
-  double lr;
-  /// The motion or disparity range of the scenes.
-  double reach = 32;
-};
+using detail::Json;
 
-// Each model's defaults, on the CPU and on a GPU.
-Recipe recipe_for(const std::string& model, Device device) {
-  const std::map<std::string, std::pair<Recipe, Recipe>> recipes = {
-      {"flownet-toy", {{4, 64, 64, 3e-3, 24}, {16, 192, 256, 2e-3, 40}}},
-      {"flownet-c", {{2, 128, 128, 1e-4}, {8, 384, 512, 1e-4, 64}}},
-      {"ganet-toy", {{4, 48, 128, 4e-3, 32}, {8, 192, 320, 3e-3, 64}}},
-      {"ganet-11", {{1, 96, 96, 1e-3, 24}, {1, 240, 624, 1e-3, 192}}},
-      {"swin-toy", {{32, 32, 32, 2e-3}, {256, 32, 32, 2e-3}}},
-      {"swin-t", {{4, 224, 224, 1e-4}, {64, 224, 224, 2e-4}}}};
-  const auto entry = recipes.find(model);
-  // make_model has the message for an unknown name.
-  if (entry == recipes.end()) return {1, 1, 1, 0};
-  return device.is_cuda() ? entry->second.second : entry->second.first;
+volatile std::sig_atomic_t signalled = 0;
+
+// A second signal ends the program at once, and leaves the last checkpoint whole.
+void finish_on_signals() {
+  struct sigaction action = {};
+  action.sa_handler = [](int) { signalled = 1; };
+  action.sa_flags = SA_RESETHAND | SA_RESTART;
+  for (const int signal : {SIGINT, SIGTERM}) sigaction(signal, &action, nullptr);
 }
 
-std::unique_ptr<Model> starting_model(const TrainFlags& flags, Device device) {
-  if (!flags.init.empty())
-    return WeightsFlags{flags.init, flags.model, flags.options}.load(device).model;
-  ModelOptions options = flags.options;
-  if (flags.model.starts_with("ganet"))
-    options.emplace("max_disparity", recipe_for(flags.model, device).reach);
-  if (flags.model.starts_with("swin")) options.emplace("classes", shape_names().size());
-  return make_model(flags.model, {device, parameter_dtype(mode().precision)}, options);
+// The flags that a checkpoint records, so that --resume needs none of them again.
+template <class Visitor>
+void visit_saved_flags(Setup& setup, TrainFlags& flags, const Visitor& visit) {
+  visit("data", flags.data);
+  visit("crop", flags.crop);
+  visit("batch", flags.batch);
+  visit("lr", flags.lr);
+  visit("no_augment", flags.no_augment);
+  visit("no_mirror", flags.no_mirror);
+  visit("precision", setup.precision);
+  visit("deterministic", setup.deterministic);
 }
 
-SceneOptions scenes_for(const Model& model, const TrainFlags& flags) {
-  SceneOptions scenes = default_scenes(model);
-  if (flags.batch > 0) scenes.batch = flags.batch;
-  if (flags.crop.empty()) return scenes;
-  std::istringstream crop(flags.crop);
-  char between = 'x';
-  crop >> scenes.height;
-  scenes.width = scenes.height;
-  if (!crop.eof()) crop >> between >> scenes.width;
-  require(!crop.fail() && crop.eof() && (between == 'x' || between == 'X') && scenes.height > 0 &&
-              scenes.width > 0,
-          "--crop", "expected HEIGHTxWIDTH, such as 192x256, got '", flags.crop, "'");
-  return scenes;
+std::string flags_as_json(Setup setup, TrainFlags flags) {
+  Json saved = {
+      {"seed", setup.seed.value_or(0)}, {"steps", flags.steps}, {"minutes", flags.minutes}};
+  if (flags.validation) saved["validation"] = *flags.validation;
+  if (flags.data != "synthetic") flags.data = std::filesystem::absolute(flags.data).string();
+  visit_saved_flags(setup, flags,
+                    [&](const char* name, const auto& value) { saved[name] = value; });
+  return detail::json_text(saved);
 }
 
-// Small crops train well, but show too little of a scene to judge by eye.
-Batch picture_scenes(const Model& model, SceneOptions scenes) {
-  const Task task = model.info().task;
-  scenes.batch = task == Task::classes ? 12 : 3;
-  if (task != Task::classes) {
-    scenes.height = std::max<int64_t>(scenes.height, 192);
-    scenes.width = std::max<int64_t>(scenes.width, 256);
+void fill_in_flags(const std::string& source, const TensorFile& checkpoint, Setup& setup,
+                   TrainFlags& flags) {
+  require(checkpoint.metadata.contains("training"), source,
+          "holds weights alone; start from them with --init");
+  const Json saved = detail::parse_json(source, checkpoint.metadata.at("training"));
+  const auto fill_in = [&]<class T>(const char* name, T& value) {
+    if (value == T()) value = saved.value(name, value);
+  };
+  try {
+    visit_saved_flags(setup, flags, fill_in);
+    if (!setup.seed) setup.seed = saved.value("seed", uint64_t{0});
+    if (!flags.validation && saved.contains("validation"))
+      flags.validation = saved["validation"].get<int64_t>();
+    if (flags.steps != 0 || flags.minutes != 0) return;
+    fill_in("steps", flags.steps);
+    fill_in("minutes", flags.minutes);
+  } catch (const Json::exception& error) {
+    fail(source, "its metadata 'training' is not as vistape writes it: ", error.what());
   }
-  if (!model.info().name.ends_with("-toy")) scenes.batch = 1;
-  return synthetic_batch(task, Generator(5, model.device()), scenes);
+}
+
+void read_crop(const std::string& text, SceneOptions& size) {
+  std::istringstream crop(text);
+  char between = 'x';
+  crop >> size.height;
+  size.width = size.height;
+  if (!crop.eof()) crop >> between >> size.width;
+  require(!crop.fail() && crop.eof() && (between == 'x' || between == 'X') && size.height > 0 &&
+              size.width > 0,
+          "--crop", "expected HEIGHTxWIDTH, such as 192x256, got '", text, "'");
+}
+
+// Saved weights keep their options. A classifier is fitted to the data, with a new head if the
+// classes are others.
+std::unique_ptr<Model> starting_model(const TrainFlags& flags, const Recipe& recipe, Device device,
+                                      const std::vector<std::string>& labels) {
+  LoadedModel start;
+  if (!flags.init.empty())
+    start = WeightsFlags{flags.init, flags.model, flags.options}.load(device);
+  ModelOptions options = flags.options;
+  options.merge(ModelOptions(start.model ? start.model->info().options : recipe.options));
+  if (!labels.empty()) {
+    options["classes"] = static_cast<double>(labels.size());
+    options["image_size"] =
+        static_cast<double>(std::min(recipe.scenes.height, recipe.scenes.width));
+    options["crop_share"] = 1;
+  }
+  std::unique_ptr<Model> model =
+      make_model(flags.model, {device, parameter_dtype(mode().precision)}, options);
+  if (!start.model) return model;
+  TensorFile weights = weights_of(*start.model);
+  if (!labels.empty() &&
+      (start.labels.empty() ? start.model->info().options.at("classes") != options["classes"]
+                            : start.labels != labels)) {
+    require(!flags.resume, "--resume",
+            "the data has other classes than the checkpoint; fine-tune with --init");
+    std::cout << "the classes differ from those of " << flags.init
+              << ", so the head starts afresh\n";
+    for (const char* name : {"head.fc.weight", "head.fc.bias"})
+      weights.tensors[name] = weights_of(*model).tensors.at(name);
+  }
+  load_weights(*model, weights, flags.init);
+  return model;
+}
+
+void print_profile(const Model& model, TrainJob job) {
+  constexpr int64_t kWarmUp = 2;
+  constexpr int64_t kSteps = 10;
+  std::optional<Profiler> profiler;
+  job.validate = {};
+  job.prepare = [&, prepare = job.prepare](int64_t step) {
+    if (step == kWarmUp) profiler.emplace(model.device());
+    if (prepare) prepare(step);
+  };
+  train(model, job, {.steps = kWarmUp + kSteps, .lr = 0, .checkpoints = 1});
+  if (profiler) std::cout << "totals of " << kSteps << " steps, not captured:\n" << *profiler;
 }
 
 void print_result(const Model& model, const std::vector<Batch>& unseen) {
@@ -77,70 +134,94 @@ void print_result(const Model& model, const std::vector<Batch>& unseen) {
             << blind_guess_scores(task, unseen)[0].second << ")\n";
 }
 
+// Completes the flags from the model's recipe, and returns that with the flags applied.
+Recipe settle(TrainFlags& flags, Device device, const std::optional<Dataset>& dataset) {
+  Recipe recipe = recipe_for(flags.model, device, !dataset);
+  SceneOptions& size = recipe.scenes;
+  if (dataset && dataset->pixels.defined() && flags.model == "swin-toy") {
+    size.height = dataset->pixels.size(1);
+    size.width = dataset->pixels.size(2);
+  }
+  if (!flags.crop.empty()) read_crop(flags.crop, size);
+  flags.crop = detail::text(size.height, "x", size.width);
+  flags.batch = size.batch = flags.batch != 0 ? flags.batch : size.batch;
+  flags.lr = flags.lr != 0 ? flags.lr : recipe.lr;
+  if (flags.steps == 0 && flags.minutes == 0) flags.minutes = 2;
+  return recipe;
+}
+
 }  // namespace
 
-SceneOptions default_scenes(const Model& model) {
-  const ModelInfo& info = model.info();
-  const Recipe recipe = recipe_for(info.name, model.device());
-  return {recipe.batch, recipe.height, recipe.width,
-          info.task == Task::stereo ? info.options.at("max_disparity") : recipe.reach};
-}
-
-Batch synthetic_batch(Task task, const Generator& generator, const SceneOptions& scenes) {
-  return (task == Task::flow     ? flow_scenes
-          : task == Task::stereo ? stereo_scenes
-                                 : shape_images)(generator, scenes);
-}
-
-std::vector<Batch> held_out_scenes(const Model& model, const SceneOptions& scenes,
-                                   bool for_validation) {
-  // Training draws from even seeds.
-  const Generator generator(for_validation ? 1 : 3, model.device());
-  const bool is_toy = model.info().name.ends_with("-toy");
-  const int64_t samples =
-      (model.info().task == Task::classes ? 256 : 32) * (for_validation ? 1 : 4) / (is_toy ? 1 : 8);
-  std::vector<Batch> batches((samples + scenes.batch - 1) / scenes.batch);
-  for (Batch& batch : batches) batch = synthetic_batch(model.info().task, generator, scenes);
-  return batches;
-}
-
-void run_train(const Setup& setup, const TrainFlags& flags) {
-  require(flags.data == "synthetic", "--data", "only 'synthetic' is supported, got '", flags.data,
-          "'");
+bool run_train(Setup setup, TrainFlags flags) {
+  TensorFile checkpoint;
+  const Path path = RunFolder::place(flags);
+  if (flags.resume) {
+    flags.init = (path / RunFolder::kCheckpoint).string();
+    require(std::filesystem::exists(flags.init), "--resume", "there is no ", flags.init,
+            "; name the run's folder with --out");
+    checkpoint = load_safetensors(flags.init);
+    fill_in_flags(flags.init, checkpoint, setup, flags);
+  }
+  if (setup.precision.empty())
+    setup.precision = detail::text(fastest_precision(Device::parse(setup.device)));
   const Device device = setup.start();
-  const std::unique_ptr<Model> model = starting_model(flags, device);
-  const Task task = model->info().task;
-  require(task != Task::classes ||
-              model->info().options.at("classes") == static_cast<double>(shape_names().size()),
-          "--init", "the synthetic shapes have ", shape_names().size(),
-          " classes, and these weights another number");
-  const SceneOptions scenes = scenes_for(*model, flags);
-  const std::vector<Batch> validation = held_out_scenes(*model, scenes, true);
-  RunFolder folder(flags.out, *model, picture_scenes(*model, scenes));
-  std::cout << "training " << flags.model << " (" << model->parameter_count() << " parameters) on "
-            << device << " (" << describe(device) << "), batches of " << scenes.batch << "x"
-            << scenes.height << "x" << scenes.width << std::endl;
+  const Task task = task_of(flags.model);
+  if (flags.data.empty()) flags.data = "synthetic";
+  std::optional<Dataset> dataset;
+  if (flags.data != "synthetic") dataset = open_dataset(flags.data, task);
+  const std::vector<std::string> labels = dataset                 ? dataset->class_names
+                                          : task == Task::classes ? shape_names()
+                                                                  : std::vector<std::string>();
 
-  const Generator generator(2 * setup.seed + 2, device);
-  const auto print_progress = progress_printer(std::cout, scenes.batch, isatty(STDOUT_FILENO) != 0);
-  const TrainJob job = {
-      .loss = [&] { return model->loss(synthetic_batch(task, generator, scenes)); },
-      .validate = [&] { return evaluate(*model, validation); },
-      .report =
-          [&](const TrainStatus& status) {
-            print_progress(status);
-            folder.update(status);
-          }};
-  const TrainStatus last =
-      train(*model, job,
-            {.steps = flags.steps,
-             .minutes = flags.steps == 0 && flags.minutes == 0 ? 2 : flags.minutes,
-             .lr = flags.lr != 0 ? flags.lr : recipe_for(flags.model, device).lr});
+  Recipe recipe = settle(flags, device, dataset);
+  const std::unique_ptr<Model> model = starting_model(flags, recipe, device, labels);
+  if (task == Task::stereo) recipe.scenes.reach = model->info().options.at("max_disparity");
+  const uint64_t seed = setup.seed.value_or(0);
+  TrainingData data = dataset ? file_data(*model, *dataset, recipe.scenes, seed, flags)
+                              : synthetic_data(*model, recipe.scenes, seed);
+  std::cout << "training " << flags.model << " (" << model->parameter_count() << " parameters) on "
+            << device << " (" << describe(device) << ") in " << setup.precision << ", batches of "
+            << flags.batch << "x" << flags.crop << std::endl;
+  if (flags.profile) {
+    print_profile(*model, data.job);
+    return true;
+  }
+
+  RunFolder folder(path, *model, labels, data, checkpoint);
+  const auto print_progress = progress_printer(std::cout, flags.batch, isatty(STDOUT_FILENO) != 0);
+  data.job.report = [&](const TrainStatus& status) {
+    print_progress(status);
+    folder.note(status);
+  };
+  data.job.save = [&, saved = flags_as_json(setup, flags)](const TensorFile& state) {
+    folder.save(state, saved);
+  };
+  data.job.interrupted = [] { return signalled != 0; };
+  data.job.resume = std::move(checkpoint);
+  finish_on_signals();
+  const TrainStatus last = train(*model, data.job,
+                                 {.steps = flags.steps,
+                                  .minutes = flags.minutes,
+                                  .lr = flags.lr,
+                                  .capture = !flags.no_capture});
+  if (last.progress < 1) {
+    std::cout << "\nstopped after step " << last.step << "; go on with: vistape train "
+              << flags.model << " --resume --out " << path << '\n';
+    return false;
+  }
   std::cout << "trained for " << last.step << " steps in " << std::fixed << std::setprecision(1)
             << last.seconds << " s\n";
-  print_result(*model, held_out_scenes(*model, scenes, false));
-  std::cout << "wrote model.safetensors, metrics.csv, loss.svg and samples.png to "
-            << folder.path().string() << '\n';
+  if (!last.is_checkpoint) {
+    // The run may have been killed between its last two files.
+    save_model(path / RunFolder::kModel, *model, labels);
+    std::cout << "this run was already finished; give more --steps or --minutes to go on\n";
+    return true;
+  }
+  if (!dataset) print_result(*model, held_out_scenes(*model, recipe.scenes, false));
+  std::cout << "wrote model.safetensors, checkpoint.safetensors, metrics.csv, loss.svg and "
+               "samples.png to "
+            << path.string() << '\n';
+  return true;
 }
 
 }  // namespace vt::cli

@@ -1,4 +1,5 @@
 #include "verify.h"
+#include <vistape/tensor/random.h>
 
 #include <iomanip>
 

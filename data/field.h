@@ -9,15 +9,16 @@
 // Readers go by a file's content and return CPU tensors.
 namespace vt {
 
-/// Middlebury .flo, KITTI's 16-bit PNG, or a three-channel PFM.
+/// Middlebury .flo, KITTI's 16-bit PNG, a three-channel PFM, or a .npy of [H, W, 2].
 Tensor read_flow(const Path& path);
-/// The name must end in .flo.
+/// As .flo, .pfm, .npy or KITTI's .png, which holds 512 pixels: more is clamped, with a warning.
 void write_flow(const Path& path, const Tensor& flow);
 
-/// PFM, or an image whose values are disparity times `scale` and 0 where unknown. The scale of a
-/// 16-bit PNG is KITTI's 256 unless given; an 8-bit image needs one.
+/// PFM, .npy, or an image whose values are disparity times `scale` and 0 where unknown. The scale
+/// of a 16-bit PNG is KITTI's 256 unless given; an 8-bit image needs one.
 Tensor read_disparity(const Path& path, std::optional<double> scale = {});
-/// The name must end in .pfm.
-void write_disparity(const Path& path, const Tensor& disparity);
+/// As .pfm, .npy, or a 16-bit .png or .pgm of disparity times `scale`. What does not fit that is
+/// clamped, with a warning.
+void write_disparity(const Path& path, const Tensor& disparity, double scale = 256);
 
 }  // namespace vt

@@ -1,4 +1,5 @@
 #include <vistape/data/file.h>
+#include <iostream>
 
 #include <unistd.h>
 
@@ -60,6 +61,20 @@ std::string detail::extension_of(const Path& path) {
   for (char& letter : extension)
     letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
   return extension;
+}
+
+std::string detail::require_extension(const Path& path, std::string_view what,
+                                      const std::vector<std::string>& extensions) {
+  std::string extension = extension_of(path);
+  std::string listed;
+  for (const std::string& known : extensions) listed += text(listed.empty() ? "" : ", ", known);
+  require(std::count(extensions.begin(), extensions.end(), extension) > 0, path.string(),
+          "the name of ", what, " must end in one of ", listed);
+  return extension;
+}
+
+void detail::warn(std::string_view source, std::string_view message) {
+  std::cerr << text("vistape: warning: ", source, ": ", message, "\n");
 }
 
 }  // namespace vt

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <algorithm>
 #include <cstring>
 #include <filesystem>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include <vistape/tensor/error.h>
 
@@ -35,9 +37,22 @@ T number_at(std::string_view bytes, size_t offset, bool big_endian = false) {
 }
 
 template <class T>
-void append_number(std::string& bytes, T value) {
+void append_number(std::string& bytes, T value, bool big_endian = false) {
   bytes.append(reinterpret_cast<const char*>(&value), sizeof(T));
+  if (big_endian) std::reverse(bytes.end() - sizeof(T), bytes.end());
 }
+
+inline void require_bytes(std::string_view source, int64_t needed, size_t present) {
+  require(needed <= static_cast<int64_t>(present), source, "is cut short: its header calls for ",
+          needed, " bytes of data, and it has ", present);
+}
+
+/// Throws unless the name ends in one of `extensions`, and returns which.
+std::string require_extension(const Path& path, std::string_view what,
+                              const std::vector<std::string>& extensions);
+
+/// Prints a line to standard error.
+void warn(std::string_view source, std::string_view message);
 
 }  // namespace detail
 }  // namespace vt

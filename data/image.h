@@ -5,11 +5,21 @@
 
 namespace vt {
 
-/// PNG, JPEG, PGM, PPM or PFM as RGB [3, H, W] from 0 to 1, on the CPU, at the file's full depth.
-/// Grey is repeated, alpha is dropped, and a JPEG is turned upright. At most 2^28 pixels.
+/// PNG, JPEG, PGM, PPM, PFM or .npy as RGB [3, H, W] from 0 to 1, on the CPU, at the file's full
+/// depth. Grey is repeated, alpha is dropped, and a JPEG is turned upright. At most 2^28 pixels.
 Tensor read_image(const Path& path);
 
-/// Writes [3, H, W] or [1, H, W], from 0 to 1, as an 8-bit PNG.
-void write_png(const Path& path, const Tensor& image);
+struct ImageOptions {
+  /// 8 or 16, for PNG, PGM and PPM.
+  int bits = 8;
+};
+
+/// Writes [3, H, W] or [1, H, W], from 0 to 1, as .png, .jpg, .pgm, .ppm, .pfm or .npy. Only the
+/// last two keep values outside that range.
+void write_image(const Path& path, const Tensor& image, const ImageOptions& options = {});
+
+/// A classifier's view of [C, H, W], on the CPU: scaled, with antialiased bicubic filtering, until
+/// it just covers height / share by width / share, and cut to the central height by width.
+Tensor framed_image(const Tensor& image, int64_t height, int64_t width, double share = 1);
 
 }  // namespace vt

@@ -82,6 +82,21 @@ Tensor disparity_picture(const Tensor& disparity, double full_scale) {
   });
 }
 
+Tensor error_picture(const Tensor& prediction, const Tensor& truth) {
+  require(prediction.shape() == truth.shape() &&
+              (truth.rank() == 2 || (truth.rank() == 3 && truth.size(0) == 2)),
+          "error_picture", "both must be [2, H, W] or [H, W], got ", prediction.shape(), " and ",
+          truth.shape());
+  return painted(to(detach(prediction), truth.device()) - detach(truth), 1, [](double u, double v) {
+    constexpr Stop kRamp[] = {{0, {0.1, 0.2, 0.55}},
+                              {0.4, {0.45, 0.7, 0.9}},
+                              {1, {0.97, 0.97, 0.95}},
+                              {3, {0.98, 0.6, 0.3}},
+                              {10, {0.6, 0, 0.1}}};
+    return along_ramp(kRamp, std::min(std::hypot(u, v), 10.0));
+  });
+}
+
 Tensor picture_grid(const std::vector<std::vector<Tensor>>& rows) {
   constexpr int64_t kGap = 4;
   const auto joined = [](std::vector<Tensor> parts, int axis) {

@@ -17,6 +17,9 @@ Tensor flow_picture(const Tensor& flow, double full_scale = 0);
 /// Dark blue at 0, through green, to yellow at `full_scale`, or at the largest value if that is 0.
 Tensor disparity_picture(const Tensor& disparity, double full_scale = 0);
 
+/// The error of flow or disparity: dark blue when exact, white at 1 pixel, and dark red from 10.
+Tensor error_picture(const Tensor& prediction, const Tensor& truth);
+
 /// Rows of pictures, side by side on white.
 Tensor picture_grid(const std::vector<std::vector<Tensor>>& rows);
 

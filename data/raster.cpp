@@ -1,17 +1,9 @@
 #include <vistape/data/raster.h>
 
 #include <vistape/data/file.h>
+#include <vistape/data/npy.h>
+#include <vistape/data/stb.h>
 #include <vistape/ops/layout.h>
-
-// Static, so that a program with its own copy of stb still links.
-#ifndef __clang_analyzer__
-#define STB_IMAGE_STATIC
-#define STB_IMAGE_IMPLEMENTATION
-#endif
-#define STBI_ONLY_PNG
-#define STBI_ONLY_JPEG
-#define STBI_NO_STDIO
-#include <stb_image.h>
 
 namespace vt::detail {
 namespace {
@@ -57,40 +49,13 @@ Tensor turned_upright(Tensor samples, int orientation) {
   return flip(samples, flips[(orientation - 1) % 4]);
 }
 
-Raster decode_with_stb(std::string_view source, std::string_view bytes) {
-  require(bytes.size() <= INT32_MAX, source, "is over the limit of 2 GB");
-  const auto* start = reinterpret_cast<const stbi_uc*>(bytes.data());
-  const auto length = static_cast<int>(bytes.size());
-  int width = 0;
-  int height = 0;
-  int channels = 0;
-  const auto damaged = [&] {
-    const char* reason = stbi_failure_reason();
-    fail(source, "is damaged or cut short (", reason != nullptr ? reason : "no reason given", ")");
-  };
-  if (stbi_info_from_memory(start, length, &width, &height, &channels) == 0) damaged();
-  require_image_size(source, width, height);
-  // Neither format can pack more than about 8,300 pixels into a byte.
-  require(int64_t{width} * height / 8300 <= length, source, "is cut short: ", length,
-          " bytes cannot hold ", width, "x", height, " pixels");
-
-  const bool deep = stbi_is_16_bit_from_memory(start, length) != 0;
-  const int wanted = channels;
-  const std::unique_ptr<void, void (*)(void*)> pixels(
-      deep ? static_cast<void*>(
-                 stbi_load_16_from_memory(start, length, &width, &height, &channels, wanted))
-           : stbi_load_from_memory(start, length, &width, &height, &channels, wanted),
-      stbi_image_free);
-  if (!pixels) damaged();
-  const Tensor samples = empty({height, width, wanted});
-  if (deep) {
-    std::copy_n(static_cast<const uint16_t*>(pixels.get()), samples.numel(),
-                samples.mutable_data<float>());
-  } else {
-    std::copy_n(static_cast<const uint8_t*>(pixels.get()), samples.numel(),
-                samples.mutable_data<float>());
-  }
-  return {samples, deep ? 65535 : 255};
+Raster raster_of_array(std::string_view source, const Tensor& array) {
+  require(array.rank() == 2 || (array.rank() == 3 && array.size(2) >= 1 && array.size(2) <= 4),
+          source, "must be rows x columns, or rows x columns x up to 4 channels, got ",
+          array.shape());
+  require_image_size(source, array.size(1), array.size(0));
+  return {to(reshape(array, {array.size(0), array.size(1), -1}), DType::f32),
+          array.dtype() == DType::u8 ? 255 : 0};
 }
 
 }  // namespace
@@ -100,6 +65,7 @@ Raster decode_raster(std::string_view source, std::string_view bytes) {
       std::string_view("2356fF").find(bytes[1]) != std::string_view::npos) {
     return decode_netpbm(source, bytes);
   }
+  if (bytes.starts_with(kNpyTag)) return raster_of_array(source, decode_npy(source, bytes));
   if (bytes.starts_with("\x89PNG")) {
     // stb has limits of its own, which it would report as damage.
     if (bytes.size() >= 24)
@@ -108,7 +74,7 @@ Raster decode_raster(std::string_view source, std::string_view bytes) {
     return decode_with_stb(source, bytes);
   }
   require(bytes.starts_with("\xFF\xD8"), source,
-          bytes.empty() ? "is empty" : "is not a PNG, JPEG, PGM, PPM or PFM image");
+          bytes.empty() ? "is empty" : "is not a PNG, JPEG, PGM, PPM, PFM or .npy image");
   const int orientation = inspect_jpeg(source, bytes);
   const Raster stored = decode_with_stb(source, bytes);
   return {turned_upright(stored.samples, orientation), stored.white};

@@ -2,6 +2,8 @@
 
 #include <string_view>
 
+#include <vistape/data/file.h>
+
 #include <vistape/tensor/tensor.h>
 
 namespace vt::detail {
@@ -12,20 +14,19 @@ struct Raster {
   int white;       ///< The largest sample that the format can hold; 0 for floats.
 };
 
-/// PNG, JPEG, PGM, PPM or PFM, recognised by content. Errors name `source`.
+/// PNG, JPEG, PGM, PPM, PFM or .npy, recognised by content. Errors name `source`.
 Raster decode_raster(std::string_view source, std::string_view bytes);
 Raster decode_netpbm(std::string_view source, std::string_view bytes);
+
+/// In the format that the name ends in, which the caller has checked to suit the raster: .png, .pgm
+/// and .ppm hold whole samples up to 255 or 65535, .jpg up to 255, and .pfm and .npy floats.
+void write_raster(const Path& path, const Raster& raster);
 
 inline void require_image_size(std::string_view source, int64_t width, int64_t height) {
   constexpr int64_t kMostPixels = int64_t{1} << 28;
   require(width > 0 && height > 0, source, "its size of ", width, "x", height, " is not positive");
   require(width <= kMostPixels / height, source, "its size of ", width, "x", height,
           " is over the limit of 2^28 pixels");
-}
-
-inline void require_bytes(std::string_view source, int64_t needed, size_t present) {
-  require(needed <= static_cast<int64_t>(present), source, "is cut short: its header calls for ",
-          needed, " bytes of data, and it has ", present);
 }
 
 }  // namespace vt::detail

@@ -106,8 +106,8 @@ std::vector<std::string> read_lines(const Path& path) {
   return lines;
 }
 
-std::vector<ListedSample> read_sample_list(const Path& path) {
-  std::vector<ListedSample> samples;
+std::vector<Sample> read_sample_list(const Path& path) {
+  std::vector<Sample> samples;
   int64_t number = 0;
   for (const std::string& line : read_lines(path)) {
     const std::string where = detail::text(path.string(), " line ", ++number);

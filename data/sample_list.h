@@ -7,17 +7,26 @@
 
 namespace vt {
 
-struct ListedSample {
-  /// The first path, as the list spells it.
+/// Where one sample of a data set is.
+struct Sample {
+  /// The first path, as the list spells it or from the data set's folder down.
   std::string name;
-  Path first, second, truth;
+  Path first = {}, second = {}, truth = {};
+  /// As read_disparity takes it.
   std::optional<double> scale = {};
+  /// If set, an image that is white where the truth does not count.
+  Path invalid = {};
+  int64_t label = 0;
+  /// Its place in Dataset::pixels, if the images are there and not in files.
+  int64_t row = 0;
+  /// Whether the publisher set it aside for scoring.
+  bool is_test = false;
 };
 
 /// A text file with one `first second truth [scale]` a line, whose paths are relative to the list.
 /// Blanks, tabs, commas or semicolons separate; quotes protect them; # starts a comment. An error
 /// names the line, and every listed file must exist.
-std::vector<ListedSample> read_sample_list(const Path& path);
+std::vector<Sample> read_sample_list(const Path& path);
 
 /// The lines of a text file in UTF-8 or, with a byte order mark, UTF-16; without their endings.
 std::vector<std::string> read_lines(const Path& path);

@@ -72,6 +72,8 @@ struct Outline {
     return o;
   }
 
+  VT_HD static Outline everywhere() { return {{0, 0}, 1e6F, 1, 0, 1e5F, 1e5F, 1e9F, 0, 0, {}}; }
+
   // An ellipse, cut by any edges. Distances are right near the outline, where they matter.
   VT_HD float cover(Point p, uint32_t seed) const {
     const float dx = p.x - centre.x;
@@ -98,13 +100,14 @@ struct Layer {
   Outline outline;
   Motion forward, backward;
   Texture texture;
+  float relight, shading;  // How the second view's light differs: all over, and in patches.
   bool present;
 };
 
 struct Frame {
   int64_t height, width;
   float reach;
-  bool stereo;
+  bool stereo, relit;
 };
 
 struct DrawLayers {
@@ -144,12 +147,17 @@ struct DrawLayers {
     RandomStream scene(*key, -1 - index / kMostLayers);
     const int64_t count = 10 + scene.below(kMostLayers - 10);
     const float pace = scene.uniform();
-    const float size = frame.reach * (frame.stereo ? 0.3F + 0.7F * std::sqrt(pace)
-                                                   : 0.02F + 0.6F * pace * pace * pace);
+    // A stereo pair seldom uses all of a long range, or more than half of its width.
+    const float deepest = smaller(frame.reach, larger(middle.x, 32.0F));
+    const float size = frame.stereo ? deepest * std::pow(smaller(12 / deepest, 1.0F), pace * pace)
+                                    : frame.reach * (0.02F + 0.6F * pace * pace * pace);
     const Motion ground =
         frame.stereo ? plane(scene, middle, diagonal, 0, 0.6F * size)
                      : drift(scene, middle, diagonal,
                              scene.uniform() < 0.15F ? 0 : size * scene.uniform(0.3F, 1.3F));
+
+    const bool has_floor = frame.stereo && scene.uniform() < 0.4F;
+    const float light = frame.relit && scene.uniform() < 0.4F ? scene.uniform(0, 0.5F) : 0;
 
     RandomStream random(*key, index);
     Layer& layer = layers[index];
@@ -161,15 +169,24 @@ struct DrawLayers {
     layer.texture = Texture::draw(random, 0.35F);
     if (depth == 0) {
       layer.forward = ground;
+    } else if (has_floor && depth == 1) {
+      // It fills the frame, and shows where it rises in front of the background.
+      const float rise = smaller(size / (middle.y * random.uniform(0.6F, 2)), 0.6F);
+      layer.outline = Outline::everywhere();
+      layer.forward = Motion::around({middle.x, 2 * middle.y}, {-0.9F * size, 0},
+                                     0.1F * size / middle.x * random.uniform(-1, 1), -rise, 0, 0);
     } else if (frame.stereo) {
-      layer.forward =
-          plane(random, centre, radius, clamped(-ground.at(centre).x, 0.0F, size), size);
+      const float behind = clamped(-ground.at(centre).x, 0.0F, size);
+      layer.forward = plane(random, centre, radius, behind,
+                            behind + (size - behind) * std::sqrt(random.uniform()));
     } else {
       const Motion own = drift(random, centre, radius, size * random.uniform());
       layer.forward = {ground.xx + own.xx, ground.xy + own.xy, ground.x0 + own.x0,
                        ground.yx + own.yx, ground.yy + own.yy, ground.y0 + own.y0};
     }
     layer.backward = layer.forward.inverse();
+    layer.relight = light * random.uniform(-1, 1);
+    layer.shading = light * random.uniform();
   }
 };
 
@@ -211,10 +228,16 @@ struct Render {
     float uncovered = 1;
     for (uint32_t used = 0; uncovered > 0;) {
       const Hit hit = nearest(scene, p, used);
-      colour = colour +
-               scene[hit.layer].texture.at(hit.source.x, hit.source.y) * (uncovered * hit.cover);
+      const Layer& layer = scene[hit.layer];
+      const float light =
+          truth != nullptr || layer.shading == 0
+              ? 1
+              : std::exp(layer.relight + layer.shading * detail::value_noise(p.x / 30, p.y / 30,
+                                                                             ~layer.texture.seed));
+      colour =
+          colour + layer.texture.at(hit.source.x, hit.source.y) * (light * uncovered * hit.cover);
       // The truth belongs to the layer that takes the pixel past half covered.
-      if (uncovered > 0.5F) motion = scene[hit.layer].forward.at(p);
+      if (uncovered > 0.5F) motion = layer.forward.at(p);
       uncovered *= 1 - hit.cover;
       used |= 1U << hit.layer;
     }
@@ -234,7 +257,8 @@ Batch scenes(std::string_view op, const Generator& generator, const SceneOptions
   detail::require_scene_options(op, options);
   const Device device = generator.device();
   const TensorOptions interleaved{device, DType::f32, Layout::channels_last};
-  const Frame frame{options.height, options.width, static_cast<float>(options.reach), stereo};
+  const Frame frame{options.height, options.width, static_cast<float>(options.reach), stereo,
+                    stereo && options.camera_effects};
   const Shape shape = {options.batch, 3, options.height, options.width};
   const Tensor scene_key = generator.next_key();
   const Tensor camera_key = generator.next_key();

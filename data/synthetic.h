@@ -1,5 +1,6 @@
 #pragma once
 
+#include <vistape/data/batch.h>
 #include <string>
 #include <vector>
 
@@ -7,13 +8,6 @@
 
 // Training data made on the generator's device. The same seed gives the same scenes on either.
 namespace vt {
-
-/// Images are RGB [N, 3, H, W] from 0 to 1. The truth is flow [N, 2, H, W], the first image's
-/// disparity [N, H, W], with NaN where unknown, or i64 labels [N], and then there is no second
-/// image.
-struct Batch {
-  Tensor first, second, truth;
-};
 
 struct SceneOptions {
   int64_t batch = 8;
@@ -28,7 +22,8 @@ struct SceneOptions {
 /// 10 to 25 textured layers over a background, each with its own affine motion. Frames under 192
 /// pixels are a crop of a scene that large.
 Batch flow_scenes(const Generator& generator, const SceneOptions& options = {});
-/// The same layers as slanted planes; at each pixel of each view the nearest hides the others.
+/// The same layers as slanted planes; at each pixel of each view the nearest hides the others. Some
+/// scenes have a floor, and some are lit differently in the two views.
 Batch stereo_scenes(const Generator& generator, const SceneOptions& options = {});
 
 /// One textured shape of any place, size and angle on a textured ground. `reach` is not used.

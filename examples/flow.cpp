@@ -28,9 +28,9 @@ int main(int argc, char** argv) try {
             << "; wrote flow.png\n";
   const vt::Tensor truth = vt::squeeze(test.truth, 0);
   const double scale = vt::largest_magnitude(truth);
-  vt::write_png("flow.png",
-                vt::picture_grid({{vt::squeeze(test.first, 0), vt::flow_picture(truth, scale),
-                                   vt::flow_picture(vt::squeeze(flow, 0), scale)}}));
+  vt::write_image("flow.png",
+                  vt::picture_grid({{vt::squeeze(test.first, 0), vt::flow_picture(truth, scale),
+                                     vt::flow_picture(vt::squeeze(flow, 0), scale)}}));
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';
   return 1;

@@ -29,8 +29,8 @@ int main(int argc, char** argv) try {
       vt::stereo_scenes(scenes, {.batch = 1, .height = 192, .width = 320, .reach = 48});
   for (const auto& [name, value] : vt::evaluate(wider, {test}))
     std::cout << name << ' ' << value << '\n';
-  vt::write_png("disparity.png",
-                vt::disparity_picture(vt::squeeze(wider.predict(test.first, test.second), 0)));
+  vt::write_image("disparity.png",
+                  vt::disparity_picture(vt::squeeze(wider.predict(test.first, test.second), 0)));
   std::cout << "wrote disparity.png\n";
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';

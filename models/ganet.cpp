@@ -181,7 +181,12 @@ std::vector<Tensor> GaNet11::outputs(const Tensor& left, const Tensor& right) co
 }
 
 Tensor GaNet11::loss_of(const std::vector<Tensor>& outputs, const Tensor& truth) const {
-  return detail::ganet_loss(outputs, truth, max_disparity_);
+  const Tensor in_range = truth <= max_disparity_;
+  const auto error = [&](const Tensor& disparity) {
+    return smooth_l1_loss(detail::cropped(disparity, truth.size(1), truth.size(2)), truth,
+                          in_range);
+  };
+  return 0.4 * error(outputs.front()) + 1.2 * error(outputs.back());
 }
 
 }  // namespace vt

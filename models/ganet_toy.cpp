@@ -1,4 +1,5 @@
 #include <vistape/models/ganet_toy.h>
+#include <cmath>
 
 #include <optional>
 
@@ -9,93 +10,167 @@
 namespace vt {
 namespace {
 
-constexpr int64_t kStride = 4;
-constexpr int64_t kMatching = 16;  // The channels that are compared.
-constexpr int64_t kVolume = 8;
+using detail::leaky;
+constexpr int64_t kCoarsest = 8;  // Image pixels to a cell, in the middle of the hourglass.
+constexpr int64_t kGroups = 8;
 constexpr int64_t kLgaTaps = 75;
+const ConvLayerOptions kHalving = leaky({.kernel = 4, .stride = 2});
+const ConvLayerOptions kDoubling = {.kernel = 4, .stride = 2, .transposed = true, .gain = 0.5};
 
-Tensor activate(const Tensor& x) { return leaky_relu(x, 0.1); }
+const GaNetToyOptions& checked(const GaNetToyOptions& options) {
+  detail::require_option("ganet-toy", "max_disparity", options.max_disparity, 1);
+  require(options.width > 0 && options.width % 4 == 0, "ganet-toy",
+          "width must be a positive multiple of 4, got ", options.width);
+  return options;
+}
 
 // The layers that only exist with aggregation.
 struct Guided {
   Scope scope;
-  Conv context{scope / "context", 32, 32};
-  Conv scans{scope / "scans", 32, SgaBlock::kGuidesPerChannel* kVolume, {.kernel = 1, .gain = 0.2}};
-  SgaBlock block{scope / "sga", kVolume};
-  Conv filters{scope / "filters", 16, kLgaTaps, {.kernel = 1, .gain = 0.02}};
+  int64_t width;
+  Conv context{scope / "context", 2 * width, 2 * width, leaky()};
+  Conv scans{scope / "scans",
+             2 * width,
+             width / 2 * SgaBlock::kGuidesPerChannel,
+             {.kernel = 1, .gain = 0.2}};
+  SgaBlock block{scope / "sga", width / 2};
+  Conv filters{scope / "filters", width, kLgaTaps, {.kernel = 1, .gain = 0.02}};
+
+  // Both start as smoothing.
+  Guided(Scope place, int64_t channels) : scope(std::move(place)), width(channels) {
+    scans.bias.copy_from(
+        reshape(expand(from_values({0.5, 1, 0.2, 0.2, 0.1}, {5}), {2 * width, 5}), {-1}));
+    const Tensor tap = arange(kLgaTaps);
+    filters.bias.copy_from(
+        where(equal(tap, kLgaTaps / 2), 0.5, where((tap >= 25) & (tap < 50), 0.1, 0.01)));
+  }
 };
+
+Tensor levels_of(const Tensor& cost) {
+  return reshape(arange(cost.size(1), cost.options()), {-1, 1, 1});
+}
+
+// Only the levels beside the best count: the mean of two peaks lies on neither surface.
+Tensor best_level(const Tensor& cost) {
+  const Tensor best = to(argmin(cost, 1, true), cost.dtype());
+  return soft_argmin(where(abs(levels_of(cost) - best) <= 2, cost, 1e4));
+}
+
+// Cross-entropy with the true disparity, shared between the two levels around it.
+Tensor matching_loss(const Tensor& cost, const Tensor& truth) {
+  const int64_t stride = truth.size(1) / cost.size(2);
+  const Tensor cells =
+      unsqueeze(slice(slice(truth, 1, stride / 2, kEnd, stride), 2, stride / 2, kEnd, stride), 1);
+  const Tensor known = to(isfinite(cells), cost.dtype());
+  const Tensor target = relu(1 - abs(levels_of(cost) - where(known, cells / stride, -1)));
+  return -sum(target * log_softmax(-cost, 1)) / clamp(sum(known), 1, INFINITY);
+}
 
 }  // namespace
 
 struct GaNetToy::Parts {
   Scope scope;
+  int64_t width;
   bool aggregation;
-  Conv to_half{scope / "to_half", 3, 16, {.kernel = 4, .stride = 2}};
-  Conv to_quarter{scope / "to_quarter", 16, 32, {.kernel = 4, .stride = 2}};
-  Conv deepen{scope / "deepen", 32, 32};
-  Conv describe{scope / "describe", 32, kMatching};
-  ConvBlock enter{scope / "enter", kMatching, kVolume, {.axes = 3}};
+  int64_t depth = width / 2;  // The volume's channels.
+  Conv to_half{scope / "to_half", 6, width, kHalving};
+  Conv at_half{scope / "at_half", width, width, leaky()};
+  Conv to_quarter{scope / "to_quarter", width, 2 * width, kHalving};
+  Conv to_eighth{scope / "to_eighth", 2 * width, 2 * width, kHalving};
+  Conv at_eighth{scope / "at_eighth", 2 * width, 2 * width, leaky()};
+  Conv from_eighth{scope / "from_eighth", 2 * width, 2 * width, kDoubling};
+  Conv at_quarter{scope / "at_quarter", 2 * width, 2 * width, leaky()};
+  Conv describe{scope / "describe", 2 * width, 2 * width, {.kernel = 1}};
+  Conv describe_finely{scope / "describe_finely", width, 16};
+
+  ConvBlock enter{scope / "enter", kGroups, depth, {.axes = 3}};
+  ConvBlock down{scope / "down", depth, 2 * depth, {.stride = 2, .axes = 3}};
+  ConvBlock below{scope / "below", 2 * depth, 2 * depth, {.axes = 3}};
+  ConvBlock up{scope / "up",
+               2 * depth,
+               depth,
+               {.kernel = {3, 4, 4}, .stride = 2, .transposed = true, .axes = 3}};
   std::optional<Guided> guided =
-      aggregation ? std::optional(Guided{scope / "guided"}) : std::nullopt;
+      aggregation ? std::optional(Guided(scope / "guided", width)) : std::nullopt;
   std::optional<ConvBlock> unguided =
       aggregation ? std::nullopt
-                  : std::optional(ConvBlock(scope / "unguided", kVolume, kVolume, {.axes = 3}));
-  Conv leave{scope / "leave", kVolume, 1, {.bias = false, .axes = 3, .gain = 0.3}};
-  Conv edges{scope / "edges", 16, 16};
-  Conv upsampler{scope / "upsampler", 16, 9 * int64_t{4}, {.kernel = 1, .gain = 0.1}};
+                  : std::optional(ConvBlock(scope / "unguided", depth, depth, {.axes = 3}));
+  Conv leave{scope / "leave", depth, 1, {.kernel = 1, .bias = false, .axes = 3, .gain = 0.3}};
+
+  Conv coarse_edges{scope / "coarse_edges", 2 * width, width, kDoubling};
+  Conv edges{scope / "edges", width, width, leaky()};
+  Conv upsampler{scope / "upsampler", width, 9 * int64_t{4}, {.kernel = 1, .gain = 0.1}};
+
+  // The mean over each group of channels of the two views' unit descriptors, at each level.
+  static Tensor matches(const Tensor& both, int64_t levels, int64_t groups) {
+    const std::vector<Tensor> views =
+        split(l2_normalize(both, 1, 1e-3) * std::sqrt(both.size(1)), 2, 0);
+    return correlation_volume(views[0], views[1], levels, groups);
+  }
+
+  Tensor aggregated(const Tensor& agreement, const Tensor& context) const {
+    const Tensor entered = enter(agreement);
+    const Tensor volume = up(below(down(entered)), entered);
+    return guided ? guided->block(volume, guided->scans(guided->context(context)))
+                  : (*unguided)(volume, volume);
+  }
 };
 
 GaNetToy::GaNetToy(const Scope& scope, const GaNetToyOptions& options)
-    : Model(scope, {"ganet-toy", Task::stereo, detail::options_by_name(options)}),
+    : Model(scope, {"ganet-toy", Task::stereo, detail::options_by_name(checked(options))}),
       max_disparity_(options.max_disparity),
-      parts_(new Parts{scope, options.aggregation}) {
-  detail::require_option("ganet-toy", "max_disparity", options.max_disparity, 1);
-  if (!parts_->guided) return;
-  // Both start as smoothing, with most of the weight on the pixel itself.
-  parts_->guided->scans.bias.copy_from(
-      reshape(expand(from_values({0.5, 1, 0.2, 0.2, 0.1}, {5}), {4 * kVolume, 5}), {-1}));
-  const Tensor tap = arange(kLgaTaps);
-  parts_->guided->filters.bias.copy_from(
-      where(equal(tap, kLgaTaps / 2), 1.0, where((tap >= 25) & (tap < 50), 0.1, 0.01)));
-}
+      parts_(new Parts{scope, options.width, options.aggregation}) {}
 
+// The colours, and beside them the local detail at unit contrast, which lighting hardly changes.
 Tensor GaNetToy::prepared(const Tensor& image) const {
-  return detail::padded_to_multiple((image - mean(image, {2, 3}, true)) * 4, kStride);
+  const auto blurred = [](const Tensor& x) {
+    return avg_pool(x, 5, {.stride = 1, .padding = 2, .count_include_pad = false});
+  };
+  const Tensor fine = image - blurred(image);
+  const Tensor contrast = sqrt(blurred(mean(square(fine), 1, true)) + 1e-4);
+  return detail::padded_to_multiple(
+      concat({(image - mean(image, {2, 3}, true)) * 3, fine / contrast}, 1), kCoarsest);
 }
 
 std::vector<Tensor> GaNetToy::outputs(const Tensor& left, const Tensor& right) const {
   const Parts& net = *parts_;
   const auto of_left = [&](const Tensor& both) { return slice(both, 0, 0, left.size(0)); };
-  const Tensor half = activate(net.to_half(concat({left, right}, 0)));
-  const Tensor quarter = activate(net.deepen(activate(net.to_quarter(half))));
-  const std::vector<Tensor> descriptors = split(l2_normalize(net.describe(quarter), 1, 1e-3), 2, 0);
+  const auto exact = [&](const Tensor& volume) { return squeeze(to(volume, options().dtype), 1); };
+  const Tensor half = net.at_half(net.to_half(concat({left, right}, 0)));
+  const Tensor early = net.to_quarter(half);
+  const Tensor quarter =
+      net.at_quarter(early + net.from_eighth(net.at_eighth(net.to_eighth(early))));
+  const Tensor context = of_left(quarter);
 
-  const int64_t levels = (max_disparity_ + kStride - 1) / kStride + 1;
-  const std::vector<Tensor> pairs =
-      split(concat_volume(descriptors[0], descriptors[1], levels), 2, 1);
-  const Tensor agreement = pairs[0] * pairs[1];
-  Tensor volume = net.enter(agreement);
-  if (net.guided)
-    volume = net.guided->block(volume,
-                               net.guided->scans(activate(net.guided->context(of_left(quarter)))));
-  if (net.unguided) volume = volume + (*net.unguided)(volume);
+  const int64_t levels = (max_disparity_ + detail::shortfall(max_disparity_, kCoarsest)) / 4 + 1;
+  const Tensor agreement = Parts::matches(net.describe(quarter), levels, kGroups);
   // The raw match goes straight into the cost, so that the features learn from the first step.
-  const Tensor coarse = squeeze(net.leave(volume) - 4 * sum(agreement, 1, true), 1);
+  const Tensor coarse =
+      exact(net.leave(net.aggregated(agreement, context)) - mean(agreement, 1, true)) * 3;
 
-  const Tensor edges = activate(net.edges(of_left(half)));
-  Tensor cost = resize(coarse, edges.shape().sub(2));
-  if (net.guided) cost = lga(cost, l1_normalize(net.guided->filters(edges), 1));
-  const auto in_pixels = [](const Tensor& costs) {
-    return unsqueeze(soft_argmin(costs) * kStride, 1);
-  };
-  const Tensor disparity =
-      squeeze(detail::convex_upsample(in_pixels(cost), net.upsampler(edges), 2), 1);
+  const Tensor edges = net.edges(of_left(half) + net.coarse_edges(context));
+  const Tensor between = resize(unsqueeze(coarse, 1), coarse.shape().sub(1).with(0, 2 * levels - 1),
+                                {.align_corners = true});
+  Tensor cost = resize(squeeze(between, 1), edges.shape().sub(2)) -
+                4 * exact(Parts::matches(net.describe_finely(half), 2 * levels - 1, 1));
+  if (net.guided) cost = lga(cost, l1_normalize(net.guided->filters(edges), 1), {.repeats = 2});
+
+  const Tensor disparity = squeeze(
+      detail::convex_upsample(unsqueeze(best_level(cost) * 2, 1), net.upsampler(edges), 2), 1);
   if (!is_training()) return {disparity};
-  return {squeeze(resize(in_pixels(coarse), left.shape().sub(2)), 1), disparity};
+  return {coarse, cost, disparity};
 }
 
 Tensor GaNetToy::loss_of(const std::vector<Tensor>& outputs, const Tensor& truth) const {
-  return detail::ganet_loss(outputs, truth, max_disparity_);
+  const Tensor& disparity = outputs.back();
+  const Tensor usable = pad(
+      to(where((truth >= 0) & (truth <= max_disparity_), truth, NAN), disparity.dtype()),
+      {0, disparity.size(2) - truth.size(2), 0, disparity.size(1) - truth.size(1)}, {.value = NAN});
+  // A pixel on the wrong peak can learn nothing from the levels around that peak.
+  Tensor total = 0.5 * smooth_l1_loss(disparity, usable, abs(detach(disparity) - usable) < 16);
+  for (size_t i = 0; i + 1 < outputs.size(); ++i)
+    total = total + (i == 0 ? 0.5 : 1) * matching_loss(outputs[i], usable);
+  return total;
 }
 
 }  // namespace vt

@@ -49,14 +49,6 @@ Tensor TruthPyramid::at(int64_t height) {
   return totals_ / known_;
 }
 
-Tensor ganet_loss(const std::vector<Tensor>& outputs, const Tensor& truth, int64_t max_disparity) {
-  const Tensor in_range = truth <= max_disparity;
-  const auto error = [&](const Tensor& disparity) {
-    return smooth_l1_loss(cropped(disparity, truth.size(1), truth.size(2)), truth, in_range);
-  };
-  return 0.4 * error(outputs.front()) + 1.2 * error(outputs.back());
-}
-
 Tensor convex_upsample(const Tensor& field, const Tensor& logits, int64_t factor) {
   const int64_t n = field.size(0);
   const int64_t channels = field.size(1);

@@ -38,10 +38,6 @@ class TruthPyramid {
   Tensor totals_, known_;
 };
 
-/// Smooth L1 of the early and the final disparity, weighted 0.4 and 1.2, where the truth is in
-/// range.
-Tensor ganet_loss(const std::vector<Tensor>& outputs, const Tensor& truth, int64_t max_disparity);
-
 /// RAFT's learned upsampling: each fine pixel is a convex mix of its cell's 3x3 neighbours, so
 /// edges stay sharp. `logits` is [N, 9 * factor^2, H, W]. Values are not rescaled.
 Tensor convex_upsample(const Tensor& field, const Tensor& logits, int64_t factor);

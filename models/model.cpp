@@ -41,9 +41,7 @@ Tensor Model::predict(const Tensor& first, const Tensor& second) const {
 
 Tensor Model::loss(const Batch& batch) const {
   const std::vector<Tensor> results = run(batch.first, batch.second);
-  const Shape& image = batch.first.shape();
-  const Shape shapes[] = {image.with(1, 2), {image[0], image[2], image[3]}, {image[0]}};
-  const Shape& expected = shapes[static_cast<int>(info_.task)];
+  const Shape expected = detail::truth_shape(info_.task, batch.first.shape());
   require(batch.truth.shape() == expected, info_.name, "the truth must have shape ", expected,
           ", got ", batch.truth.shape());
   return loss_of(results, batch.truth);

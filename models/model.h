@@ -2,12 +2,10 @@
 
 #include <map>
 
-#include <vistape/data/synthetic.h>
+#include <vistape/data/batch.h>
 #include <vistape/models/module.h>
 
 namespace vt {
-
-enum class Task { flow, stereo, classes };
 
 /// A model's options by name, as they are saved with its weights. A switch is 0 or 1.
 using ModelOptions = std::map<std::string, double>;

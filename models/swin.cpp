@@ -17,10 +17,25 @@ int64_t last_channels(const Swin::Design& design) {
   return design.channels << (design.depths.size() - 1);
 }
 
+ModelInfo info_of(const Swin::Design& design, const SwinOptions& options) {
+  ModelInfo info{design.name, Task::classes, detail::options_by_name(options)};
+  info.options.insert(design.extra.begin(), design.extra.end());
+  return info;
+}
+
+Swin::Design toy_design(int64_t width) {
+  require(width > 0 && width % 32 == 0, "swin-toy", "width must be a positive multiple of 32, got ",
+          width);
+  return {"swin-toy", width, width / 32, 4, {2, 2}, width / 2, {{"width", width}}};
+}
+
 }  // namespace
 
+SwinToy::SwinToy(const Scope& scope, const SwinToyOptions& options)
+    : Swin(scope, toy_design(options.width), options.swin) {}
+
 Swin::Swin(const Scope& scope, const Design& design, const SwinOptions& options)
-    : Model(scope, {design.name, Task::classes, detail::options_by_name(options)}),
+    : Model(scope, info_of(design, options)),
       embed_(scope / "patch_embed.proj", design.stem > 0 ? design.stem : 3, design.channels,
              design.stem > 0 ? ConvLayerOptions{.kernel = 4, .stride = 2}
                              : ConvLayerOptions{.kernel = kPatch, .stride = kPatch, .padding = 0}),

@@ -9,11 +9,29 @@ struct SwinOptions {
   int64_t classes = 1000;
   /// The last block's chance of being skipped in training; earlier ones have less.
   double stochastic_depth = 0;
+  /// For framed_image: the side of the images that it was trained on, and the share of a photograph
+  /// that they show. The network itself takes any size.
+  int64_t image_size = 224;
+  double crop_share = 0.9;
 
   template <class Visitor>
   void visit(const Visitor& visitor) {
     visitor("classes", classes);
     visitor("stochastic_depth", stochastic_depth);
+    visitor("image_size", image_size);
+    visitor("crop_share", crop_share);
+  }
+};
+
+struct SwinToyOptions {
+  SwinOptions swin = {.classes = 6, .image_size = 32, .crop_share = 1};
+  /// The first stage's channels; a multiple of 32.
+  int64_t width = 32;
+
+  template <class Visitor>
+  void visit(const Visitor& visitor) {
+    swin.visit(visitor);
+    visitor("width", width);
   }
 };
 
@@ -27,6 +45,8 @@ class Swin : public Model {
     std::vector<int64_t> depths;
     /// If not 0, a convolution of this width and a GELU come before the patches.
     int64_t stem = 0;
+    /// Saved with the weights, beside the SwinOptions.
+    ModelOptions extra = {};
   };
 
   Swin(const Scope& scope, const Design& design, const SwinOptions& options);
@@ -55,8 +75,7 @@ class SwinT final : public Swin {
 /// Two stages for images of about 32 pixels. The stem lets it learn in a minute on a CPU.
 class SwinToy final : public Swin {
  public:
-  explicit SwinToy(const Scope& scope, const SwinOptions& options = {.classes = 6})
-      : Swin(scope, {"swin-toy", 32, 1, 4, {2, 2}, 16}, options) {}
+  explicit SwinToy(const Scope& scope, const SwinToyOptions& options = {});
 };
 
 }  // namespace vt

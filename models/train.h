@@ -1,5 +1,7 @@
 #pragma once
 
+#include <vistape/data/safetensors.h>
+#include <vistape/tensor/random.h>
 #include <functional>
 #include <ostream>
 
@@ -19,6 +21,10 @@ struct TrainOptions {
   double max_grad_norm = 1;
   /// How many evenly spaced checkpoints there are; the last is at the end.
   int checkpoints = 10;
+  /// A long run has more, so that none is further than this from the one before.
+  double checkpoint_minutes = 5;
+  /// Run each step through a CapturedStep. The job's loss must then keep to its rules.
+  bool capture = false;
 };
 
 struct TrainStatus {
@@ -41,6 +47,17 @@ struct TrainJob {
   std::function<Scores()> validate = {};
   /// Called a few times a second and at each checkpoint, and only while every loss has been finite.
   std::function<void(const TrainStatus&)> report = {};
+  /// Called before each step with its number, from 0, and never captured: the place to load a
+  /// batch.
+  std::function<void(int64_t)> prepare = {};
+  /// Asked after each step. If true, training makes a checkpoint and returns.
+  std::function<bool()> interrupted = {};
+  /// Called at each checkpoint, after `report`, with the weights and all else that `resume` needs.
+  std::function<void(const TensorFile&)> save = {};
+  /// What `save` was given, to go on from there.
+  TensorFile resume = {};
+  /// Those that the loss draws from, beside the default one. They are saved and restored too.
+  std::vector<Generator> generators = {};
 };
 
 /// Trains any module, and returns the last status. Throws, naming the step, if the loss or the

@@ -18,6 +18,11 @@ T saved_json(const std::string& source, const TensorFile& file, const std::strin
   }
 }
 
+bool is_weight(const std::string& name) {
+  return !name.starts_with(detail::kTrainingPrefix) && !name.ends_with("num_batches_tracked") &&
+         !name.ends_with("relative_position_index") && !name.ends_with("attn_mask");
+}
+
 }  // namespace
 
 TensorFile weights_of(const Module& module) {
@@ -32,7 +37,7 @@ void load_weights(const Module& module, const TensorFile& file, std::string_view
   std::map<std::string, Tensor> given;
   for (const auto& [name, tensor] : file.tensors) {
     const bool wrapped = name.starts_with(kWrapper) && !wanted.tensors.contains(name);
-    if (!name.ends_with("num_batches_tracked"))
+    if (is_weight(name) || wanted.tensors.contains(name))
       given[name.substr(wrapped ? kWrapper.size() : 0)] = tensor;
   }
   for (const auto& [name, tensor] : wanted.tensors) {
@@ -48,13 +53,18 @@ void load_weights(const Module& module, const TensorFile& file, std::string_view
   for (const auto& [name, tensor] : wanted.tensors) tensor.copy_from(given[name]);
 }
 
+std::map<std::string, std::string> metadata_of(const Model& model,
+                                               const std::vector<std::string>& labels) {
+  std::map<std::string, std::string> metadata = {
+      {"vistape_format", kFormatVersion},
+      {"model", model.info().name},
+      {"options", detail::json_text(Json(model.info().options))}};
+  if (!labels.empty()) metadata["labels"] = detail::json_text(Json(labels));
+  return metadata;
+}
+
 void save_model(const Path& path, const Model& model, const std::vector<std::string>& labels) {
-  TensorFile file = weights_of(model);
-  file.metadata = {{"vistape_format", kFormatVersion},
-                   {"model", model.info().name},
-                   {"options", detail::json_text(Json(model.info().options))}};
-  if (!labels.empty()) file.metadata["labels"] = detail::json_text(Json(labels));
-  save_safetensors(path, file);
+  save_safetensors(path, {weights_of(model).tensors, metadata_of(model, labels)});
 }
 
 LoadedModel load_model(const Path& path, Device device, const LoadOptions& options) {
@@ -73,6 +83,11 @@ LoadedModel load_model(const Path& path, Device device, const LoadOptions& optio
 
   ModelOptions settings = options.options;
   settings.merge(saved_json<ModelOptions>(source, file, "options"));
+  // A state dict has no options, but a fine-tuned classifier's head shows its classes.
+  for (const auto& [name, tensor] : file.tensors) {
+    if (name.ends_with("head.fc.bias") && options.model.starts_with("swin"))
+      settings.emplace("classes", tensor.numel());
+  }
   LoadedModel loaded{
       make_model(saved.empty() ? options.model : saved, {device, options.dtype}, settings),
       saved_json<std::vector<std::string>>(source, file, "labels")};

@@ -8,6 +8,9 @@ namespace vt {
 /// The names of the built-in models.
 std::vector<std::string> model_names();
 
+/// Throws, listing the names, for any other.
+Task task_of(std::string_view name);
+
 /// A built-in model with fresh weights. An option that it does not have is an error.
 std::unique_ptr<Model> make_model(std::string_view name, const Scope& scope,
                                   const ModelOptions& options = {});
@@ -15,11 +18,15 @@ std::unique_ptr<Model> make_model(std::string_view name, const Scope& scope,
 /// Any module's parameters and buffers, by name.
 TensorFile weights_of(const Module& module);
 /// Copies weights into a module. Unless every name and shape matches it throws, naming `source`,
-/// and changes nothing. A "module." prefix and PyTorch's num_batches_tracked are passed over.
+/// and changes nothing. A "module." prefix, PyTorch's bookkeeping buffers and a checkpoint's
+/// training state are passed over.
 void load_weights(const Module& module, const TensorFile& file,
                   std::string_view source = "load_weights");
 
-/// Saves the weights with the model's name, its options, and any names for its classes.
+/// The model's name, its options, and any names for its classes, as load_model reads them.
+std::map<std::string, std::string> metadata_of(const Model& model,
+                                               const std::vector<std::string>& labels = {});
+/// Saves the weights with that metadata.
 void save_model(const Path& path, const Model& model, const std::vector<std::string>& labels = {});
 
 struct LoadOptions {
@@ -37,4 +44,8 @@ struct LoadedModel {
 
 LoadedModel load_model(const Path& path, Device device, const LoadOptions& options = {});
 
+namespace detail {
+/// Starts the name of each tensor that a checkpoint has beyond the weights.
+inline constexpr std::string_view kTrainingPrefix = "training/";
+}  // namespace detail
 }  // namespace vt

@@ -41,8 +41,21 @@ std::vector<std::string> model_names() {
   return {"flownet-toy", "flownet-c", "ganet-toy", "ganet-11", "swin-toy", "swin-t"};
 }
 
+Task task_of(std::string_view name) {
+  std::string known;
+  for (const std::string& model : model_names()) {
+    if (model == name)
+      return name.starts_with("flownet") ? Task::flow
+             : name.starts_with("ganet") ? Task::stereo
+                                         : Task::classes;
+    known += detail::text(" ", model);
+  }
+  fail("model", "there is no '", name, "'; choose from", known);
+}
+
 std::unique_ptr<Model> make_model(std::string_view name, const Scope& scope,
                                   const ModelOptions& options) {
+  task_of(name);
   if (name == "flownet-toy")
     return std::make_unique<FlowNetToy>(scope, with_values(name, FlowNetToyOptions{}, options));
   if (name == "ganet-toy")
@@ -50,16 +63,11 @@ std::unique_ptr<Model> make_model(std::string_view name, const Scope& scope,
   if (name == "ganet-11")
     return std::make_unique<GaNet11>(scope, with_values(name, GaNet11Options{}, options));
   if (name == "swin-toy")
-    return std::make_unique<SwinToy>(scope, with_values(name, SwinOptions{.classes = 6}, options));
+    return std::make_unique<SwinToy>(scope, with_values(name, SwinToyOptions{}, options));
   if (name == "swin-t")
     return std::make_unique<SwinT>(scope, with_values(name, SwinOptions{}, options));
-  if (name == "flownet-c") {
-    with_values(name, NoOptions{}, options);
-    return std::make_unique<FlowNetC>(scope);
-  }
-  std::string known;
-  for (const std::string& model : model_names()) known += detail::text(" ", model);
-  fail("model", "there is no '", name, "'; choose from", known);
+  with_values(name, NoOptions{}, options);
+  return std::make_unique<FlowNetC>(scope);
 }
 
 }  // namespace vt

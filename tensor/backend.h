@@ -21,6 +21,8 @@ struct Census {
 
 const Census& census();
 std::string describe(Device device);
+/// Such as 90 for sm_90.
+int card_architecture(Device device);
 /// The toolkit's libraries with their versions; empty without CUDA.
 std::string libraries();
 void synchronize(Device device);

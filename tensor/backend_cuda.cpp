@@ -80,6 +80,8 @@ std::string describe(Device device) {
   return text(card.name, ", sm_", card.major, card.minor, ", ", card.totalGlobalMem >> 20, " MiB");
 }
 
+int card_architecture(Device device) { return architecture(device.index()); }
+
 std::string libraries() {
   return text("CUDA ", CUDART_VERSION / 1000, ".", CUDART_VERSION % 1000 / 10, ", cuBLAS ",
               CUBLAS_VER_MAJOR, ".", CUBLAS_VER_MINOR);

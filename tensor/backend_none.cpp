@@ -12,6 +12,7 @@ const Census& census() {
   return none;
 }
 
+int card_architecture(Device) { return 0; }
 std::string libraries() { return {}; }
 std::string describe(Device) { absent(); }
 void synchronize(Device) { absent(); }

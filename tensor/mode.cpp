@@ -1,3 +1,4 @@
+#include <vistape/tensor/backend.h>
 #include <vistape/tensor/mode.h>
 
 #include <array>
@@ -7,6 +8,11 @@ namespace {
 constexpr std::array<std::string_view, 4> kPrecisionNames = {"f64", "f32", "tf32", "bf16"};
 thread_local detail::PathLog* open_log = nullptr;
 }  // namespace
+
+Precision fastest_precision(Device device) {
+  return device.is_cuda() && detail::gpu::card_architecture(device) >= 80 ? Precision::bf16
+                                                                          : Precision::tf32;
+}
 
 Precision parse_precision(std::string_view name) {
   for (size_t i = 0; i < kPrecisionNames.size(); ++i) {

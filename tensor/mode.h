@@ -23,6 +23,9 @@ enum class Precision {
 Precision parse_precision(std::string_view name);
 std::ostream& operator<<(std::ostream& out, Precision precision);
 
+/// bf16 on a GPU that has it in hardware (from sm_80), and otherwise tf32.
+Precision fastest_precision(Device device);
+
 /// The dtype of a model's parameters at a precision.
 constexpr DType parameter_dtype(Precision precision) {
   return precision == Precision::f64 ? DType::f64 : DType::f32;

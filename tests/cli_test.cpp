@@ -41,7 +41,7 @@ class Shell {
 
   Shell() {
     for (const char* name : {"a \"1\".png", "a.png", "b.png"})
-      write_png(folder / name, rand({3, 21, 30}));
+      write_image(folder / name, rand({3, 21, 30}));
   }
 
   Scratch folder;
@@ -91,7 +91,7 @@ TEST_CASE("flow: train, predict and eval") {
   CHECK(scores["mean"]["fl_all"].get<double>() == 50);
   CHECK(has(user.succeeds("eval" + weights + "list.txt"), "50.00  mean"));
 
-  write_png(user.folder / "wide.png", rand({3, 21, 31}));
+  write_image(user.folder / "wide.png", rand({3, 21, 31}));
   user.fails("predict" + weights + "a.png wide.png", "30x21 and wide.png is 31x21");
   user.fails("predict" + weights + "a.png", "takes 2");
   user.fails("predict" + weights + "a.png b.png --picture b.png", "would replace an input");

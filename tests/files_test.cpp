@@ -128,7 +128,7 @@ TEST_CASE("flow, disparity and pictures round-trip") {
   write_disparity(scratch / "a.pfm", disparity);
   CHECK(known(read_disparity(scratch / "a.pfm")) == known(disparity));
   const Tensor image = round(rand({3, 5, 7}) * 255) / 255;
-  write_png(scratch / "sub/a.png", image);
+  write_image(scratch / "sub/a.png", image);
   CHECK(relative_error(read_image(scratch / "sub/a.png"), image) < 1e-6);
   CHECK_ERROR(write_flow(scratch / "a.txt", flow), ".flo");
 }
@@ -161,7 +161,7 @@ TEST_CASE("untidy Netpbm headers never shift the data") {
 
 TEST_CASE("files that are cut short, huge or of another kind are refused") {
   const Scratch scratch;
-  write_png(scratch / "whole.png", rand({3, 9, 9}));
+  write_image(scratch / "whole.png", rand({3, 9, 9}));
   for (const std::string& whole : {read_file(scratch / "whole.png").substr(0, 200),
                                    "P6 2 1 255\nabcdef"s, "Pf 1 1 -1\nabcd"s}) {
     for (size_t length = 0; length < whole.size(); ++length)
@@ -186,7 +186,7 @@ TEST_CASE("list files are read as people save them") {
         "\"a.png\";\"" + second + "\";\"sub/c.flo\";\"4\"\r",
         "  a.png  '" + second + "'\tsub/c.flo 4 # one, two, three\n"}) {
     INFO(text);
-    const std::vector<ListedSample> samples = read_sample_list(scratch.file("list.txt", text));
+    const std::vector<Sample> samples = read_sample_list(scratch.file("list.txt", text));
     REQUIRE(samples.size() == 1);
     CHECK(samples[0].second == scratch / second);
     CHECK(samples[0].truth == scratch / "sub/c.flo");

@@ -35,7 +35,7 @@ TEST_CASE("every sample format opens, and twins agree") {
 TEST_CASE("zero flow has the published error on Middlebury") {
   if (real_data().empty()) return;
   std::vector<Batch> truths;
-  for (const ListedSample& sample : read_sample_list(real_data() / "flow-middlebury.txt"))
+  for (const Sample& sample : read_sample_list(real_data() / "flow-middlebury.txt"))
     truths.push_back({{}, {}, unsqueeze(read_flow(sample.truth), 0)});
   CHECK(std::abs(blind_guess_scores(Task::flow, truths)[0].second - 3.877) < 0.001);
 }
@@ -43,7 +43,7 @@ TEST_CASE("zero flow has the published error on Middlebury") {
 TEST_CASE("the truth of every real pair warps the second image towards the first") {
   if (real_data().empty()) return;
   for (const std::string list : {"flow-middlebury.txt", "flow-other.txt", "stereo.txt"}) {
-    for (const ListedSample& sample : read_sample_list(real_data() / list)) {
+    for (const Sample& sample : read_sample_list(real_data() / list)) {
       const Tensor first = unsqueeze(read_image(sample.first), 0);
       const Tensor second = unsqueeze(read_image(sample.second), 0);
       const Tensor flow = list == "stereo.txt" ? read_disparity(sample.truth, sample.scale) *

@@ -1,0 +1,78 @@
+// What several commands do alike.
+#include "commands.h"
+
+#include <iostream>
+
+#include <vistape/data/image.h>
+#include <vistape/data/pictures.h>
+#include <vistape/ops/layout.h>
+#include <vistape/tensor/random.h>
+
+namespace vt::cli {
+
+namespace fs = std::filesystem;
+
+Device Setup::start() const {
+  const Device chosen = Device::parse(device);
+  if (!precision.empty()) mode().precision = parse_precision(precision);
+  mode().deterministic = deterministic;
+  if (device == "auto" && !chosen.is_cuda())
+    std::cerr << "vistape: using the CPU, as " << why_no_cuda() << '\n';
+  manual_seed(seed.value_or(0));
+  return chosen;
+}
+
+Path pretrained_folder() {
+  std::error_code ignored;
+  const Path program = fs::read_symlink("/proc/self/exe", ignored).parent_path();
+  // In the build folder, and once installed.
+  for (const Path& folder : {program / "pretrained", program / VISTAPE_PRETRAINED_FROM_PROGRAM}) {
+    if (fs::is_directory(folder, ignored)) return folder.lexically_normal();
+  }
+  return {};
+}
+
+LoadedModel WeightsFlags::load(Device device) const {
+  std::error_code ignored;
+  Path file = path;
+  if (fs::is_regular_file(file / "model.safetensors", ignored)) file /= "model.safetensors";
+  const std::vector<std::string> names = model_names();
+  if (!fs::is_regular_file(file, ignored) && std::count(names.begin(), names.end(), path) > 0) {
+    file = pretrained_folder() / (path + ".safetensors");
+    require(fs::exists(file, ignored), path,
+            "has no pretrained weights here ('vistape info' lists those that do); give a file, or "
+            "make one with 'vistape train ",
+            path, "'");
+  }
+  return load_model(file, device, {parameter_dtype(mode().precision), model, options});
+}
+
+Tensor framed_for(const Model& model, const Tensor& image) {
+  const ModelOptions& options = model.info().options;
+  const auto side = static_cast<int64_t>(options.at("image_size"));
+  return unsqueeze(framed_image(squeeze(image, 0), side, side, options.at("crop_share")), 0);
+}
+
+Batch read_batch(const Model& model, const Dataset& dataset, int64_t first, int64_t most) {
+  if (dataset.task != Task::classes) return dataset.read(first);
+  std::vector<Tensor> images, labels;
+  for (int64_t i = first; i < std::min(first + most, dataset.size()); ++i) {
+    const Batch sample = dataset.read(i);
+    images.push_back(framed_for(model, sample.first));
+    labels.push_back(sample.truth);
+  }
+  return {concat(images, 0), {}, concat(labels, 0)};
+}
+
+std::vector<Tensor> comparison(const Batch& batch, const Tensor& prediction) {
+  const auto first_of = [](const Tensor& x) {
+    return to(squeeze(slice(x, 0, 0, 1), 0), Device::cpu());
+  };
+  const Tensor truth = first_of(batch.truth);
+  const auto paint = truth.rank() == 3 ? flow_picture : disparity_picture;
+  const double scale = 1.1 * std::max(1.0, largest_magnitude(truth));
+  return {first_of(batch.first), first_of(batch.second), paint(truth, scale),
+          paint(first_of(prediction), scale), error_picture(first_of(prediction), truth)};
+}
+
+}  // namespace vt::cli

@@ -1,0 +1,68 @@
+#include <iostream>
+
+#include <vistape/data/field.h>
+#include <vistape/data/image.h>
+#include <vistape/data/pictures.h>
+#include <vistape/data/raster.h>
+#include <vistape/ops/ops.h>
+
+#include "commands.h"
+
+namespace vt::cli {
+namespace {
+
+// Without --kind, floats tell by their channels, and whole numbers are an image unless they have a
+// scale.
+std::string kind_of(const ConvertFlags& flags, const detail::Raster& raster) {
+  if (!flags.kind.empty()) return flags.kind;
+  if (!raster.samples.defined() || detail::extension_of(flags.output) == ".flo") return "flow";
+  if (flags.scale) return "disparity";
+  if (raster.white != 0) return "image";
+  const int64_t channels = raster.samples.size(2);
+  const bool is_flow =
+      channels == 2 || (channels == 3 && max(abs(slice(raster.samples, 2, 2))).item() == 0);
+  return channels == 1 ? "disparity" : is_flow ? "flow" : "image";
+}
+
+}  // namespace
+
+void run_convert(const ConvertFlags& flags) {
+  require(!flags.output.empty() || !flags.picture.empty(), "convert",
+          "give OUT, --picture or both");
+  require_not_an_input(flags.output, {flags.input});
+  require_not_an_input(flags.picture, {flags.input});
+  const std::string bytes = read_file(flags.input);
+  const detail::Raster raster =
+      bytes.starts_with("PIEH") ? detail::Raster{} : detail::decode_raster(flags.input, bytes);
+  const std::string kind = kind_of(flags, raster);
+  require(raster.samples.defined() || kind == "flow", flags.input, "holds flow, not ", kind);
+  require(!flags.scale || kind == "disparity", "--scale", "applies to disparity, not to ", kind);
+
+  const std::string format = detail::extension_of(flags.output);
+  // The scale describes whichever file holds whole numbers; the input, if both do or neither does.
+  const bool scales_output = raster.white == 0 && (format == ".png" || format == ".pgm");
+  Tensor values;
+  if (kind == "flow") {
+    values = read_flow(flags.input);
+    if (!flags.output.empty()) write_flow(flags.output, values);
+  } else if (kind == "disparity") {
+    values = read_disparity(flags.input, scales_output ? std::nullopt : flags.scale);
+    if (!flags.output.empty())
+      write_disparity(flags.output, values, scales_output ? flags.scale.value_or(256) : 256);
+  } else {
+    values = read_image(flags.input);
+    if (!flags.output.empty()) write_image(flags.output, values, {raster.white > 255 ? 16 : 8});
+  }
+  if (!flags.picture.empty()) {
+    write_image(flags.picture, kind == "flow"    ? flow_picture(values)
+                               : kind == "image" ? values
+                                                 : disparity_picture(values));
+  }
+  std::cout << kind << " of " << values.size(-1) << "x" << values.size(-2) << " pixels"
+            << (flags.kind.empty() && kind == "image" && raster.white > 255
+                    ? "; for KITTI's flow or disparity, give --kind"
+                    : "")
+            << '\n';
+}
+
+}  // namespace vt::cli

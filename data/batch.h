@@ -1,0 +1,30 @@
+#pragma once
+
+#include <vistape/tensor/tensor.h>
+
+namespace vt {
+
+enum class Task { flow, stereo, classes };
+
+inline std::ostream& operator<<(std::ostream& out, Task task) {
+  constexpr const char* kNames[] = {"flow", "stereo", "classification"};
+  return out << kNames[static_cast<int>(task)];
+}
+
+/// Images are RGB [N, 3, H, W] from 0 to 1. The truth is flow [N, 2, H, W] or the first image's
+/// disparity [N, H, W], with NaN where unknown; or i64 labels [N], with no second image.
+struct Batch {
+  Tensor first, second, truth;
+};
+
+namespace detail {
+
+inline constexpr Tensor Batch::*kBatchParts[] = {&Batch::first, &Batch::second, &Batch::truth};
+
+inline Shape truth_shape(Task task, const Shape& images) {
+  if (task == Task::classes) return {images[0]};
+  return task == Task::flow ? images.with(1, 2) : Shape{images[0], images[2], images[3]};
+}
+
+}  // namespace detail
+}  // namespace vt

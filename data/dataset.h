@@ -1,0 +1,52 @@
+#pragma once
+
+#include <vistape/data/batch.h>
+#include <vistape/data/sample_list.h>
+
+namespace vt {
+
+struct Dataset {
+  Task task;
+  /// What it was recognised as, such as "KITTI 2015".
+  std::string layout;
+  std::vector<Sample> samples;
+  std::vector<std::string> class_names = {};
+  /// u8 [rows, H, W], for a data set that comes as one array of grey images.
+  Tensor pixels = {};
+  /// False where a mirrored image is of another class, as with digits.
+  bool may_mirror = true;
+
+  int64_t size() const { return std::ssize(samples); }
+  /// A batch of one, on the CPU. Throws, naming the files, if their sizes differ.
+  Batch read(int64_t index) const;
+
+  /// The samples on either side of the published split; all of them if that side has none.
+  Dataset training_part() const;
+  Dataset test_part() const;
+  /// The rest, and about `count` samples picked at random, the same every time. Samples that share
+  /// their truth stay together, and the rest is never empty.
+  std::pair<Dataset, Dataset> hold_out(int64_t count) const;
+};
+
+/// A list file, or a folder in a published layout or with a folder for each class. The error for
+/// any other shows the layouts that this task has.
+Dataset open_dataset(const Path& path, Task task);
+
+/// Two images as a batch of one with no truth. Throws, naming both sizes, if they differ.
+Batch read_pair(const Path& first, const Path& second);
+
+namespace detail {
+
+/// These take the files under a folder, as sorted absolute paths. They find no samples in another
+/// layout.
+Dataset find_pairs(const std::vector<std::string>& files, const Path& folder, Task task);
+Dataset find_classes(const std::vector<std::string>& files, const Path& folder);
+/// A line for each layout.
+std::string pair_layouts(Task task);
+std::string class_layouts();
+
+/// 0 to count - 1, in an order that the key and the round decide.
+std::vector<int64_t> shuffled(int64_t count, uint64_t key, int64_t round);
+
+}  // namespace detail
+}  // namespace vt

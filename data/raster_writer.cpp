@@ -1,0 +1,65 @@
+#include <vistape/data/gzip.h>
+#include <vistape/data/npy.h>
+#include <vistape/data/stb.h>
+#include <vistape/ops/layout.h>
+
+namespace vt::detail {
+namespace {
+
+// PNG and Netpbm both put the high byte first.
+std::string whole_samples(const Raster& raster) {
+  std::string bytes;
+  for (const int32_t sample : raster.samples.to_vector<int32_t>()) {
+    if (raster.white > 255) bytes += static_cast<char>(sample >> 8);
+    bytes += static_cast<char>(sample);
+  }
+  return bytes;
+}
+
+// stb writes only 8 bits a sample.
+std::string encode_png(const Raster& raster) {
+  const Shape& shape = raster.samples.shape();
+  const int depth = raster.white > 255 ? 16 : 8;
+  const int64_t pixel = shape[2] * depth / 8;
+  const int64_t row = shape[1] * pixel;
+  const std::string samples = whole_samples(raster);
+  std::string differences;
+  for (int64_t at = 0; at < std::ssize(samples); ++at) {
+    if (at % row == 0) differences += '\1';  // The filter that subtracts the pixel to the left.
+    differences += static_cast<char>(samples[at] - (at % row < pixel ? 0 : samples[at - pixel]));
+  }
+  std::string header = "IHDR";
+  append_number(header, static_cast<uint32_t>(shape[1]), true);
+  append_number(header, static_cast<uint32_t>(shape[0]), true);
+  header += {static_cast<char>(depth), static_cast<char>(shape[2] == 3 ? 2 : 0), 0, 0, 0};
+
+  std::string png = "\x89PNG\r\n\x1A\n";
+  for (const std::string& chunk :
+       {header, "IDAT" + zlib_compress(differences), std::string("IEND")}) {
+    append_number(png, static_cast<uint32_t>(chunk.size() - 4), true);
+    png += chunk;
+    append_number(png, crc32(chunk), true);
+  }
+  return png;
+}
+
+}  // namespace
+
+void write_raster(const Path& path, const Raster& raster) {
+  const Tensor samples = to(detach(raster.samples), Device::cpu());
+  require_image_size(path.string(), samples.size(1), samples.size(0));
+  const std::string extension = extension_of(path);
+  if (extension == ".npy") return write_npy(path, to(samples, DType::f32));
+  if (extension == ".png") return write_file(path, encode_png(raster));
+  if (extension.starts_with(".jp")) return write_file(path, encode_jpeg(to(samples, DType::u8)));
+  const bool is_grey = samples.size(2) == 1;
+  const std::string size = text("\n", samples.size(1), " ", samples.size(0), "\n");
+  if (extension != ".pfm")
+    return write_file(path,
+                      text(is_grey ? "P5" : "P6", size, raster.white, "\n", whole_samples(raster)));
+  std::string bytes = text(is_grey ? "Pf" : "PF", size, "-1\n");
+  for (const float value : flip(samples, 0).to_vector()) append_number(bytes, value);
+  write_file(path, bytes);
+}
+
+}  // namespace vt::detail

@@ -1,0 +1,89 @@
+#include <vistape/data/stb.h>
+
+// Static, so that a program with its own copy of stb still links.
+#ifndef __clang_analyzer__
+#define STB_IMAGE_STATIC
+#define STB_IMAGE_IMPLEMENTATION
+#define STB_IMAGE_WRITE_STATIC
+#define STB_IMAGE_WRITE_IMPLEMENTATION
+#else
+unsigned char* stbi_zlib_compress(unsigned char* data, int length, int* out_length, int quality);
+#endif
+#define STBI_ONLY_PNG
+#define STBI_ONLY_JPEG
+#define STBI_NO_STDIO
+#define STBI_WRITE_NO_STDIO
+#include <stb_image.h>
+#include <stb_image_write.h>
+
+namespace vt::detail {
+
+Raster decode_with_stb(std::string_view source, std::string_view bytes) {
+  require(bytes.size() <= INT32_MAX, source, "is over the limit of 2 GB");
+  const auto* start = reinterpret_cast<const stbi_uc*>(bytes.data());
+  const auto length = static_cast<int>(bytes.size());
+  int width = 0;
+  int height = 0;
+  int channels = 0;
+  const auto damaged = [&] {
+    const char* reason = stbi_failure_reason();
+    fail(source, "is damaged or cut short (", reason != nullptr ? reason : "no reason given", ")");
+  };
+  if (stbi_info_from_memory(start, length, &width, &height, &channels) == 0) damaged();
+  require_image_size(source, width, height);
+  // Neither format can pack more than about 8,300 pixels into a byte.
+  require(int64_t{width} * height / 8300 <= length, source, "is cut short: ", length,
+          " bytes cannot hold ", width, "x", height, " pixels");
+
+  const bool deep = stbi_is_16_bit_from_memory(start, length) != 0;
+  const int wanted = channels;
+  const std::unique_ptr<void, void (*)(void*)> pixels(
+      deep ? static_cast<void*>(
+                 stbi_load_16_from_memory(start, length, &width, &height, &channels, wanted))
+           : stbi_load_from_memory(start, length, &width, &height, &channels, wanted),
+      stbi_image_free);
+  if (!pixels) damaged();
+  const Tensor samples = empty({height, width, wanted});
+  if (deep) {
+    std::copy_n(static_cast<const uint16_t*>(pixels.get()), samples.numel(),
+                samples.mutable_data<float>());
+  } else {
+    std::copy_n(static_cast<const uint8_t*>(pixels.get()), samples.numel(),
+                samples.mutable_data<float>());
+  }
+  return {samples, deep ? 65535 : 255};
+}
+
+std::string encode_jpeg(const Tensor& pixels) {
+  require(std::max(pixels.size(0), pixels.size(1)) < 65536, "JPEG",
+          "a side is over the limit of 65,535 pixels in ", pixels.shape());
+  std::string jpeg;
+  const auto append = [](void* text, void* bytes, int count) {
+    static_cast<std::string*>(text)->append(static_cast<const char*>(bytes), count);
+  };
+  constexpr int kQuality = 95;
+  require(stbi_write_jpg_to_func(append, &jpeg, static_cast<int>(pixels.size(1)),
+                                 static_cast<int>(pixels.size(0)), static_cast<int>(pixels.size(2)),
+                                 pixels.data<uint8_t>(), kQuality) != 0,
+          "JPEG", "cannot encode ", pixels.shape());
+  return jpeg;
+}
+
+std::string zlib_compress(std::string_view bytes) {
+  require(bytes.size() <= 1 << 30, "compress", bytes.size(), " bytes are over the limit of 1 GiB");
+  int length = 0;
+  const std::unique_ptr<unsigned char, void (*)(void*)> stream(
+      stbi_zlib_compress(reinterpret_cast<unsigned char*>(const_cast<char*>(bytes.data())),
+                         static_cast<int>(bytes.size()), &length, 8),
+      std::free);
+  require(stream != nullptr, "compress", "out of memory");
+  return {reinterpret_cast<const char*>(stream.get()), static_cast<size_t>(length)};
+}
+
+bool inflate(std::string_view blocks, std::string& out) {
+  return std::max(blocks.size(), out.size()) <= INT32_MAX &&
+         stbi_zlib_decode_noheader_buffer(out.data(), static_cast<int>(out.size()), blocks.data(),
+                                          static_cast<int>(blocks.size())) == std::ssize(out);
+}
+
+}  // namespace vt::detail
