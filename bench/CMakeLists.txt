@@ -4,3 +4,8 @@ if(VISTAPE_WITH_CUDA)
   vistape_use_headers(vistape_bench cli11 json)
   vistape_check_source(vistape_bench)
 endif()
+
+add_executable(vistape_bench_steps steps.cpp)
+target_link_libraries(vistape_bench_steps PRIVATE vistape)
+vistape_use_headers(vistape_bench_steps cli11 json)
+vistape_check_source(vistape_bench_steps)

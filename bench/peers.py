@@ -19,6 +19,8 @@ import torch.nn.functional as F
 from torch import Tensor
 from torchvision.ops import deform_conv2d
 
+from correlations import all_pairs, sliced_products
+
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests" / "reference"))
 import vision_ops  # noqa: E402
 
@@ -50,34 +52,10 @@ def shifted_products(a: Tensor, b: Tensor, reach: int) -> Tensor:
     return (a[..., None, None] * windows).mean(1).flatten(3).permute(0, 3, 1, 2)
 
 
-def sliced_products(a: Tensor, b: Tensor, reach: int) -> Tensor:
-    height, width = a.shape[2:]
-    b = F.pad(b, [reach] * 4)
-    shifts = itertools.product(range(2 * reach + 1), repeat=2)
-    return torch.stack([(a * b[:, :, y : y + height, x : x + width]).mean(1) for y, x in shifts], 1)
-
-
-def all_pairs(reach: int, height: int, width: int) -> Op:
-    """Stride 2: one product for each phase, from which the band is gathered."""
-    shift = steps(2 * reach + 1) - reach
-    y = steps(height).view(-1, 1, 1, 1) + shift.view(-1, 1)
-    x = steps(width).view(-1, 1, 1) + shift
-    inside = ((y >= 0) & (y < height) & (x >= 0) & (x < width)).view(height * width, -1)
-    index = (y.clamp(0, height - 1) * width + x.clamp(0, width - 1)).view(height * width, -1)
-
-    def correlate(a: Tensor, b: Tensor) -> Tensor:
-        n, c = a.shape[:2]
-        a, b = (m.view(n, c, height, 2, width, 2).permute(0, 3, 5, 1, 2, 4).reshape(4 * n, c, -1) for m in (a, b))
-        band = (a.mT @ b).gather(2, index.expand(4 * n, -1, -1)) * (inside / c)
-        return band.view(n, 2, 2, height, width, -1).permute(0, 5, 3, 1, 4, 2).reshape(n, -1, 2 * height, 2 * width)
-
-    return correlate
-
-
 def correlation_flownetc() -> Row:
     return Row([randn(8, 256, 48, 64), randn(8, 256, 48, 64)],
                lambda a, b: vision_ops.correlation(a, b, 20, 1, 20, 1, 2, True),
-               eager_and_compiled("bmm and gather", all_pairs(10, 24, 32)))
+               eager_and_compiled("bmm and gather", all_pairs(10, 24, 32, "cuda")))
 
 
 def correlation_pwc() -> Row:

@@ -95,8 +95,9 @@ void add_predict(CLI::App& app, Setup& setup, PredictFlags& flags) {
   command.footer("Example: vistape predict flownet-toy a.png b.png -o flow.flo --picture flow.png");
   add_weights_flags(command, flags.weights);
   command.add_option("IMAGES", flags.images, "Two images, or one for a classifier")->required();
-  command.add_option("-o,--output", flags.output,
-                     "Write the result as .flo (flow only), .pfm, .npy or KITTI's .png");
+  command.add_option(
+      "-o,--output", flags.output,
+      "Write the result as .flo (flow only), .pfm, .npy or KITTI's .png; logits as .npy");
   command.add_option("--picture", flags.picture, "Write the result in colour, as .png");
   command.add_option("--labels", flags.labels, "A text file with one class name a line");
   add_setup_flags(command, setup, "tf32");

@@ -5,6 +5,7 @@
 
 #include <vistape/data/field.h>
 #include <vistape/data/image.h>
+#include <vistape/data/npy.h>
 #include <vistape/data/pictures.h>
 #include <vistape/data/sample_list.h>
 #include <vistape/ops/ops.h>
@@ -15,15 +16,19 @@ namespace vt::cli {
 namespace {
 
 void print_top_classes(const LoadedModel& loaded, const PredictFlags& flags) {
-  require(flags.output.empty() && flags.picture.empty(), "predict",
-          "a classifier prints its result; -o and --picture do not apply");
+  require(flags.picture.empty(), "predict", "--picture does not apply to a classifier");
+  if (!flags.output.empty())
+    detail::require_extension(flags.output, "a classifier's logits", {".npy"});
   const Tensor image = framed_for(*loaded.model, unsqueeze(read_image(flags.images[0]), 0));
-  const std::vector<float> chances = softmax(loaded.model->predict(image), 1).to_vector();
+  const Tensor logits = squeeze(loaded.model->predict(image), 0);
+  const std::vector<float> chances = softmax(logits, 0).to_vector();
   std::vector<std::string> names = flags.labels.empty() ? loaded.labels : read_lines(flags.labels);
   while (!names.empty() && names.back().empty()) names.pop_back();
   require(names.empty() || names.size() == chances.size(), "predict", "there are ", names.size(),
           " labels for ", chances.size(), " classes");
   require(std::isfinite(chances[0]), "predict", "the model's output is not finite");
+
+  if (!flags.output.empty()) write_npy(flags.output, to(logits, DType::f32));
 
   std::vector<size_t> order(chances.size());
   std::iota(order.begin(), order.end(), 0);

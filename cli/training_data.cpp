@@ -8,12 +8,6 @@
 namespace vt::cli {
 namespace {
 
-Batch synthetic_batch(Task task, const Generator& generator, const SceneOptions& scenes) {
-  return (task == Task::flow     ? flow_scenes
-          : task == Task::stereo ? stereo_scenes
-                                 : shape_images)(generator, scenes);
-}
-
 bool is_toy(const Model& model) { return model.info().name.ends_with("-toy"); }
 int64_t example_count(const Model& model) {
   return model.info().task == Task::classes ? 12 : is_toy(model) ? 3 : 1;

@@ -6,6 +6,11 @@ if(VISTAPE_SANITIZE)
   add_link_options(${sanitizers})
 endif()
 
+if(VISTAPE_FUZZ)
+  add_compile_options(-fsanitize=address,fuzzer-no-link -g1)
+  add_link_options(-fsanitize=address)
+endif()
+
 function(vistape_check_source target)
   set(warnings -Wall -Wextra)
   if(VISTAPE_WERROR)

@@ -25,23 +25,6 @@ int orientation_in_tiff(std::string_view tiff) {
   return kUpright;
 }
 
-// Walks the segments ahead of the pixels, and returns the EXIF orientation.
-int inspect_jpeg(std::string_view source, std::string_view bytes) {
-  int orientation = kUpright;
-  size_t at = 2;
-  while (at + 4 <= bytes.size() && bytes[at] == '\xFF' && bytes[at + 1] != '\xDA') {
-    const size_t length = number_at<uint16_t>(bytes, at + 2, true);
-    const std::string_view body = bytes.substr(at + 4, length - 2);
-    if (bytes[at + 1] == '\xE1' && body.starts_with(std::string_view("Exif\0\0", 6)))
-      orientation = orientation_in_tiff(body.substr(6));
-    at += bytes[at + 1] == '\xFF' ? 1 : 2 + length;
-  }
-  // stb would fill the missing part with grey.
-  require(bytes.find("\xFF\xD9", at) != std::string_view::npos, source,
-          "is cut short: the JPEG has no end marker");
-  return orientation;
-}
-
 Tensor turned_upright(Tensor samples, int orientation) {
   if (orientation < 2 || orientation > 8) return samples;
   if (orientation >= 5) samples = transpose(samples, 0, 1);
@@ -60,6 +43,22 @@ Raster raster_of_array(std::string_view source, const Tensor& array) {
 
 }  // namespace
 
+int jpeg_orientation(std::string_view source, std::string_view bytes) {
+  int orientation = kUpright;
+  size_t at = 2;
+  while (at + 4 <= bytes.size() && bytes[at] == '\xFF' && bytes[at + 1] != '\xDA') {
+    const size_t length = number_at<uint16_t>(bytes, at + 2, true);
+    const std::string_view body = bytes.substr(at + 4, length - 2);
+    if (bytes[at + 1] == '\xE1' && body.starts_with(std::string_view("Exif\0\0", 6)))
+      orientation = orientation_in_tiff(body.substr(6));
+    at += bytes[at + 1] == '\xFF' ? 1 : 2 + length;
+  }
+  // stb would fill the missing part with grey.
+  require(bytes.find("\xFF\xD9", at) != std::string_view::npos, source,
+          "is cut short: the JPEG has no end marker");
+  return orientation;
+}
+
 Raster decode_raster(std::string_view source, std::string_view bytes) {
   if (bytes.size() >= 2 && bytes[0] == 'P' &&
       std::string_view("2356fF").find(bytes[1]) != std::string_view::npos) {
@@ -75,7 +74,7 @@ Raster decode_raster(std::string_view source, std::string_view bytes) {
   }
   require(bytes.starts_with("\xFF\xD8"), source,
           bytes.empty() ? "is empty" : "is not a PNG, JPEG, PGM, PPM, PFM or .npy image");
-  const int orientation = inspect_jpeg(source, bytes);
+  const int orientation = jpeg_orientation(source, bytes);
   const Raster stored = decode_with_stb(source, bytes);
   return {turned_upright(stored.samples, orientation), stored.white};
 }

@@ -22,6 +22,9 @@ Raster decode_netpbm(std::string_view source, std::string_view bytes);
 /// and .ppm hold whole samples up to 255 or 65535, .jpg up to 255, and .pfm and .npy floats.
 void write_raster(const Path& path, const Raster& raster);
 
+/// From the EXIF segment, 1 to 8; 1 is upright. Throws if the JPEG is cut short.
+int jpeg_orientation(std::string_view source, std::string_view bytes);
+
 inline void require_image_size(std::string_view source, int64_t width, int64_t height) {
   constexpr int64_t kMostPixels = int64_t{1} << 28;
   require(width > 0 && height > 0, source, "its size of ", width, "x", height, " is not positive");

@@ -32,4 +32,12 @@ std::vector<std::string> shape_names();
 /// Each label's shape in plain white on black, [N, 3, height, width].
 Tensor shape_icons(const Tensor& labels, int64_t height, int64_t width);
 
+/// Whichever of the three suits the task.
+inline Batch synthetic_batch(Task task, const Generator& generator,
+                             const SceneOptions& options = {}) {
+  return (task == Task::flow     ? flow_scenes
+          : task == Task::stereo ? stereo_scenes
+                                 : shape_images)(generator, options);
+}
+
 }  // namespace vt

@@ -26,7 +26,7 @@ ModelInfo info_of(const Swin::Design& design, const SwinOptions& options) {
 Swin::Design toy_design(int64_t width) {
   require(width > 0 && width % 32 == 0, "swin-toy", "width must be a positive multiple of 32, got ",
           width);
-  return {"swin-toy", width, width / 32, 4, {2, 2}, width / 2, {{"width", width}}};
+  return {"swin-toy", width, width / 32, 4, {2, 2}, true, {{"width", width}}};
 }
 
 }  // namespace
@@ -36,8 +36,8 @@ SwinToy::SwinToy(const Scope& scope, const SwinToyOptions& options)
 
 Swin::Swin(const Scope& scope, const Design& design, const SwinOptions& options)
     : Model(scope, info_of(design, options)),
-      embed_(scope / "patch_embed.proj", design.stem > 0 ? design.stem : 3, design.channels,
-             design.stem > 0 ? ConvLayerOptions{.kernel = 4, .stride = 2}
+      embed_(scope / "patch_embed.proj", design.has_stem ? design.channels : 3, design.channels,
+             design.has_stem ? ConvLayerOptions{.kernel = 4, .stride = 2}
                              : ConvLayerOptions{.kernel = kPatch, .stride = kPatch, .padding = 0}),
       embed_norm_(scope / "patch_embed.norm", design.channels),
       norm_(scope / "norm", last_channels(design)),
@@ -45,8 +45,11 @@ Swin::Swin(const Scope& scope, const Design& design, const SwinOptions& options)
   detail::require_option(design.name, "classes", options.classes, 1);
   require(options.stochastic_depth >= 0 && options.stochastic_depth < 1, design.name,
           "stochastic_depth must be at least 0 and under 1, got ", options.stochastic_depth);
-  if (design.stem > 0)
-    stem_.push_back({scope / "stem", 3, design.stem, {.kernel = 4, .stride = 2}});
+  if (design.has_stem) {
+    stem_ = {
+        {scope / "stem" / 0, 3, design.channels / 2},
+        {scope / "stem" / 1, design.channels / 2, design.channels, {.kernel = 4, .stride = 2}}};
+  }
 
   const double last_block =
       std::max(1.0, std::accumulate(design.depths.begin(), design.depths.end(), -1.0));
@@ -73,7 +76,7 @@ Tensor Swin::prepared(const Tensor& image) const {
 
 std::vector<Tensor> Swin::outputs(const Tensor& image, const Tensor&) const {
   Tensor x = image;
-  for (const Conv& layer : stem_) x = gelu(layer(x));
+  for (const ConvBlock& block : stem_) x = block(x);
   x = embed_norm_(permute(embed_(x), {0, 2, 3, 1}));
   for (size_t stage = 0; stage < stages_.size(); ++stage) {
     if (stage > 0) x = mergers_[stage - 1](x);

@@ -43,8 +43,8 @@ class Swin : public Model {
     /// Heads in the first stage; each later one has twice the heads and channels.
     int64_t channels, heads, window;
     std::vector<int64_t> depths;
-    /// If not 0, a convolution of this width and a GELU come before the patches.
-    int64_t stem = 0;
+    /// Two convolution blocks come before the patches.
+    bool has_stem = false;
     /// Saved with the weights, beside the SwinOptions.
     ModelOptions extra = {};
   };
@@ -56,7 +56,7 @@ class Swin : public Model {
   Tensor prepared(const Tensor& image) const override;
   Tensor loss_of(const std::vector<Tensor>& outputs, const Tensor& truth) const override;
 
-  std::vector<Conv> stem_;
+  std::vector<ConvBlock> stem_;
   Conv embed_;
   LayerNorm embed_norm_;
   std::vector<std::vector<SwinBlock>> stages_;

@@ -1,4 +1,5 @@
 #include <vistape/models/training_state.h>
+#include <vistape/tensor/state.h>
 
 #include <vistape/models/weights.h>
 #include <vistape/ops/layout.h>
@@ -61,6 +62,14 @@ void TrainingState::restore(const TensorFile& file) const {
   optimizer.load_state(moments);
   for (size_t i = 0; i < generators.size(); ++i)
     generators[i].state().copy_from(part(random_name(i), {1}));
+  // A first gradient is summed in another order than later ones, which would change the last bits.
+  const std::vector<Tensor> parameters = module.parameters();
+  for (size_t i = 0; i < parameters.size(); ++i) {
+    const Tensor& parameter = parameters[i];
+    if (parameter.numel() == 0 || moments.at(text(i, ".steps")).item() == 0) continue;
+    if (!parameter.grad().defined())
+      parameter.state().grad = zeros(parameter.shape(), parameter.options(parameter.layout()));
+  }
   status.step = static_cast<int64_t>(step);
   status.seconds = seconds;
 }

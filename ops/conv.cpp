@@ -19,7 +19,7 @@ Tensor run(ConvPass pass, const ConvProblem& problem, const Tensor& first, const
   // Exact f32 stays with cuBLAS, since cuDNN may pick transforms that lose digits.
   const bool rounded =
       first.dtype() == DType::bf16 || (first.dtype() == DType::f32 && detail::allows_tf32());
-  if (first.device().is_cuda() && rounded && !mode().reference_kernels) {
+  if (first.device().is_cuda() && rounded && mode().cudnn && !mode().reference_kernels) {
     if (Tensor result = detail::conv_by_cudnn(pass, problem, first, second); result.defined())
       return result;
   }

@@ -43,6 +43,9 @@ struct Mode {
   /// Throw at the first recorded op whose output or gradient is not finite. Much slower.
   bool detect_anomalies = false;
 
+  /// False leaves every convolution to cuBLAS, as in a build without cuDNN.
+  bool cudnn = true;
+
   bool operator==(const Mode&) const = default;
 };
 

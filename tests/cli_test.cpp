@@ -1,57 +1,13 @@
 // The program, run as a user would.
-#include <sys/wait.h>
-
 #include <vistape/data/json.h>
 
-#include "support.h"
+#include "shell.h"
 
 TEST_SUITE_BEGIN("cli");
 
-namespace {
-
-struct Outcome {
-  int status;
-  std::string out, err;
-};
-
-bool has(const std::string& text, std::string_view part) {
-  return text.find(part) != std::string::npos;
-}
-
-class Shell {
- public:
-  Outcome run(const std::string& arguments) const {
-    const Path program = std::filesystem::read_symlink("/proc/self/exe").parent_path() / "vistape";
-    const int status = std::system(
-        detail::text("cd ", folder / ".", " && ", program, " ", arguments, " >out 2>err").c_str());
-    return {WIFEXITED(status) ? WEXITSTATUS(status) : -1, read_file(folder / "out"),
-            read_file(folder / "err")};
-  }
-
-  std::string succeeds(const std::string& arguments) const {
-    const Outcome outcome = run(arguments);
-    CHECK_MESSAGE(outcome.status == 0, arguments, ": ", outcome.err);
-    return outcome.out;
-  }
-
-  void fails(const std::string& arguments, std::string_view cause) const {
-    const Outcome outcome = run(arguments);
-    CHECK_MESSAGE((outcome.status > 0 && has(outcome.err, cause)), arguments, ": ", outcome.err);
-  }
-
-  Shell() {
-    for (const char* name : {"a \"1\".png", "a.png", "b.png"})
-      write_image(folder / name, rand({3, 21, 30}));
-  }
-
-  Scratch folder;
-};
-
-}  // namespace
-
 TEST_CASE("help, info and devices") {
   const Shell user;
-  for (const std::string command : {"", "train", "predict", "eval", "verify", "info"}) {
+  for (const std::string command : {"", "train", "predict", "eval", "convert", "verify", "info"}) {
     CHECK(has(user.succeeds(command + " --help"), "Example: vistape"));
   }
   CHECK(has(user.succeeds("info"), "libraries:"));
@@ -112,7 +68,7 @@ TEST_CASE("stereo and classes: train and predict") {
   user.folder.file("list.txt", "a.png b.png d.pfm");
   CHECK(has(user.succeeds("eval stereo/model.safetensors list.txt --json"), "\"d1\""));
 
-  user.succeeds("train swin-toy --steps 1 --crop 8 --out classes");
+  user.succeeds("train swin-toy --steps 1 --crop 8 --batch 4 --out classes");
   const std::string top = user.succeeds("predict classes/model.safetensors a.png");
   CHECK((has(top, "ring") || has(top, "disc")));
   user.folder.file("names.txt", "one\r\ntwo\r\n");
@@ -128,4 +84,74 @@ TEST_CASE("verify passes a true case and fails a changed one") {
   file.tensors["grad.flow"] = file.tensors["grad.flow"] * 1.001;
   save_safetensors(user.folder / "changed.safetensors", file);
   user.fails("verify .", "past its tolerance");
+}
+
+TEST_CASE("the pretrained models are found by name, and beat a blind guess") {
+  const Shell user;
+  for (const std::string model : {"flownet-toy", "ganet-toy"}) {
+    CHECK(has(user.succeeds("info"), model));
+    CHECK(std::filesystem::file_size("models/pretrained/" + model + ".safetensors") <= 3'000'000);
+    const Task task = task_of(model);
+    const Batch scene = synthetic_batch(task, Generator(7, {}), {1, 96, 128, 24});
+    write_image(user.folder / "first.png", squeeze(scene.first, 0));
+    write_image(user.folder / "second.png", squeeze(scene.second, 0));
+    user.succeeds("predict " + model + " first.png second.png -o result.npy --picture result.png");
+    const Tensor result = task == Task::flow ? read_flow(user.folder / "result.npy")
+                                             : read_disparity(user.folder / "result.npy");
+    CHECK(score_samples(task, unsqueeze(result, 0), scene.truth)[0][0].second <
+          0.4 * blind_guess_scores(task, {scene})[0].second);
+  }
+  user.fails("predict flownet-c a.png b.png", "no pretrained weights");
+}
+
+TEST_CASE("convert keeps values and what is unknown, and says when it cannot") {
+  const Shell user;
+  const Tensor flow = from_values({1.5, NAN, 600, -600, -2.25, NAN, 0, 0}, {2, 1, 4});
+  write_flow(user.folder / "a.flo", flow);
+  user.succeeds("convert a.flo a.npy --picture wheel.png");
+  CHECK(read_npy(user.folder / "a.npy").shape() == Shape{1, 4, 2});
+  user.succeeds("convert a.npy a.pfm");
+  CHECK(has(user.run("convert a.pfm kitti.png").err, "2 value(s) do not fit"));
+  user.succeeds("convert kitti.png levels.npy --kind image");
+  CHECK(values_of(round(slice(read_npy(user.folder / "levels.npy"), 2, 0, 1) * 65535)) ==
+        Values{32864, 0, 65535, 0});
+  user.succeeds("convert kitti.png b.flo");
+  CHECK(known(read_flow(user.folder / "b.flo")) ==
+        Values{1.5, -1, 511.984375, -512, -2.25, -1, 0, 0});
+
+  user.folder.file("d.pgm", "P2 2 1 255 0 6");
+  user.fails("convert d.pgm d.pfm --kind disparity", "--scale");
+  user.succeeds("convert d.pgm d.png --scale 4");
+  user.succeeds("convert d.png d.npy --kind disparity");
+  CHECK(known(read_npy(user.folder / "d.npy")) == Values{-1, 1.5});
+  user.succeeds("convert d.npy e.pgm --scale 10");
+  CHECK(known(read_disparity(user.folder / "e.pgm", 1)) == Values{-1, 15});
+
+  user.succeeds("convert a.png a.ppm");
+  CHECK(values_of(read_image(user.folder / "a.ppm")) ==
+        values_of(read_image(user.folder / "a.png")));
+  user.fails("convert a.png a.png", "would replace an input");
+  user.fails("convert a.png a.tiff", ".png, .jpg");
+  user.fails("convert a.flo a.png --kind image", "holds flow");
+}
+
+TEST_CASE("a classifier trains on folders, is fine-tuned to other classes, and is scored by name") {
+  const Shell user;
+  for (int i = 0; i < 8; ++i) {
+    write_image(user.folder / detail::text("pets/train/dark \"cat\"/", i, ".PNG"),
+                rand({3, 9 + i, 12}) * 0.2);
+    write_image(user.folder / detail::text("pets/train/light/", i, ".jpg"),
+                rand({3, 12, 9 + i}) * 0.2 + 0.8);
+  }
+  write_image(user.folder / "pets/val/light/0.png", full({3, 30, 20}, 0.9));
+  user.succeeds("train swin-toy --steps 1 --crop 8 --batch 4 --width 32 --out shapes");
+  user.fails("eval shapes pets", "not trained on the class");
+  CHECK(has(user.succeeds(
+                "train swin-toy --steps 40 --crop 8 --batch 8 --data pets --init shapes --out run"),
+            "head starts afresh"));
+  CHECK(has(user.succeeds("eval run pets"), "100.00  val/light/0.png"));
+  CHECK(has(user.succeeds("predict run pets/val/light/0.png -o logits.npy"), "dark \"cat\""));
+  CHECK(read_npy(user.folder / "logits.npy").shape() == Shape{2});
+  user.fails("train flownet-toy --data pets", "flow_occ/*_10.png");
+  CHECK(has(user.succeeds("train swin-toy --crop 8 --batch 4 --profile"), "window_attention"));
 }

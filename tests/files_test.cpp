@@ -35,8 +35,6 @@ std::string deep_png(char colour_type, char width, const std::vector<int>& sampl
          chunk("IEND");
 }
 
-Values known(const Tensor& x) { return values_of(where(isfinite(x), x, -1)); }
-
 }  // namespace
 
 TEST_CASE("safetensors round-trips every dtype and layout, with a padded header") {
@@ -207,4 +205,70 @@ TEST_CASE("the flow wheel has the standard colours") {
   const Tensor expected = from_values(
       {255, 0, 0, 255, 229, 0, 0, 209, 255, 88, 0, 255, 255, 255, 255, 0, 0, 0}, {1, 6, 3});
   CHECK(max(abs(permute(picture, {1, 2, 0}) * 255 - expected)).item() <= 1);
+}
+
+TEST_CASE("flow and disparity round-trip through every format") {
+  const Scratch scratch;
+  const Tensor flow = from_values({1.5, NAN, -3, -2.25, NAN, 6}, {2, 1, 3});
+  const Tensor disparity = from_values({69.81640625, NAN, 1, 4}, {2, 2});
+  for (const std::string name : {"a.png", "a.pfm", "a.npy"}) {
+    write_flow(scratch / name, flow);
+    CHECK(known(read_flow(scratch / name)) == known(flow));
+    write_disparity(scratch / name, disparity);
+    CHECK(known(read_disparity(scratch / name)) == known(disparity));
+  }
+  write_disparity(scratch / "a.png", from_values({0, 300}, {1, 2}));
+  CHECK(known(read_disparity(scratch / "a.png", 1)) == Values{1, 65535});
+  const Tensor image = resize(rand({1, 3, 2, 2}), {24, 32});
+  for (const std::string name : {"b.png", "b.ppm", "b.pfm", "b.npy", "b.jpg"}) {
+    write_image(scratch / name, squeeze(image, 0), {16});
+    CHECK(relative_error(unsqueeze(read_image(scratch / name), 0), image) <
+          (name == "b.jpg" ? 2e-2 : 2e-5));
+  }
+}
+
+TEST_CASE(".npy in each order, and its refusals") {
+  const Scratch scratch;
+  const auto file = [&](const std::string& header, const std::string& data) {
+    return scratch.file("a.npy", "\x93NUMPY\1\0"s +
+                                     packed<uint16_t>({static_cast<uint16_t>(header.size())}) +
+                                     header + data);
+  };
+  CHECK(values_of(read_npy(file("{'descr': '|u1', 'fortran_order': True, 'shape': (2, 3), }",
+                                "\1\4\2\5\3\6"))) == Values{1, 2, 3, 4, 5, 6});
+  CHECK(read_npy(file("{'shape': (), 'descr': '>f4', 'fortran_order': False}", "\x40\0\0\0"s))
+            .item() == 2);
+  CHECK_ERROR(read_npy(file("{'descr': '|O', 'fortran_order': False, 'shape': (1,)}", "")), "a.npy",
+              "dtype O");
+  CHECK_ERROR(
+      read_npy(file("{'descr': '<f4', 'fortran_order': False, 'shape': (99999, 99999)}", "")),
+      "a.npy", "cut short");
+  write_npy(scratch / "b.npy", arange(3, {.dtype = DType::i64}));
+  CHECK(read_file(scratch / "b.npy").substr(128) == packed<int64_t>({0, 1, 2}));
+}
+
+TEST_CASE("IDX, gzipped or not") {
+  const Scratch scratch;
+  const Tensor x = reshape(arange(600, {.dtype = DType::i32}), {2, 300});
+  for (const std::string name : {"a", "a.gz"}) {
+    write_idx(scratch / name, x);
+    CHECK(values_of(read_idx(scratch / name)) == values_of(x));
+    CHECK_ERROR(read_idx(scratch.file("cut", read_file(scratch / name).substr(0, 100))),
+                "cut: ", "cut short");
+  }
+  CHECK(read_file(scratch / "a").substr(0, 20) == "\0\0\x0C\2\0\0\0\2\0\0\1\x2C\0\0\0\0\0\0\0\1"s);
+}
+
+TEST_CASE("framing keeps the centre and averages what it shrinks") {
+  const Tensor image = rand({3, 8, 12});
+  CHECK(relative_error(framed_image(image, 8, 8), slice(image, 2, 2, 10)) < 1e-6);
+  const Tensor stripes = expand(arange(64) - 2 * floor(arange(64) / 2), {3, 64, 64});
+  CHECK(max(abs(framed_image(stripes, 4, 4, 0.5) - 0.5)).item() < 0.01);
+}
+
+TEST_CASE("the error map is blue where right, red where wrong and black where unknown") {
+  const Values picture = values_of(error_picture(zeros({1, 3}), from_values({0, 20, NAN}, {1, 3})));
+  CHECK(picture[6] > picture[0]);
+  CHECK(picture[1] > picture[7]);
+  CHECK(picture[2] + picture[5] + picture[8] == 0);
 }

@@ -23,8 +23,8 @@ Paths if_mma([[maybe_unused]] Device gpu, [[maybe_unused]] const Paths& paths) {
 }
 
 void check_parity(const Trial& trial, const Paths& paths,
-                  const std::vector<Precision>& precisions = kTuned,
-                  double gradient_tolerance = 0) {
+                  const std::vector<Precision>& precisions = kTuned, double gradient_tolerance = 0,
+                  bool cudnn = true) {
   const Device gpu = trial.inputs[0].device();
   for (const Precision precision : precisions) {
     INFO(trial.inputs[0].shape(), " in ", detail::text(precision));
@@ -33,7 +33,8 @@ void check_parity(const Trial& trial, const Paths& paths,
     const Inputs expected =
         placed.placed(gpu, Precision::f64).run({Precision::f64, true}, output_gradient);
     const detail::PathLog log;
-    const Inputs actual = placed.run({precision}, output_gradient);
+    const Inputs actual = placed.run({.precision = precision, .cudnn = cudnn}, output_gradient);
+    if (!cudnn) CHECK(!log.taken.contains("cudnn"));
     for (const std::string& path : paths) CHECK_MESSAGE(log.taken.contains(path), path);
     for (size_t i = 0; i < actual.size(); ++i) {
       INFO("result ", i);
@@ -174,9 +175,21 @@ TEST_CASE("convolution") {
     const Inputs deep = {randn({1, 16, 5, 9, 7}, {gpu}), randn({16, 8, 3, 4, 4}, {gpu})};
     for (const Trial& trial : {Trial{FUNCTION(conv(in[0], in[1], in[2], {2, 1, 1, 2})), flat},
                                Trial{FUNCTION(conv_transpose(in[0], in[1], {}, {2, 1})), deep}}) {
-      check_parity(trial, {"packed"}, {Precision::f32});
+      check_parity(trial, {"packed"}, kTuned, 0, false);
       check_parity(trial, {detail::cudnn_name().empty() ? "packed" : "cudnn"},
                    {Precision::tf32, Precision::bf16});
     }
+  }
+}
+
+TEST_CASE("linear and correlation_volume") {
+  for (const Device gpu : gpus()) {
+    check_parity({FUNCTION(linear(in[0], in[1], in[2])),
+                  {randn({3, 700, 96}, {gpu}), randn({288, 96}, {gpu}), randn({288}, {gpu})},
+                  {1, 2}},
+                 {"cublaslt"});
+    check_parity({FUNCTION(correlation_volume(in[0], in[1], 20, 4)),
+                  {randn({2, 32, 5, 41}, {gpu}), randn({2, 32, 5, 41}, {gpu})}},
+                 {"packed"});
   }
 }

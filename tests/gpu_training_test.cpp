@@ -47,3 +47,31 @@ TEST_CASE("swin-t overfits one batch") {
     CHECK(after == 100);
   }
 }
+
+TEST_CASE("each toy model converges in bf16 as it does in f32") {
+  for (const Device gpu : gpus()) {
+    for (const std::string name : {"flownet-toy", "ganet-toy", "swin-toy"}) {
+      const Task task = task_of(name);
+      const SceneOptions scenes =
+          task == Task::classes ? SceneOptions{64, 32, 32} : SceneOptions{4, 64, 64, 24};
+      const auto loss_after = [&](Precision precision, int64_t steps) {
+        const ModeScope scope({precision});
+        manual_seed(0);
+        const auto model = make_model(name, gpu);
+        const Generator generator(0, gpu);
+        train(*model, {[&] { return model->loss(synthetic_batch(task, generator, scenes)); }},
+              {.steps = steps, .lr = 2e-3, .capture = true});
+        return model
+            ->loss(synthetic_batch(task, Generator(1, gpu),
+                                   {16 * scenes.batch, scenes.height, scenes.width, scenes.reach}))
+            .item();
+      };
+      const double start = loss_after(Precision::f32, 1);
+      const double exact = loss_after(Precision::f32, 300);
+      const double mixed = loss_after(Precision::bf16, 300);
+      MESSAGE(name, ": from ", start, " to ", exact, " in f32 and ", mixed, " in bf16");
+      CHECK(exact < 0.8 * start);
+      CHECK(start - mixed > 0.8 * (start - exact));
+    }
+  }
+}

@@ -5,9 +5,7 @@ TEST_SUITE_BEGIN("models");
 namespace {
 
 Batch scenes_for(Task task, Device device, const SceneOptions& options) {
-  return (task == Task::flow     ? flow_scenes
-          : task == Task::stereo ? stereo_scenes
-                                 : shape_images)(Generator(4, device), options);
+  return synthetic_batch(task, Generator(4, device), options);
 }
 
 const std::vector<std::pair<std::string, ModelOptions>> kToys = {
@@ -207,7 +205,7 @@ TEST_CASE("saved models come back whole, and the wrong weights change nothing") 
             .model->info()
             .options.at("max_disparity") == 100);
   CHECK_ERROR(load_model(path, {}, {.model = "swin-toy"}), "ganet-toy", "swin-toy");
-  CHECK_ERROR(load_model(path, {}, {.options = {{"width", 3}}}), "no option width",
+  CHECK_ERROR(load_model(path, {}, {.options = {{"depth", 3}}}), "no option depth",
               "max_disparity");
   CHECK_ERROR(make_model("resnet", Device::cpu()), "resnet", "flownet-toy");
 

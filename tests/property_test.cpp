@@ -148,6 +148,19 @@ Trial draw_concat_volume(Draw& draw) {
           {draw.values(shape), draw.values(shape)}};
 }
 
+Trial draw_correlation_volume(Draw& draw) {
+  const int64_t groups = draw(1, 3);
+  const Shape shape = draw.maps().with(1, groups * draw.channels());
+  const int64_t disparities = draw(1, 8);
+  return {FUNCTION(correlation_volume(in[0], in[1], disparities, groups)),
+          {draw.values(shape), draw.values(shape)}};
+}
+
+Trial draw_sga_guides(Draw& draw) {
+  const Shape shape = draw.maps();
+  return {FUNCTION(concat(sga_guides(in[0]), 1)), {draw.values(shape.with(1, 20 * shape[1]))}};
+}
+
 Trial draw_conv(Draw& draw) {
   const Convolution c(draw, static_cast<int>(draw(1, 3)));
   return {FUNCTION(conv(in[0], in[1], in[2], c.options)),
@@ -319,6 +332,8 @@ PROPERTY(lga)
 PROPERTY(windows)
 PROPERTY(window_attention)
 PROPERTY(concat_volume)
+PROPERTY(correlation_volume)
+PROPERTY(sga_guides)
 PROPERTY(conv)
 PROPERTY(ordinary_conv)
 PROPERTY(conv_transpose)

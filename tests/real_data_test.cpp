@@ -56,3 +56,21 @@ TEST_CASE("the truth of every real pair warps the second image towards the first
     }
   }
 }
+
+TEST_CASE("the published folders give the samples and scales of the list") {
+  if (real_data().empty()) return;
+  const Dataset found = open_dataset(real_data() / "stereo", Task::stereo);
+  const Dataset listed = open_dataset(real_data() / "stereo.txt", Task::stereo);
+  CHECK(found.size() == listed.size());
+  for (const Sample& sample : listed.samples) {
+    CHECK_MESSAGE(std::any_of(found.samples.begin(), found.samples.end(),
+                              [&](const Sample& other) {
+                                return equivalent(other.second, sample.second) &&
+                                       equivalent(other.truth, sample.truth) &&
+                                       other.scale == sample.scale;
+                              }),
+                  sample.name);
+  }
+  CHECK(open_dataset(real_data() / "flow", Task::flow).layout ==
+        "FlyingChairs, Middlebury, Sintel final");
+}

@@ -28,6 +28,11 @@ Path real_data();
 
 inline Values values_of(const Tensor& x) { return x.to_vector<double>(); }
 inline bool all(const Tensor& mask) { return min(mask).item() != 0; }
+inline bool has(const std::string& text, std::string_view part) {
+  return text.find(part) != std::string::npos;
+}
+/// With -1 for what is unknown.
+inline Values known(const Tensor& x) { return values_of(where(isfinite(x), x, -1)); }
 inline Tensor leaf(const Values& values, Device device = {}) {
   return from_values(values, {std::ssize(values)}, {device}).set_requires_grad();
 }

@@ -1,0 +1,114 @@
+#include "trial.h"
+
+TEST_SUITE_BEGIN("capture");
+
+namespace {
+
+struct Net : Module {
+  ConvBlock block;
+  Linear head;
+  explicit Net(const Scope& scope)
+      : Module(scope), block(scope / "block", 3, 8), head(scope / "head", 8, 6) {}
+  Tensor loss(const Batch& batch) const {
+    return cross_entropy(head(mean(dropout(block(batch.first), 0.3, true), {2, 3})), batch.truth);
+  }
+};
+
+// Each step's loss, and then every weight and running statistic.
+Values trained(Device device, bool is_captured, int steps) {
+  manual_seed(1);
+  const Net net(device);
+  AdamW optimizer(net.parameters());
+  const Generator scenes(0, device);
+  const Batch batch = shape_images(scenes, {4, 12, 12});
+  const std::function<Tensor()> step = [&] {
+    optimizer.zero_grad();
+    Graph graph;
+    const Tensor loss = net.loss(batch);
+    graph.backward(loss);
+    optimizer.clip_grad_norm(1);
+    optimizer.step();
+    return detach(loss);
+  };
+  CapturedStep captured(device, step);
+  std::vector<Tensor> results;
+  for (int i = 0; i < steps; ++i) {
+    const Batch fresh = shape_images(scenes, {4, 12, 12});
+    batch.first.copy_from(fresh.first);
+    batch.truth.copy_from(fresh.truth);
+    optimizer.set_learning_rate(0.01 * (1 + i % 3));
+    results.push_back(reshape(is_captured ? captured() : step(), {1}));
+  }
+  for (const NamedTensor& entry : net.named_tensors())
+    results.push_back(reshape(entry.tensor, {-1}));
+  return values_of(concat(results, 0));
+}
+
+}  // namespace
+
+TEST_CASE("replay equals the eager run, from the first step on") {
+  for (const Device device : devices()) {
+    for (const Precision precision : {Precision::f32, Precision::bf16}) {
+      const ModeScope scope({.precision = precision, .deterministic = true});
+      for (const int steps : {1, 2, 3, 50}) {
+        const detail::PathLog log;
+        CHECK(trained(device, true, steps) == trained(device, false, steps));
+        CHECK(log.taken.contains("replay") == (device.is_cuda() && steps > 1));
+      }
+    }
+  }
+}
+
+TEST_CASE("a step that a replay could not repeat is refused, and the device goes on") {
+  for (const Device device : devices()) {
+    Tensor x = leaf({1, 2}, device);
+    Sgd optimizer({x});
+    const auto twice = [&](const std::function<Tensor()>& function) {
+      CapturedStep step(device, function);
+      step();
+      step();
+    };
+    CHECK_ERROR(twice([&] { return x * sum(x).item(); }), "cannot read a value");
+    CHECK_ERROR(twice([&] {
+                  return x * from_values({1, 2}, {2}, {device});
+                }),
+                "values from the host");
+    CHECK_ERROR(twice([&] { return (optimizer.set_learning_rate(1), x); }), "between steps");
+
+    Tensor input = ones({2}, {device});
+    CapturedStep step(device, [&] { return x * input; });
+    step();
+    const Tensor earlier = step();
+    input.fill(3);
+    CHECK(values_of(step()) == Values{3, 6});
+    CHECK(values_of(earlier) == Values{1, 2});
+    {
+      const ModeScope other({Precision::bf16});
+      CHECK_ERROR(step(), "mode has changed");
+    }
+    input = zeros({2}, {device});
+    CHECK_ERROR(step(), "replaced", "copy_from");
+  }
+}
+
+// Capturing throws at any read of a value, so a captured step cannot wait for the device either.
+TEST_CASE("every toy model trains as a captured step, which then allocates nothing") {
+  for (const Device device : devices()) {
+    for (const std::string name : {"flownet-toy", "ganet-toy", "swin-toy"}) {
+      const ModeScope scope({fastest_precision(device)});
+      const auto model = make_model(name, device);
+      const Generator scenes(0, device);
+      std::vector<int64_t> allocations;
+      train(*model,
+            {.loss =
+                 [&] {
+                   return model->loss(synthetic_batch(model->info().task, scenes, {2, 32, 32}));
+                 },
+             .prepare =
+                 [&](int64_t) { allocations.push_back(memory_stats(device).system_allocations); }},
+            {.steps = 12, .checkpoints = 12, .capture = true});
+      if (!pool_options().exact) CHECK_MESSAGE(allocations[11] == allocations[4], name);
+      CHECK(allocations.size() == 12);
+    }
+  }
+}

@@ -1,0 +1,76 @@
+// Each fused op against the composition that it stands for, at the same precision.
+#include "trial.h"
+
+TEST_SUITE_BEGIN("fusion");
+
+namespace {
+
+void check_same(const TensorFunction& fused, const TensorFunction& composed, const Inputs& inputs) {
+  for (const Device device : devices()) {
+    for (const Precision precision : {Precision::f64, Precision::f32}) {
+      Tensor dy;
+      const Inputs expected =
+          Trial{composed, inputs}.placed(device, precision).run({precision}, dy);
+      const Inputs actual = Trial{fused, inputs}.placed(device, precision).run({precision}, dy);
+      for (size_t i = 0; i < expected.size(); ++i)
+        CHECK_MESSAGE(relative_error(actual[i], expected[i]) <= cli::op_tolerance(precision), i);
+    }
+  }
+}
+
+}  // namespace
+
+TEST_CASE("convolution with bias and activation") {
+  for (const int64_t channels : {3, 16}) {
+    const Inputs inputs = {randn({2, channels, 9, 7}), randn({channels, channels, 3, 3}),
+                           randn({channels})};
+    check_same(FUNCTION(conv(in[0], in[1], in[2], {.activation = Activation::leaky_relu(0.1)})),
+               FUNCTION(leaky_relu(conv(in[0], in[1], in[2]), 0.1)), inputs);
+    check_same(FUNCTION(conv_transpose(in[0], in[1], {}, {.activation = Activation::relu()})),
+               FUNCTION(relu(conv_transpose(in[0], in[1]))), {inputs[0], inputs[1]});
+  }
+}
+
+TEST_CASE("batch norm with residual and activation, and both norms over many rows") {
+  for (const int64_t channels : {3, 136}) {
+    const Shape shape = {3, channels, 31, 23};
+    const auto standardized = [](const Tensor& x, const Ints& axes) {
+      return (x - mean(x, axes, true)) / sqrt(variance(x, axes, true) + 1e-5);
+    };
+    check_same(FUNCTION(batch_norm(in[0], in[1], in[2], {}, {},
+                                   {.residual = in[3], .activation = Activation::relu()})),
+               FUNCTION(relu(batch_norm(in[0], in[1], in[2], {}, {}) + in[3])),
+               {randn(shape), randn({channels}), randn({channels}), randn(shape)});
+    check_same(FUNCTION(batch_norm(in[0], in[1], {}, {}, {})),
+               FUNCTION(standardized(in[0], {0, 2, 3}) * reshape(in[1], {-1, 1, 1})),
+               {randn(shape) + 5, randn({channels})});
+    check_same(FUNCTION(in[0] + layer_norm(in[0], in[1], in[2])),
+               FUNCTION(in[0] + standardized(in[0], -1) * in[1] + in[2]),
+               {randn({2000, channels}), randn({channels}), randn({channels})});
+  }
+}
+
+TEST_CASE("sga_guides") {
+  check_same(FUNCTION(stack(sga_guides(in[0]), 1)),
+             FUNCTION(l1_normalize(reshape(in[0], {2, 4, 3, 5, 4, 7}), 3)), {randn({2, 60, 4, 7})});
+}
+
+TEST_CASE("correlation_volume") {
+  const auto composed = [](const Inputs& in) {
+    const std::vector<Tensor> pairs = split(concat_volume(in[0], in[1], 9), 2, 1);
+    return mean(reshape(pairs[0] * pairs[1], {2, 3, -1, 9, 4, 7}), 2);
+  };
+  for (const int64_t channels : {6, 24})
+    check_same(FUNCTION(correlation_volume(in[0], in[1], 9, 3)), composed,
+               {randn({2, channels, 4, 7}), randn({2, channels, 4, 7})});
+}
+
+TEST_CASE("recomputed gives the same gradients, and keeps only its inputs") {
+  const TensorFunction wide = FUNCTION(sum(tanh(in[0] * unsqueeze(in[1], 1)), 0));
+  check_same(FUNCTION(recomputed(wide, in)), wide, {randn({50}), randn({60})});
+  const Tensor x = randn({500}).set_requires_grad();
+  const int64_t before = memory_stats({}).in_use;
+  const Graph graph;
+  const Tensor y = recomputed(wide, {x, x});
+  CHECK(memory_stats({}).in_use - before < 10'000);
+}

@@ -1,0 +1,76 @@
+// A run that is stopped in any way goes on to the bits of one that was not.
+#include <csignal>
+
+#include "shell.h"
+
+TEST_SUITE_BEGIN("resume");
+
+namespace {
+
+void check_resumes(const Shell& user, const std::string& model, const std::string& flags,
+                   int signal) {
+  INFO(model, " ", flags);
+  const std::string train =
+      "train " + model + " --device cpu --steps 60 --batch 2 --seed 3 " + flags;
+  user.succeeds(train + " --out whole");
+  const Outcome stopped =
+      user.interrupt(train + " --out broken", "broken/checkpoint.safetensors", signal);
+  CHECK(stopped.status == (signal == SIGKILL ? -1 : 130));
+  CHECK(has(stopped.out, "--resume") == (signal != SIGKILL));
+  CHECK(load_safetensors(user.folder / "broken/checkpoint.safetensors")
+            .tensors.at("training/step")
+            .item() < 60);
+  user.succeeds("train " + model + " --device cpu --resume --out broken");
+  CHECK((read_file(user.folder / "broken/model.safetensors") ==
+         read_file(user.folder / "whole/model.safetensors")));
+  const std::string figures = read_file(user.folder / "broken/metrics.csv");
+  CHECK((has(figures, "\n6,") && has(figures, "\n60,")));
+}
+
+}  // namespace
+
+TEST_CASE("after being killed, on synthetic scenes") {
+  check_resumes(Shell(), "flownet-toy", "--crop 32x32 --width 8", SIGKILL);
+}
+
+TEST_CASE("after Ctrl-C, with batch norm and stochastic depth") {
+  check_resumes(Shell(), "swin-toy", "--crop 16 --stochastic-depth 0.3", SIGINT);
+}
+
+TEST_CASE("after being killed, on shuffled and augmented files") {
+  const Shell user;
+  std::string list;
+  for (int i = 0; i < 5; ++i) {
+    write_disparity(user.folder / detail::text(i, ".pfm"), rand({21, 30}) * 8);
+    list += detail::text("a.png b.png ", i, ".pfm\n");
+  }
+  user.folder.file("list.txt", list);
+  check_resumes(user, "ganet-toy", "--data list.txt --crop 16x24 --max-disparity 8 --width 8",
+                SIGKILL);
+}
+
+TEST_CASE(
+    "a finished run can be extended, its checkpoint opens as weights, and no run is overwritten") {
+  const Shell user;
+  const std::string train = "train flownet-toy --crop 16 --batch 2 --width 8 --out run ";
+  user.fails(train + "--resume", "there is no run/checkpoint.safetensors");
+  user.succeeds(train + "--steps 2");
+  CHECK(has(user.succeeds(train + "--resume"), "already finished"));
+  CHECK(has(user.succeeds(train + "--resume --steps 4"), "trained for 4 steps"));
+  user.succeeds("predict run/checkpoint.safetensors a.png b.png");
+  user.fails("train swin-toy --resume --out run", "holds weights of flownet-toy");
+
+  const std::string weights = read_file(user.folder / "run/model.safetensors");
+  user.succeeds(train + "--steps 1");
+  CHECK((read_file(user.folder / "run/earlier/model.safetensors") == weights));
+  user.folder.file("run/checkpoint.safetensors", weights);
+  user.fails(train + "--resume", "--init");
+}
+
+TEST_CASE("a checkpoint in format 1 opens whole and resumes") {
+  const Shell user;
+  user.folder.file("run/checkpoint.safetensors",
+                   read_file("tests/reference/checkpoint-format-1.safetensors"));
+  CHECK(has(user.succeeds("train ganet-toy --resume --out run --steps 3"), "trained for 3 steps"));
+  CHECK(has(read_file(user.folder / "run/metrics.csv"), "\n1,"));
+}

@@ -1,0 +1,27 @@
+#pragma once
+
+#include "support.h"
+
+struct Outcome {
+  int status;
+  std::string out, err;
+};
+
+/// Runs the program in a fresh folder that holds a.png, b.png and `a "1".png`.
+class Shell {
+ public:
+  Shell();
+
+  Outcome run(const std::string& arguments) const;
+  /// Returns the standard output.
+  std::string succeeds(const std::string& arguments) const;
+  void fails(const std::string& arguments, std::string_view cause) const;
+  /// Sends `signal` as soon as `file` exists.
+  Outcome interrupt(const std::string& arguments, const std::string& file, int signal) const;
+
+  Scratch folder;
+
+ private:
+  int start(const std::string& arguments) const;
+  Outcome finish(int process) const;
+};
