@@ -19,8 +19,6 @@ struct Batch {
 
 namespace detail {
 
-inline constexpr Tensor Batch::*kBatchParts[] = {&Batch::first, &Batch::second, &Batch::truth};
-
 inline Shape truth_shape(Task task, const Shape& images) {
   if (task == Task::classes) return {images[0]};
   return task == Task::flow ? images.with(1, 2) : Shape{images[0], images[2], images[3]};

@@ -15,6 +15,7 @@ namespace vt {
 namespace {
 
 constexpr int64_t kStages = 4;
+constexpr Tensor Batch::*kBatchParts[] = {&Batch::first, &Batch::second, &Batch::truth};
 
 int64_t bytes_of(const Tensor& x) { return x.numel() * size_of(x.dtype()); }
 
@@ -51,7 +52,7 @@ Loader::Loader(Dataset dataset, Device device, const LoaderOptions& options)
   }
   stages_.resize(kStages);
   for (Stage& stage : stages_) {
-    for (const auto part : detail::kBatchParts) {
+    for (const auto part : kBatchParts) {
       const Tensor& like = batch_.*part;
       if (!like.defined()) continue;
       const TensorOptions host{.dtype = like.dtype()};
@@ -82,7 +83,7 @@ void Loader::start(Stage& stage, int64_t step) {
   stage.step = step;
   std::array<char*, 3> targets = {};
   for (size_t i = 0; i < targets.size(); ++i) {
-    const Tensor& part = stage.host.*detail::kBatchParts[i];
+    const Tensor& part = stage.host.*kBatchParts[i];
     targets[i] = part.defined() ? static_cast<char*>(part.mutable_bytes()) : nullptr;
   }
   if (stage.copied) detail::gpu::wait_for(stage.copied);
@@ -98,7 +99,7 @@ void Loader::start(Stage& stage, int64_t step) {
       sample = augmented(dataset_.task, sample, options_.height, options_.width,
                          seed_of(options_, step * options_.batch + slot), options_.augment);
       for (size_t i = 0; i < targets.size(); ++i) {
-        const Tensor& part = sample.*detail::kBatchParts[i];
+        const Tensor& part = sample.*kBatchParts[i];
         if (part.defined())
           std::memcpy(targets[i] + slot * bytes_of(part), part.bytes(), bytes_of(part));
       }
@@ -127,7 +128,7 @@ const Batch& Loader::load(int64_t step) {
   detail::require_not_capturing("Loader", "load a batch; load it before the step");
   require(step >= 0, "Loader", "the step must not be negative, got ", step);
   const auto fill_from = [&](const Batch& source) {
-    for (const auto part : detail::kBatchParts) {
+    for (const auto part : kBatchParts) {
       if ((source.*part).defined()) (batch_.*part).copy_from(source.*part);
     }
   };

@@ -32,7 +32,7 @@ int main(int argc, char** argv) try {
   const vt::Device device = vt::Device::automatic();
   const vt::Batch pair = argc > 2
                              ? vt::read_pair(argv[1], argv[2])
-                             : vt::flow_scenes(vt::Generator(2, device), {1, 96, 128, 16, false});
+                             : vt::flow_scenes(vt::Generator(6, device), {1, 96, 128, 64, false});
   const vt::Tensor flow = fit(vt::to(pair.first, device), vt::to(pair.second, device));
   vt::write_image("fitted_flow.png", vt::flow_picture(vt::squeeze(flow, 0)));
   std::cout << "wrote fitted_flow.png\n";
