@@ -13,7 +13,7 @@ vt::Tensor roughness(const vt::Tensor& flow, int axis) {
 vt::Tensor fit(const vt::Tensor& first, const vt::Tensor& second) {
   const vt::Shape size = first.shape().sub(2);
   const vt::Tensor flow =
-      std::min(size[0], size[1]) < 24
+      std::min(size[0], size[1]) < 12
           ? vt::zeros(first.shape().with(1, 2), first.options())
           : vt::resize_flow(fit(vt::avg_pool(first, 2), vt::avg_pool(second, 2)), size);
   vt::AdamW optimizer({flow.set_requires_grad()}, {.weight_decay = 0});
@@ -32,7 +32,7 @@ int main(int argc, char** argv) try {
   const vt::Device device = vt::Device::automatic();
   const vt::Batch pair = argc > 2
                              ? vt::read_pair(argv[1], argv[2])
-                             : vt::flow_scenes(vt::Generator(6, device), {1, 96, 128, 64, false});
+                             : vt::flow_scenes(vt::Generator(0, device), {1, 96, 128, 48, false});
   const vt::Tensor flow = fit(vt::to(pair.first, device), vt::to(pair.second, device));
   vt::write_image("fitted_flow.png", vt::flow_picture(vt::squeeze(flow, 0)));
   std::cout << "wrote fitted_flow.png\n";

@@ -63,13 +63,12 @@ Tensor FlowNetC::prepared(const Tensor& image) const {
 }
 
 std::vector<Tensor> FlowNetC::outputs(const Tensor& first, const Tensor& second) const {
-  const Tensor quarter = conv2_(conv1_(concat({first, second}, 0)));
-  const std::vector<Tensor> eighth = split(conv3_(quarter), 2, 0);
-  const Tensor costs =
-      correlation(eighth[0], eighth[1], {.pad_size = 20, .max_displacement = 20, .stride2 = 2});
+  std::vector<Tensor> skips = {conv2_(conv1_(first))};
+  const Tensor eighth = conv3_(skips[0]);
+  const Tensor costs = correlation(eighth, conv3_(conv2_(conv1_(second))),
+                                   {.pad_size = 20, .max_displacement = 20, .stride2 = 2});
 
-  std::vector<Tensor> skips = {slice(quarter, 0, 0, first.size(0))};
-  Tensor x = on_joined(conv3_1_, joined({redirect_(eighth[0]), leaky_relu(costs, detail::kLeak)}));
+  Tensor x = on_joined(conv3_1_, joined({redirect_(eighth), leaky_relu(costs, detail::kLeak)}));
   for (const auto& [halve, keep] : contractions_) {
     skips.push_back(x);
     x = keep(halve(x));

@@ -20,6 +20,8 @@ const ConvLayerOptions kDoublingVolume = {
     .kernel = {3, 4, 4}, .stride = 2, .transposed = true, .axes = 3};
 const ConvLayerOptions kHead = {.bias = false, .axes = 3};
 
+Tensor joined(const std::vector<Tensor>& parts) { return concat(parts, 1); }
+
 // Brings x to the size of a skip connection and merges the two.
 struct Join {
   ConvBlock rescale, merge;
@@ -29,7 +31,6 @@ struct Join {
       : rescale(scope / "conv1", in, out, options),
         merge(scope / "conv2", 2 * out, out, {.axes = options.axes}, with_relu) {}
   Tensor operator()(const Tensor& x, const Tensor& skip) const {
-    const auto joined = [](const std::vector<Tensor>& parts) { return concat(parts, 1); };
     // A volume is large enough to be worth making twice.
     return x.rank() == 5 ? merge.of(joined, {rescale(x), skip}) : merge(joined({rescale(x), skip}));
   }
@@ -84,8 +85,8 @@ struct Guidance {
   Conv lg1_1{scope / "weight_lg1" / 1, 16, 75, kPlain},
       lg2_1{scope / "weight_lg2" / 1, 16, 75, kPlain};
 
-  Guides operator()(const Tensor& x) const {
-    const Tensor full = conv0(x);
+  Guides operator()(const Tensor& image, const Tensor& features) const {
+    const Tensor full = conv0.of(joined, {image, features});
     const Tensor third_a = conv1_1(conv1_0(full));
     const Tensor third_b = conv2(third_a);
     const Tensor sixth_a = conv11_1(conv11_0(third_b));
@@ -109,14 +110,22 @@ struct CostAggregation {
     return squeeze(resize(cost, {3 * cost.size(2) - 2, 3 * cost.size(3), 3 * cost.size(4)}), 1);
   }
 
-  static Tensor guided_disparity(const Tensor& cost, const Guides& guides) {
-    const auto filtered = [](const Tensor& x, const Tensor& guide) {
-      return lga(x, l1_normalize(guide, 1), {.radius = 2, .repeats = 2});
-    };
-    const Tensor weights = filtered(softmax(-filtered(cost, guides.lg1), 1), guides.lg2);
-    const TensorOptions exact = cost.options(compute_dtype(cost.dtype()));
+  static Tensor filtered(const Tensor& x, const Tensor& guide) {
+    return lga(x, l1_normalize(guide, 1), {.radius = 2, .repeats = 2});
+  }
+
+  // The full-size volumes on the way are cheap to make twice, and would be the peak of memory.
+  static Tensor guided_disparity(const Tensor& coarse, const Guides& guides) {
+    const Tensor chances =
+        softmax(recomputed([](const auto& in) { return filtered(full_size_cost(-in[0]), in[1]); },
+                           {coarse, guides.lg1}),
+                1);
+    const Tensor weights =
+        recomputed([](const auto& in) { return filtered(in[0], in[1]); }, {chances, guides.lg2});
+    const TensorOptions exact = weights.options(compute_dtype(weights.dtype()));
     return sum(
-        l1_normalize(to(weights, exact), 1) * reshape(arange(cost.size(1), exact), {-1, 1, 1}), 1);
+        l1_normalize(to(weights, exact), 1) * reshape(arange(weights.size(1), exact), {-1, 1, 1}),
+        1);
   }
 
   std::vector<Tensor> operator()(const Tensor& left, const Tensor& right, int64_t levels,
@@ -128,7 +137,7 @@ struct CostAggregation {
     const Tensor coarse = sga11(conv1a(fine), guides.sg11);
     const Tensor x =
         sga2(deconv1a(sga12(deconv2a(conv2a(coarse), coarse), guides.sg12), fine), guides.sg2);
-    const Tensor disparity = guided_disparity(full_size_cost(head1(x)), guides);
+    const Tensor disparity = guided_disparity(head1(x), guides);
     if (!training) return {disparity};
     const auto regressed = [](const std::vector<Tensor>& cost) {
       return soft_argmin(full_size_cost(cost[0]));
@@ -176,8 +185,7 @@ std::vector<Tensor> GaNet11::outputs(const Tensor& left, const Tensor& right) co
   const Tensor refined =
       net.refine_norm(resize(net.refine(features), left.shape().sub(2)), Activation::relu());
   return net.aggregate(of_left, of_right, levels,
-                       net.guidance(concat({net.start1(net.start0(left)), refined}, 1)),
-                       is_training());
+                       net.guidance(net.start1(net.start0(left)), refined), is_training());
 }
 
 Tensor GaNet11::loss_of(const std::vector<Tensor>& outputs, const Tensor& truth) const {

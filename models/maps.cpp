@@ -30,8 +30,10 @@ Tensor cropped(const Tensor& x, int64_t height, int64_t width, int row_axis) {
 }
 
 Tensor per_colour(const Tensor& like, double red, double green, double blue) {
-  const auto plane = [&](double value) { return full({1, 1, 1}, value, like.options()); };
-  return concat({plane(red), plane(green), plane(blue)}, 0);
+  const auto plane = [&](double value) {
+    return full({1, 1, 1, like.size(3)}, value, like.options());
+  };
+  return to(concat({plane(red), plane(green), plane(blue)}, 1), like.layout());
 }
 
 TruthPyramid::TruthPyramid(const Tensor& truth, int64_t height, int64_t width) {

@@ -22,7 +22,8 @@ Tensor padded_to_multiple(const Tensor& image, int64_t multiple);
 /// The top left part; `row_axis` is followed by the column axis.
 Tensor cropped(const Tensor& x, int64_t height, int64_t width, int row_axis = -2);
 
-/// Three numbers as [3, 1, 1], on the device and in the dtype of `like`, without waiting for it.
+/// A row of one colour for images like these, made without waiting for the device. It broadcasts
+/// much faster than a single pixel would.
 Tensor per_colour(const Tensor& like, double red, double green, double blue);
 
 /// Pools truth [N, C, H, W] to ever coarser maps, each from the one before.

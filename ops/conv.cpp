@@ -3,7 +3,7 @@
 #include <vistape/engine/graph.h>
 #include <vistape/engine/profiler.h>
 #include <vistape/ops/bias.h>
-#include <vistape/ops/conv_problem.h>
+#include <vistape/ops/conv_thin.h>
 #include <vistape/ops/layout.h>
 #include <vistape/ops/packing.h>
 #include <vistape/tensor/copy.h>
@@ -62,6 +62,11 @@ Tensor convolve(std::string_view op, ConvProblem problem, bool transposed, const
   detail::float_inputs(op, {input, kernel, bias});
   const Tensor x =
       to(input, input.options(detail::factor_dtype(op, input, kernel), Layout::channels_last));
+
+  if (detail::may_tune(x.device(), x.dtype())) {
+    if (Tensor y = detail::thin_conv(problem, transposed, x, kernel, bias, activation); y.defined())
+      return y;
+  }
 
   // The tensor cores' fast kernels need whole packs of channels.
   const auto fill_up = [&](int64_t& channels) {

@@ -1,12 +1,13 @@
-// Fused attention in bf16: a window's scores never leave the chip, and the shift is only indexing.
+// Fused attention in bf16 or tf32: a window's scores never leave the chip, and the shift is only
+// indexing.
 //
 // A block serves one head and works through tiles of 64 tokens, each holding as many whole windows
 // as fit, while the next tile loads. A warp owns 16 queries, so a row of scores lies in four
 // threads' registers, beside its bias, which is the same for every tile. Backward computes the
 // scores again; the gradients of k and v sum over queries, so their factors cross warps through
 // shared memory.
+#include <vistape/ops/attention_fragments.h>
 #include <vistape/ops/reduce.h>
-#include <vistape/ops/tiles.h>
 #include <vistape/ops/window_grid.h>
 
 namespace vt::detail {
@@ -14,7 +15,10 @@ namespace {
 
 constexpr int kThreads = 128;
 constexpr int kSlots = 64;
-constexpr int kScorePitch = kSlots + 8;
+template <class T>
+constexpr int kPiece = 16 / sizeof(T);
+template <class T>
+constexpr int kScorePitch = kSlots + kPiece<T>;
 constexpr float kLog2E = 1.44269504F;
 
 struct Problem {
@@ -22,18 +26,6 @@ struct Problem {
   int across, down, windows, heads, head_size, tokens, per_tile, tiles;
   float scale;
 };
-
-// A warp's 16 rows of 8 * N sums, as the mma functions hold them.
-template <int N>
-using Sums = float[N][4];
-
-__device__ __forceinline__ int warp_row() { return thread_index() / 32 * 16; }
-__device__ __forceinline__ int slot_of(int i) {
-  return warp_row() + thread_index() % 32 / 4 + i / 2 * 8;
-}
-__device__ __forceinline__ int key_of(int n, int i) {
-  return 8 * n + thread_index() % 4 * 2 + i % 2;
-}
 
 __device__ __forceinline__ float quad_sum(float value) {
   value += __shfl_xor_sync(kWholeWarp, value, 1);
@@ -133,12 +125,13 @@ struct Scorer {
 };
 
 // 64 tokens of one head in shared memory, padded with zeros to kHead channels.
-template <int kHead>
+template <class T, int kHead>
 struct Tile {
-  static constexpr int kPitch = kHead + 8;
+  static constexpr int kPitch = kHead + kPiece<T>;
   static constexpr int kSize = kSlots * kPitch;
   using Result = Sums<kHead / 8>;
-  bf16* data;
+  using Parts = Fragments<T>;
+  T* data;
 
   // Each warp moves its own 16 rows, in pieces of 16 bytes. `first` is the head's start in pixel 0,
   // and `stride` is between pixels.
@@ -146,8 +139,8 @@ struct Tile {
   __device__ __forceinline__ void for_each_piece(const Problem& p, const Located& at, Global* first,
                                                  int stride, const Move& move) const {
 #pragma unroll
-    for (int i = 0; i < 2 * ((kHead + 31) / 32); ++i) {
-      const int channel = i / 2 * 32 + thread_index() % 4 * 8;
+    for (int i = 0; i < 2 * ((kHead / kPiece<T> + 3) / 4); ++i) {
+      const int channel = (i / 2 * 4 + thread_index() % 4) * kPiece<T>;
       if (channel >= kHead) continue;
       move(data + slot_of(i % 2 * 2) * kPitch + channel,
            first + int64_t{at.pixel[i % 2]} * stride + channel,
@@ -155,23 +148,23 @@ struct Tile {
     }
   }
 
-  __device__ __forceinline__ void request(const Problem& p, const Located& at, const bf16* first,
+  __device__ __forceinline__ void request(const Problem& p, const Located& at, const T* first,
                                           int stride) const {
     for_each_piece(p, at, first, stride,
-                   [](bf16* to, const bf16* from, bool present) { copy_async(to, from, present); });
+                   [](T* to, const T* from, bool present) { copy_async(to, from, present); });
   }
 
   /// Passes the warp's sums through its rows of this tile, which no other warp may be reading.
   __device__ __forceinline__ void write(const Problem& p, const Located& at, const Result& sums,
-                                        float scale, bf16* first, int stride) const {
+                                        float scale, T* first, int stride) const {
     __syncwarp();
 #pragma unroll
     for (int e = 0; e < kHead / 2; e += 2) {
-      *reinterpret_cast<uint32_t*>(data + slot_of(e % 4) * kPitch + key_of(e / 4, 0)) =
-          two_bf16(sums[e / 4][e % 4] * scale, sums[e / 4][e % 4 + 1] * scale);
+      Parts::store_pair(data + slot_of(e % 4) * kPitch + key_of(e / 4, 0),
+                        sums[e / 4][e % 4] * scale, sums[e / 4][e % 4 + 1] * scale);
     }
     __syncwarp();
-    for_each_piece(p, at, first, stride, [](const bf16* from, bf16* to, bool present) {
+    for_each_piece(p, at, first, stride, [](const T* from, T* to, bool present) {
       if (present) *reinterpret_cast<Words*>(to) = *reinterpret_cast<const Words*>(from);
     });
   }
@@ -179,47 +172,42 @@ struct Tile {
   /// sums = the warp's rows of this tile, times each row of `other`.
   __device__ __forceinline__ void times_rows_of(const Tile& other, Sums<8>& sums) const {
 #pragma unroll
-    for (int k = 0; k < kHead; k += 16) {
-      const Words a = load_tile<false>(data + warp_row() * kPitch + k, kPitch);
+    for (int k = 0; k < kHead; k += Parts::kDepth) {
+      const Words a = Parts::rows(data + warp_row() * kPitch + k, kPitch);
 #pragma unroll
       for (int n = 0; n < 8; n += 2) {
-        const Words b = load_tile<false>(other.data + 8 * n * kPitch + k, kPitch);
-        mma_bf16(sums[n], a, b[0], b[2]);
-        mma_bf16(sums[n + 1], a, b[1], b[3]);
+        const Words b = Parts::rows(other.data + 8 * n * kPitch + k, kPitch);
+        Parts::multiply(sums[n], a, b[0], b[2]);
+        Parts::multiply(sums[n + 1], a, b[1], b[3]);
       }
     }
   }
 
-  /// sums = 16x64 weights, whose quarter k is weights(k), times this tile.
+  /// sums = 16x64 weights, whose step k is weights(k), times this tile.
   template <class Weights>
   __device__ __forceinline__ void mix(const Weights& weights, Result& sums) const {
 #pragma unroll
-    for (int k = 0; k < 4; ++k) {
+    for (int k = 0; k < kSlots / Parts::kDepth; ++k) {
       const Words a = weights(k);
 #pragma unroll
       for (int n = 0; n < kHead / 8; n += 2) {
-        const Words b = load_tile<true>(data + 16 * k * kPitch + 8 * n, kPitch);
-        mma_bf16(sums[n], a, b[0], b[1]);
-        mma_bf16(sums[n + 1], a, b[2], b[3]);
+        const Words b = Parts::columns(data + Parts::kDepth * k * kPitch + 8 * n, kPitch);
+        Parts::multiply(sums[n], a, b[0], b[2]);
+        Parts::multiply(sums[n + 1], a, b[1], b[3]);
       }
     }
   }
 };
 
-__device__ __forceinline__ Words quarter_of(const Sums<8>& s, int k) {
-  return {two_bf16(s[2 * k][0], s[2 * k][1]), two_bf16(s[2 * k][2], s[2 * k][3]),
-          two_bf16(s[2 * k + 1][0], s[2 * k + 1][1]), two_bf16(s[2 * k + 1][2], s[2 * k + 1][3])};
-}
-
 // Calls visit(located, tiles) for each of the block's tiles, with q, k, v and, if kInputs is 4, dy.
-template <int kHead, int kInputs, class Visit>
-__device__ __forceinline__ void for_each_tile(const Problem& p, const Scorer& scorer,
-                                              const bf16* qkv, const bf16* dy, const Visit& visit) {
+template <class T, int kHead, int kInputs, class Visit>
+__device__ __forceinline__ void for_each_tile(const Problem& p, const Scorer& scorer, const T* qkv,
+                                              const T* dy, const Visit& visit) {
   const int channels = p.heads * p.head_size;
   const int head_start = block_index() % p.heads * p.head_size;
   const int step = static_cast<int>(gridDim.x) / p.heads;
   const auto buffer = [](int which, int input) {
-    return Tile<kHead>{dynamic_shared<bf16>() + (which * kInputs + input) * Tile<kHead>::kSize};
+    return Tile<T, kHead>{dynamic_shared<T>() + (which * kInputs + input) * Tile<T, kHead>::kSize};
   };
   Located coming = {};
   for (int tile = block_index() / p.heads - step, which = 1; tile < p.tiles;
@@ -239,17 +227,16 @@ __device__ __forceinline__ void for_each_tile(const Problem& p, const Scorer& sc
   }
 }
 
-template <int kHead>
+template <class T, int kHead>
 __global__ void __launch_bounds__(kThreads, kHead <= 32 ? 4 : 3)
-    forward_kernel(const __grid_constant__ Problem p, const bf16* qkv, const float* table,
-                   bf16* out) {
+    forward_kernel(const __grid_constant__ Problem p, const T* qkv, const float* table, T* out) {
   const Scorer scorer(p, table);
-  for_each_tile<kHead, 3>(p, scorer, qkv, nullptr, [&](const Located& at, const auto& input) {
+  for_each_tile<T, kHead, 3>(p, scorer, qkv, nullptr, [&](const Located& at, const auto& input) {
     Sums<8> s = {};
     input(0).times_rows_of(input(1), s);
     scorer.softmax(p, at, s);
     Sums<kHead / 8> mixed = {};
-    input(2).mix([&](int k) { return quarter_of(s, k); }, mixed);
+    input(2).mix([&](int k) { return Fragments<T>::of_sums(s, k); }, mixed);
     input(0).write(p, at, mixed, 1, out + block_index() % p.heads * p.head_size,
                    p.heads * p.head_size);
   });
@@ -282,18 +269,18 @@ __device__ __forceinline__ void write_table_gradient(const Problem& p, const Sum
   }
 }
 
-template <int kHead>
+template <class T, int kHead>
 __global__ void __launch_bounds__(kThreads, 2)
-    backward_kernel(const __grid_constant__ Problem p, const bf16* qkv, const float* table,
-                    const bf16* dy, bf16* dqkv, float* dtables) {
+    backward_kernel(const __grid_constant__ Problem p, const T* qkv, const float* table,
+                    const T* dy, T* dqkv, float* dtables) {
   const Scorer scorer(p, table);
   const int channels = p.heads * p.head_size;
   dqkv += block_index() % p.heads * p.head_size;
-  bf16* probabilities = dynamic_shared<bf16>() + 8 * Tile<kHead>::kSize;
-  bf16* dscores = probabilities + kSlots * kScorePitch;
+  T* probabilities = dynamic_shared<T>() + 8 * Tile<T, kHead>::kSize;
+  T* dscores = probabilities + kSlots * kScorePitch<T>;
   Sums<8> dbias = {};
 
-  for_each_tile<kHead, 4>(p, scorer, qkv, dy, [&](const Located& at, const auto& input) {
+  for_each_tile<T, kHead, 4>(p, scorer, qkv, dy, [&](const Located& at, const auto& input) {
     Sums<8> s = {};
     Sums<8> ds = {};
     input(0).times_rows_of(input(1), s);
@@ -309,20 +296,18 @@ __global__ void __launch_bounds__(kThreads, 2)
           s[e / 4][e % 4] * (ds[e / 4][e % 4] - pull[e % 4 / 2]);
 #pragma unroll
     for (int e = 0; e < 32; e += 2) {
-      const int place = slot_of(e % 4) * kScorePitch + key_of(e / 4, 0);
-      *reinterpret_cast<uint32_t*>(probabilities + place) =
-          two_bf16(s[e / 4][e % 4], s[e / 4][e % 4 + 1]);
-      *reinterpret_cast<uint32_t*>(dscores + place) =
-          two_bf16(ds[e / 4][e % 4], ds[e / 4][e % 4 + 1]);
+      const int place = slot_of(e % 4) * kScorePitch<T> + key_of(e / 4, 0);
+      Fragments<T>::store_pair(probabilities + place, s[e / 4][e % 4], s[e / 4][e % 4 + 1]);
+      Fragments<T>::store_pair(dscores + place, ds[e / 4][e % 4], ds[e / 4][e % 4 + 1]);
     }
 
     Sums<kHead / 8> gradients[3] = {};
-    input(1).mix([&](int k) { return quarter_of(ds, k); }, gradients[0]);
+    input(1).mix([&](int k) { return Fragments<T>::of_sums(ds, k); }, gradients[0]);
     __syncthreads();
-    const auto transposed = [](const bf16* matrix) {
+    const auto transposed = [](const T* matrix) {
       return [matrix](int k) {
-        const Words w = load_tile<true>(matrix + 16 * k * kScorePitch + warp_row(), kScorePitch);
-        return Words{w[0], w[2], w[1], w[3]};
+        return Fragments<T>::columns(
+            matrix + Fragments<T>::kDepth * k * kScorePitch<T> + warp_row(), kScorePitch<T>);
       };
     };
     input(0).mix(transposed(dscores), gradients[1]);
@@ -353,34 +338,50 @@ Problem problem_of(const WindowGrid& grid, const Tensor& qkv, int64_t heads, dou
 
 // As many blocks as run at once, so that each sets up its bias only once.
 template <class Kernel>
-KernelShape shape_for(const Problem& p, Device device, Kernel kernel, int64_t shared_elements) {
-  const int64_t bytes = shared_elements * size_of(DType::bf16);
+KernelShape shape_for(const Problem& p, Device device, Kernel kernel, int64_t bytes) {
   const int64_t resident = resident_blocks(device, kernel, kThreads, bytes);
   return {clamped<int64_t>(resident / p.heads, 1, p.tiles) * p.heads, kThreads, bytes};
 }
 
+template <class T, int kHead>
+constexpr int64_t kBackwardBytes = sizeof(T) *
+                                   (8 * Tile<T, kHead>::kSize + 2 * kSlots * kScorePitch<T>);
+
 template <class Body>
-void dispatch_head(const Problem& p, const Body& body) {
-  if (p.head_size <= 32) return body.template operator()<32>();
-  p.head_size <= 48 ? body.template operator()<48>() : body.template operator()<64>();
+void dispatch_head(const Tensor& qkv, int64_t heads, const Body& body) {
+  const int64_t size = qkv.size(3) / 3 / heads;
+  dispatch_tuned(qkv.dtype(), [&]<class T>() {
+    if (size <= 32) return body.template operator()<T, 32>();
+    size <= 48 ? body.template operator()<T, 48>() : body.template operator()<T, 64>();
+  });
 }
 
 }  // namespace
 
 bool attention_cuda_handles(const WindowGrid& grid, const Tensor& qkv, int64_t heads) {
-  const bool fits = grid.window <= 8 && qkv.size(3) <= 3 * heads * 64 &&
-                    qkv.shape().sub(0, 3).numel() < 1 << 30 && heads <= 1024;
-  return may_tune(qkv) && qkv.dtype() == DType::bf16 && fits && has_mma(qkv.device());
+  bool fits = grid.window <= 8 && qkv.size(3) <= 3 * heads * 64 &&
+              qkv.shape().sub(0, 3).numel() < 1 << 30 && heads <= 1024;
+  if (!fits || !may_tune(qkv) || (qkv.dtype() == DType::f32 && !allows_tf32()) ||
+      !has_mma(qkv.device()))
+    return false;
+  int most_bytes = 0;
+  check_cuda(cudaDeviceGetAttribute(&most_bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin,
+                                    qkv.device().index()),
+             "window_attention");
+  dispatch_head(qkv, heads,
+                [&]<class T, int kHead>() { fits = kBackwardBytes<T, kHead> <= most_bytes; });
+  return fits;
 }
 
 Tensor attention_cuda(const WindowGrid& grid, double scale, const Tensor& qkv,
                       const Tensor& table) {
   const Problem p = problem_of(grid, qkv, table.size(1), scale);
   Tensor out = empty(qkv.shape().with(3, qkv.size(3) / 3), qkv.options());
-  dispatch_head(p, [&]<int kHead>() {
-    launch_kernel("window_attention.forward", qkv.device(), forward_kernel<kHead>,
-                  shape_for(p, qkv.device(), forward_kernel<kHead>, 6 * Tile<kHead>::kSize), p,
-                  qkv.data<bf16>(), table.data<float>(), out.mutable_data<bf16>());
+  dispatch_head(qkv, p.heads, [&]<class T, int kHead>() {
+    launch_kernel(
+        "window_attention.forward", qkv.device(), forward_kernel<T, kHead>,
+        shape_for(p, qkv.device(), forward_kernel<T, kHead>, sizeof(T) * 6 * Tile<T, kHead>::kSize),
+        p, qkv.data<T>(), table.data<float>(), out.mutable_data<T>());
   });
   return out;
 }
@@ -391,12 +392,12 @@ std::pair<Tensor, Tensor> attention_gradients_cuda(const WindowGrid& grid, doubl
   const Problem p = problem_of(grid, qkv, table.size(1), scale);
   const Tensor dqkv = empty(qkv.shape(), qkv.options());
   Tensor dtables;
-  dispatch_head(p, [&]<int kHead>() {
-    const KernelShape shape = shape_for(p, qkv.device(), backward_kernel<kHead>,
-                                        8 * Tile<kHead>::kSize + 2 * kSlots * kScorePitch);
+  dispatch_head(qkv, p.heads, [&]<class T, int kHead>() {
+    const KernelShape shape =
+        shape_for(p, qkv.device(), backward_kernel<T, kHead>, kBackwardBytes<T, kHead>);
     dtables = empty(Shape(shape.blocks / p.heads).followed_by(table.shape()), table.options());
-    launch_kernel("window_attention.backward", qkv.device(), backward_kernel<kHead>, shape, p,
-                  qkv.data<bf16>(), table.data<float>(), dy.data<bf16>(), dqkv.mutable_data<bf16>(),
+    launch_kernel("window_attention.backward", qkv.device(), backward_kernel<T, kHead>, shape, p,
+                  qkv.data<T>(), table.data<float>(), dy.data<T>(), dqkv.mutable_data<T>(),
                   dtables.mutable_data<float>());
   });
   return {dqkv, sum(dtables, 0)};

@@ -19,10 +19,10 @@ namespace {
 
 using detail::kSharedPool;
 
-// Sixteen sizes to each doubling: at most 6 % is wasted, and near sizes share blocks.
+// 128 sizes to each doubling: under 1 % is wasted, and near sizes share blocks.
 int64_t size_class(int64_t bytes) {
   const auto step =
-      std::max<int64_t>(256, static_cast<int64_t>(std::bit_floor<uint64_t>(bytes) / 16));
+      std::max<int64_t>(256, static_cast<int64_t>(std::bit_floor<uint64_t>(bytes) / 128));
   return (bytes + step - 1) / step * step;
 }
 

@@ -1,4 +1,5 @@
 // Each fused op against the composition that it stands for, at the same precision.
+#include <vistape/ops/conv_thin.h>
 #include "trial.h"
 
 TEST_SUITE_BEGIN("fusion");
@@ -73,4 +74,31 @@ TEST_CASE("recomputed gives the same gradients, and keeps only its inputs") {
   const Graph graph;
   const Tensor y = recomputed(wide, {x, x});
   CHECK(memory_stats({}).in_use - before < 10'000);
+}
+
+TEST_CASE("thin convolutions, rewritten as wide ones") {
+  struct Case {
+    Shape x, weight;
+    ConvOptions options;
+  };
+  for (const Case& c :
+       {Case{{2, 3, 13, 18}, {16, 3, 7, 7}, {2, 3}}, Case{{2, 3, 9, 14}, {8, 3, 4, 4}, {4}},
+        Case{{1, 3, 5, 6}, {9, 3, 3, 3}, {1, 1}},
+        Case{{1, 1, 5, 6, 7}, {8, 1, 2, 3, 3}, {{3, 1, 2}, 2}},
+        Case{{2, 20, 6, 7}, {2, 20, 3, 3}, {1, {1, 3}, 2}},
+        Case{{1, 9, 4, 5, 6}, {1, 9, 3, 3, 3}, {1, 1}}, Case{{2, 5, 9}, {3, 5, 4}, {}}}) {
+    INFO(c.x, " with ", c.weight);
+    const detail::ConvProblem problem = detail::ConvProblem::of("conv", c.x, c.weight, c.options);
+    const auto plain = [&](const Inputs& in) {
+      const ModeScope reference({mode().precision, true});
+      return conv(in[0], in[1], in[2], c.options);
+    };
+    check_same(FUNCTION(detail::thin_conv(problem, false, in[0], in[1], in[2], {})), plain,
+               {randn(c.x), randn(c.weight), randn({c.weight[0]})});
+  }
+  const detail::ConvProblem doubling =
+      detail::ConvProblem::of("conv", {2, 2, 10, 14}, {5, 2, 4, 4}, {2, 1});
+  check_same(FUNCTION(detail::thin_conv(doubling, true, in[0], in[1], {}, {})),
+             FUNCTION(conv_transpose(in[0], in[1], {}, {2, 1})),
+             {randn({2, 5, 5, 7}), randn({5, 2, 4, 4})});
 }

@@ -1,5 +1,6 @@
 // Each tuned path against the reference functors in f64, with proof that it was the path taken.
 #include <vistape/ops/conv_problem.h>
+#include <vistape/tensor/backend.h>
 
 #include "trial.h"
 
@@ -120,6 +121,18 @@ TEST_CASE("window_attention") {
                    if_mma(gpu, {"window_attention.forward", "window_attention.backward"}),
                    {Precision::bf16});
     }
+    // In tf32 the kernel needs up to 171 KB of shared memory, as sm_90 has.
+    for (const Shape& c : {Shape{40, 7, 3, 3, 32}, Shape{3, 4, 2, 5, 16}, Shape{2, 5, 2, 3, 7},
+                           Shape{1, 8, 7, 1, 40}, Shape{3, 7, 0, 2, 64}}) {
+      const int64_t span = 2 * c[1] - 1;
+      check_parity({FUNCTION(window_attention(in[0], in[1], c[3], {c[1], c[2]})),
+                    {randn({c[0], 3 * c[1], 5 * c[1], 3 * c[3] * c[4]}, {gpu}),
+                     randn({span * span, c[3]}, {gpu})}},
+                   detail::gpu::card_architecture(gpu) == 90
+                       ? if_mma(gpu, {"window_attention.forward", "window_attention.backward"})
+                       : Paths(),
+                   {Precision::tf32});
+    }
   }
 }
 
@@ -191,5 +204,16 @@ TEST_CASE("linear and correlation_volume") {
     check_parity({FUNCTION(correlation_volume(in[0], in[1], 20, 4)),
                   {randn({2, 32, 5, 41}, {gpu}), randn({2, 32, 5, 41}, {gpu})}},
                  {"packed"});
+  }
+}
+
+TEST_CASE("thin convolutions") {
+  for (const Device gpu : gpus()) {
+    check_parity({FUNCTION(conv(in[0], in[1], {}, {2, 3})),
+                  {randn({2, 3, 41, 52}, {gpu}), randn({64, 3, 7, 7}, {gpu})}},
+                 {"conv.thin"});
+    check_parity({FUNCTION(conv(in[0], in[1], {}, {1, 1})),
+                  {randn({2, 194, 11, 13}, {gpu}), randn({2, 194, 3, 3}, {gpu})}},
+                 {"conv.thin"});
   }
 }
