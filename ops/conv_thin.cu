@@ -115,6 +115,11 @@ Tensor moved(const Sliding& window, const Taps& taps, bool spreads, const Tensor
   });
 }
 
+bool fits_workspace(const Sliding& window, int64_t thin_channels, DType dtype) {
+  return window.batch * window.out_pixels() * Taps(window, thin_channels).wide * size_of(dtype) <=
+         mode().workspace_bytes;
+}
+
 Tensor spread(const Sliding& window, const Tensor& x) {
   return moved(window, Taps(window, x.size(1)), true, x);
 }
@@ -132,7 +137,9 @@ Tensor with_thin_input(const ConvProblem& problem, const Tensor& x, const Tensor
     a.out += weight_blocks.axes[axis].out - 1;
     a.kernel = side;
   }
-  if (blocks.taps() == 1 || blocks.taps() * problem.in_channels > kWidest) return {};
+  if (blocks.taps() == 1 || blocks.taps() * problem.in_channels > kWidest ||
+      !fits_workspace(blocks, problem.in_channels, x.dtype()))
+    return {};
   return conv(spread(blocks, x), spread(weight_blocks, weight), bias, {.activation = activation});
 }
 
@@ -146,6 +153,7 @@ Tensor with_thin_output(const ConvProblem& problem, bool transposed, const Tenso
     a = {a.out, a.in, a.kernel, 1, -a.padding, -a.dilation};
   }
   const Taps taps(window, weight.size(transposed ? 1 : 0));
+  if (!fits_workspace(window, taps.thin, x.dtype())) return {};
   const Tensor by_tap = permute(reshape(weight, {weight.size(0), weight.size(1), -1}),
                                 transposed ? Ints{2, 1, 0} : Ints{2, 0, 1});
   const Shape ones = Shape{1, 1, 1}.sub(0, window.rank);

@@ -95,6 +95,8 @@ TEST_CASE("thin convolutions, rewritten as wide ones") {
     };
     check_same(FUNCTION(detail::thin_conv(problem, false, in[0], in[1], in[2], {})), plain,
                {randn(c.x), randn(c.weight), randn({c.weight[0]})});
+    const ModeScope cramped({.workspace_bytes = 100});
+    CHECK(!detail::thin_conv(problem, false, randn(c.x), randn(c.weight), {}, {}).defined());
   }
   const detail::ConvProblem doubling =
       detail::ConvProblem::of("conv", {2, 2, 10, 14}, {5, 2, 4, 4}, {2, 1});
