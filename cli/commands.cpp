@@ -75,4 +75,16 @@ std::vector<Tensor> comparison(const Batch& batch, const Tensor& prediction) {
           paint(first_of(prediction), scale), error_picture(first_of(prediction), truth)};
 }
 
+void require_distinct(const std::vector<std::string>& inputs, const Path& output,
+                      const Path& picture) {
+  std::error_code ignored;
+  for (const Path& written : {output, picture}) {
+    for (const std::string& input : inputs)
+      require(!fs::equivalent(written, input, ignored), written.string(),
+              "writing it would replace an input");
+  }
+  require(output.empty() || output.lexically_normal() != picture.lexically_normal(),
+          output.string(), "cannot be both the result and its picture");
+}
+
 }  // namespace vt::cli

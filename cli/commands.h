@@ -45,6 +45,8 @@ struct TrainFlags {
   bool no_capture = false;
   bool resume = false;
   bool profile = false;
+  /// Not a flag: the size of the data set, which --resume checks.
+  int64_t samples = 0;
   ModelOptions options;
 };
 
@@ -90,13 +92,8 @@ Batch read_batch(const Model& model, const Dataset& dataset, int64_t first, int6
 /// The first sample's images, truth, prediction and error.
 std::vector<Tensor> comparison(const Batch& batch, const Tensor& prediction);
 
-inline void require_not_an_input(const std::string& output,
-                                 const std::vector<std::string>& inputs) {
-  std::error_code ignored;
-  for (const std::string& input : inputs) {
-    require(!std::filesystem::equivalent(output, input, ignored), output,
-            "writing it would replace an input");
-  }
-}
+/// Throws if writing either file would replace an input or the other.
+void require_distinct(const std::vector<std::string>& inputs, const Path& output,
+                      const Path& picture);
 
 }  // namespace vt::cli

@@ -11,14 +11,23 @@
 namespace vt::cli {
 namespace {
 
+bool is_grey(const detail::Raster& raster) {
+  const Tensor colours = slice(raster.samples, 2, 0, raster.samples.size(2) >= 3 ? 3 : 1);
+  return max(max(colours, 2) - min(colours, 2)).item() == 0;
+}
+
 // Without --kind, floats tell by their channels, and whole numbers are an image unless they have a
 // scale.
 std::string kind_of(const ConvertFlags& flags, const detail::Raster& raster) {
   if (!flags.kind.empty()) return flags.kind;
   if (!raster.samples.defined() || detail::extension_of(flags.output) == ".flo") return "flow";
   if (flags.scale) return "disparity";
-  if (raster.white != 0) return "image";
   const int64_t channels = raster.samples.size(2);
+  if (raster.white != 0) {
+    require(detail::extension_of(flags.output) != ".pfm" || !is_grey(raster), flags.input,
+            "may be an image or a disparity; give --kind, and for 8-bit disparity its --scale");
+    return "image";
+  }
   const bool is_flow =
       channels == 2 || (channels == 3 && max(abs(slice(raster.samples, 2, 2))).item() == 0);
   return channels == 1 ? "disparity" : is_flow ? "flow" : "image";
@@ -29,8 +38,7 @@ std::string kind_of(const ConvertFlags& flags, const detail::Raster& raster) {
 void run_convert(const ConvertFlags& flags) {
   require(!flags.output.empty() || !flags.picture.empty(), "convert",
           "give OUT, --picture or both");
-  require_not_an_input(flags.output, {flags.input});
-  require_not_an_input(flags.picture, {flags.input});
+  require_distinct({flags.input}, flags.output, flags.picture);
   const std::string bytes = read_file(flags.input);
   const detail::Raster raster =
       bytes.starts_with("PIEH") ? detail::Raster{} : detail::decode_raster(flags.input, bytes);
@@ -51,6 +59,9 @@ void run_convert(const ConvertFlags& flags) {
       write_disparity(flags.output, values, scales_output ? flags.scale.value_or(256) : 256);
   } else {
     values = read_image(flags.input);
+    // In a .npy, one channel would read back as disparity.
+    if (raster.samples.size(2) < 3 && format != ".npy" && format != ".pfm")
+      values = slice(values, 0, 0, 1);
     if (!flags.output.empty()) write_image(flags.output, values, {raster.white > 255 ? 16 : 8});
   }
   if (!flags.picture.empty()) {

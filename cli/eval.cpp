@@ -4,7 +4,7 @@
 #include <vistape/data/image.h>
 #include <vistape/data/json.h>
 #include <vistape/data/pictures.h>
-#include <vistape/ops/layout.h>
+#include <vistape/ops/ops.h>
 
 #include "training_data.h"
 
@@ -14,9 +14,13 @@ namespace {
 struct Results {
   std::vector<std::string> names;
   std::vector<Scores> scores;
+  std::vector<double> known_counts;  // Of each batch's truth.
+  /// Beside the mean, where a benchmark's own tables differ from it.
+  std::vector<std::pair<std::string, Scores>> summaries;
 
   void score(const Model& model, const Batch& batch, const std::string& pictures) {
     const Tensor prediction = model.predict(batch.first, batch.second);
+    known_counts.push_back(sum(isfinite(batch.truth)).item());
     if (!pictures.empty()) {
       const std::vector<Tensor> parts = comparison(batch, prediction);
       write_image(Path(pictures) / detail::text(scores.size(), ".png"),
@@ -26,6 +30,34 @@ struct Results {
       scores.push_back(std::move(sample));
   }
 };
+
+// Sintel's passes are scored apart, and KITTI pools the pixels of all its pairs.
+void summarise_by_layout(const Dataset& dataset, Results& results) {
+  std::map<std::string, std::vector<int64_t>> layouts;
+  for (int64_t i = 0; i < dataset.size() && dataset.task != Task::classes; ++i) {
+    if (results.known_counts[i] == 0) {
+      detail::warn(dataset.samples[i].truth.string(), "has no known pixel");
+    } else {
+      layouts[dataset.samples[i].layout].push_back(i);
+    }
+  }
+  for (const auto& [layout, members] : layouts) {
+    const bool pools = layout.starts_with("KITTI");
+    if (!pools && layouts.size() == 1) continue;
+    const auto weight_of = [&](int64_t i) { return pools ? results.known_counts[i] : 1; };
+    Scores summary = results.scores[members[0]];
+    for (size_t figure = 0; figure < summary.size(); ++figure) {
+      double total = 0;
+      double weights = 0;
+      for (const int64_t i : members) {
+        total += weight_of(i) * results.scores[i][figure].second;
+        weights += weight_of(i);
+      }
+      summary[figure].second = total / weights;
+    }
+    results.summaries.emplace_back(layout + (pools ? ", all pixels pooled" : ""), summary);
+  }
+}
 
 // The model's number for each class of the data set: by name where the weights have names.
 std::vector<int64_t> class_numbers(const LoadedModel& loaded, const Dataset& dataset) {
@@ -44,7 +76,11 @@ std::vector<int64_t> class_numbers(const LoadedModel& loaded, const Dataset& dat
 
 Results score_dataset(const LoadedModel& loaded, const EvalFlags& flags) {
   const Model& model = *loaded.model;
-  Dataset dataset = open_dataset(flags.data, model.info().task).test_part();
+  const Dataset whole = open_dataset(flags.data, model.info().task);
+  Dataset dataset = whole.test_part();
+  if (dataset.size() < whole.size())
+    std::cerr << "vistape: scoring the test part, " << dataset.size() << " of " << whole.size()
+              << " samples\n";
   if (dataset.task == Task::classes) {
     const std::vector<int64_t> numbers = class_numbers(loaded, dataset);
     for (Sample& sample : dataset.samples) sample.label = numbers[sample.label];
@@ -56,6 +92,7 @@ Results score_dataset(const LoadedModel& loaded, const EvalFlags& flags) {
     results.score(model, read_batch(model, dataset, std::ssize(results.scores), kImagesAtOnce),
                   flags.pictures);
   }
+  summarise_by_layout(dataset, results);
   return results;
 }
 
@@ -80,11 +117,11 @@ void print_json(const Results& results) {
   Json samples = Json::array();
   for (size_t i = 0; i < results.names.size(); ++i)
     samples.push_back(with_scores({{"name", results.names[i]}}, results.scores[i]));
-  std::cout << detail::json_text(
-                   Json{{"samples", samples},
-                        {"mean", with_scores(Json::object(), mean_scores(results.scores))}},
-                   2)
-            << '\n';
+  Json report = {{"samples", samples},
+                 {"mean", with_scores(Json::object(), mean_scores(results.scores))}};
+  for (const auto& [name, scores] : results.summaries)
+    report["benchmarks"][name] = with_scores(Json::object(), scores);
+  std::cout << detail::json_text(report, 2) << '\n';
 }
 
 void print_table(const Results& results) {
@@ -97,6 +134,7 @@ void print_table(const Results& results) {
   for (const auto& [figure, value] : results.scores[0]) std::cout << std::setw(kWidth) << figure;
   std::cout << "  sample\n" << std::fixed;
   for (size_t i = 0; i < results.names.size(); ++i) print_row(results.names[i], results.scores[i]);
+  for (const auto& [name, scores] : results.summaries) print_row(name, scores);
   print_row("mean", mean_scores(results.scores));
 }
 

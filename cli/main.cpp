@@ -59,7 +59,10 @@ void add_train(CLI::App& app, Setup& setup, TrainFlags& flags) {
                    "then passed over");
   command.add_option("--batch", flags.batch, "Samples a step")->check(CLI::Range(1, 1 << 20));
   command.add_option("--crop", flags.crop, "The training images' size, as HEIGHTxWIDTH");
-  command.add_option("--lr", flags.lr, "The peak learning rate")->check(CLI::Range(1e-12, 1e12));
+  command
+      .add_option("--lr", flags.lr,
+                  "The peak learning rate (with --init, a tenth of the usual default)")
+      ->check(CLI::Range(1e-12, 1e12));
   command
       .add_option_function<int64_t>(
           "--validation", [&](int64_t count) { flags.validation = count; },

@@ -51,8 +51,7 @@ void run_predict(const Setup& setup, const PredictFlags& flags) {
           flags.images.size());
   if (info.task == Task::classes) return print_top_classes(loaded, flags);
   require(flags.labels.empty(), "predict", "--labels applies to classifiers, not to ", info.name);
-  require_not_an_input(flags.output, flags.images);
-  require_not_an_input(flags.picture, flags.images);
+  require_distinct(flags.images, flags.output, flags.picture);
 
   const Batch pair = read_pair(flags.images[0], flags.images[1]);
   const Tensor field =

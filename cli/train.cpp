@@ -4,15 +4,14 @@
 #include <iomanip>
 #include <iostream>
 
-#include <vistape/data/json.h>
 #include <vistape/engine/profiler.h>
 
+#include "history.h"
 #include "run_folder.h"
+#include "saved_flags.h"
 
 namespace vt::cli {
 namespace {
-
-using detail::Json;
 
 volatile std::sig_atomic_t signalled = 0;
 
@@ -21,51 +20,14 @@ void finish_on_signals() {
   struct sigaction action = {};
   action.sa_handler = [](int) { signalled = 1; };
   action.sa_flags = SA_RESETHAND | SA_RESTART;
-  for (const int signal : {SIGINT, SIGTERM}) sigaction(signal, &action, nullptr);
-}
-
-// The flags that a checkpoint records, so that --resume needs none of them again.
-template <class Visitor>
-void visit_saved_flags(Setup& setup, TrainFlags& flags, const Visitor& visit) {
-  visit("data", flags.data);
-  visit("crop", flags.crop);
-  visit("batch", flags.batch);
-  visit("lr", flags.lr);
-  visit("no_augment", flags.no_augment);
-  visit("no_mirror", flags.no_mirror);
-  visit("precision", setup.precision);
-  visit("deterministic", setup.deterministic);
-}
-
-std::string flags_as_json(Setup setup, TrainFlags flags) {
-  Json saved = {
-      {"seed", setup.seed.value_or(0)}, {"steps", flags.steps}, {"minutes", flags.minutes}};
-  if (flags.validation) saved["validation"] = *flags.validation;
-  if (flags.data != "synthetic") flags.data = std::filesystem::absolute(flags.data).string();
-  visit_saved_flags(setup, flags,
-                    [&](const char* name, const auto& value) { saved[name] = value; });
-  return detail::json_text(saved);
-}
-
-void fill_in_flags(const std::string& source, const TensorFile& checkpoint, Setup& setup,
-                   TrainFlags& flags) {
-  require(checkpoint.metadata.contains("training"), source,
-          "holds weights alone; start from them with --init");
-  const Json saved = detail::parse_json(source, checkpoint.metadata.at("training"));
-  const auto fill_in = [&]<class T>(const char* name, T& value) {
-    if (value == T()) value = saved.value(name, value);
-  };
-  try {
-    visit_saved_flags(setup, flags, fill_in);
-    if (!setup.seed) setup.seed = saved.value("seed", uint64_t{0});
-    if (!flags.validation && saved.contains("validation"))
-      flags.validation = saved["validation"].get<int64_t>();
-    if (flags.steps != 0 || flags.minutes != 0) return;
-    fill_in("steps", flags.steps);
-    fill_in("minutes", flags.minutes);
-  } catch (const Json::exception& error) {
-    fail(source, "its metadata 'training' is not as vistape writes it: ", error.what());
+  for (const int signal : {SIGINT, SIGTERM, SIGHUP}) {
+    struct sigaction before = {};
+    sigaction(signal, nullptr, &before);
+    // As under nohup.
+    if (signal != SIGHUP || before.sa_handler != SIG_IGN) sigaction(signal, &action, nullptr);
   }
+  // Ctrl-C also ends whatever reads the output, and the checkpoint must still be written.
+  std::signal(SIGPIPE, SIG_IGN);
 }
 
 void read_crop(const std::string& text, SceneOptions& size) {
@@ -82,10 +44,8 @@ void read_crop(const std::string& text, SceneOptions& size) {
 // Saved weights keep their options. A classifier is fitted to the data, with a new head if the
 // classes are others.
 std::unique_ptr<Model> starting_model(const TrainFlags& flags, const Recipe& recipe, Device device,
+                                      const LoadedModel& start,
                                       const std::vector<std::string>& labels) {
-  LoadedModel start;
-  if (!flags.init.empty())
-    start = WeightsFlags{flags.init, flags.model, flags.options}.load(device);
   ModelOptions options = flags.options;
   options.merge(ModelOptions(start.model ? start.model->info().options : recipe.options));
   if (!labels.empty()) {
@@ -135,9 +95,16 @@ void print_result(const Model& model, const std::vector<Batch>& unseen) {
 }
 
 // Completes the flags from the model's recipe, and returns that with the flags applied.
-Recipe settle(TrainFlags& flags, Device device, const std::optional<Dataset>& dataset) {
+Recipe settle(TrainFlags& flags, Device device, const LoadedModel& start,
+              const std::optional<Dataset>& dataset) {
   Recipe recipe = recipe_for(flags.model, device, !dataset);
   SceneOptions& size = recipe.scenes;
+  if (start.model) {
+    recipe.lr /= 10;  // The full rate would undo what the weights have learned.
+    const ModelOptions& saved = start.model->info().options;
+    if (saved.contains("image_size"))
+      size.height = size.width = static_cast<int64_t>(saved.at("image_size"));
+  }
   if (dataset && dataset->pixels.defined() && flags.model == "swin-toy") {
     size.height = dataset->pixels.size(1);
     size.width = dataset->pixels.size(2);
@@ -147,6 +114,12 @@ Recipe settle(TrainFlags& flags, Device device, const std::optional<Dataset>& da
   flags.batch = size.batch = flags.batch != 0 ? flags.batch : size.batch;
   flags.lr = flags.lr != 0 ? flags.lr : recipe.lr;
   if (flags.steps == 0 && flags.minutes == 0) flags.minutes = 2;
+  const int64_t samples = dataset ? dataset->size() : 0;
+  if (const int64_t before = std::exchange(flags.samples, samples);
+      before != 0 && before != samples) {
+    detail::warn(flags.data, detail::text("has ", samples, " samples and had ", before,
+                                          ", so their order and the validation split change"));
+  }
   return recipe;
 }
 
@@ -154,18 +127,31 @@ Recipe settle(TrainFlags& flags, Device device, const std::optional<Dataset>& da
 
 bool run_train(Setup setup, TrainFlags flags) {
   TensorFile checkpoint;
+  bool is_finished = false;
   const Path path = RunFolder::place(flags);
   if (flags.resume) {
     flags.init = (path / RunFolder::kCheckpoint).string();
     require(std::filesystem::exists(flags.init), "--resume", "there is no ", flags.init,
             "; name the run's folder with --out");
     checkpoint = load_safetensors(flags.init);
-    fill_in_flags(flags.init, checkpoint, setup, flags);
+    const std::vector<TrainStatus> history = history_in(checkpoint);
+    is_finished = fill_in_flags(flags.init, checkpoint, setup, flags) && !history.empty() &&
+                  history.back().progress >= 1;
   }
   if (setup.precision.empty())
     setup.precision = detail::text(fastest_precision(Device::parse(setup.device)));
   const Device device = setup.start();
   const Task task = task_of(flags.model);
+  const LoadedModel start = flags.init.empty()
+                                ? LoadedModel()
+                                : WeightsFlags{flags.init, flags.model, flags.options}.load(device);
+  const auto end_finished_run = [&] {
+    // It may have been killed between its last two files.
+    save_model(path / RunFolder::kModel, *start.model, start.labels);
+    std::cout << "this run was already finished; give more --steps or --minutes to go on\n";
+    return true;
+  };
+  if (is_finished) return end_finished_run();
   if (flags.data.empty()) flags.data = "synthetic";
   std::optional<Dataset> dataset;
   if (flags.data != "synthetic") dataset = open_dataset(flags.data, task);
@@ -173,15 +159,15 @@ bool run_train(Setup setup, TrainFlags flags) {
                                           : task == Task::classes ? shape_names()
                                                                   : std::vector<std::string>();
 
-  Recipe recipe = settle(flags, device, dataset);
-  const std::unique_ptr<Model> model = starting_model(flags, recipe, device, labels);
+  Recipe recipe = settle(flags, device, start, dataset);
+  const std::unique_ptr<Model> model = starting_model(flags, recipe, device, start, labels);
   if (task == Task::stereo) recipe.scenes.reach = model->info().options.at("max_disparity");
   const uint64_t seed = setup.seed.value_or(0);
   TrainingData data = dataset ? file_data(*model, *dataset, recipe.scenes, seed, flags)
                               : synthetic_data(*model, recipe.scenes, seed);
   std::cout << "training " << flags.model << " (" << model->parameter_count() << " parameters) on "
             << device << " (" << describe(device) << ") in " << setup.precision << ", batches of "
-            << flags.batch << "x" << flags.crop << std::endl;
+            << flags.batch << "x" << flags.crop << ", peak rate " << flags.lr << std::endl;
   if (flags.profile) {
     print_profile(*model, data.job);
     return true;
@@ -211,12 +197,7 @@ bool run_train(Setup setup, TrainFlags flags) {
   }
   std::cout << "trained for " << last.step << " steps in " << std::fixed << std::setprecision(1)
             << last.seconds << " s\n";
-  if (!last.is_checkpoint) {
-    // The run may have been killed between its last two files.
-    save_model(path / RunFolder::kModel, *model, labels);
-    std::cout << "this run was already finished; give more --steps or --minutes to go on\n";
-    return true;
-  }
+  if (!last.is_checkpoint) return end_finished_run();
   if (!dataset) print_result(*model, held_out_scenes(*model, recipe.scenes, false));
   std::cout << "wrote model.safetensors, checkpoint.safetensors, metrics.csv, loss.svg and "
                "samples.png to "

@@ -3,7 +3,7 @@
 #include <iostream>
 
 #include <vistape/data/loader.h>
-#include <vistape/ops/layout.h>
+#include <vistape/ops/ops.h>
 
 namespace vt::cli {
 namespace {
@@ -83,13 +83,21 @@ TrainingData file_data(const Model& model, const Dataset& dataset, const SceneOp
             << validation.size() << " for validation";
   if (usable.size() < dataset.size())
     std::cout << "; " << dataset.size() - usable.size() << " are left for eval";
-  std::cout << '\n';
+  for (size_t i = 0; i < std::min<size_t>(dataset.class_names.size(), 10); ++i) {
+    std::cout << (i == 0 ? detail::text("\n", dataset.class_names.size(), " classes: ") : ", ")
+              << dataset.class_names[i];
+  }
+  std::cout << (dataset.class_names.size() > 10 ? "...\n" : "\n");
 
   const bool varies = !flags.no_augment;
-  const auto loader = std::make_shared<Loader>(
-      *training, model.device(),
-      LoaderOptions{
-          size.batch, size.height, size.width, seed, {varies, varies && !flags.no_mirror, varies}});
+  const auto loader =
+      std::make_shared<Loader>(*training, model.device(),
+                               LoaderOptions{size.batch,
+                                             size.height,
+                                             size.width,
+                                             seed,
+                                             {varies, varies && !flags.no_mirror, varies},
+                                             true});
   TrainingData data{{.loss = [loader, &model] { return model.loss(loader->batch()); },
                      .prepare = [loader](int64_t step) { loader->load(step); }},
                     {}};
@@ -100,6 +108,8 @@ TrainingData file_data(const Model& model, const Dataset& dataset, const SceneOp
   const Dataset& shown = validation.size() > 0 ? validation : *training;
   for (int64_t i = 0; i < std::min(shown.size(), example_count(model)); ++i)
     data.examples.push_back(read_batch(model, shown, i, 1));
+  if (max(isfinite(data.examples[0].truth)).item() == 0)
+    detail::warn(shown.samples[0].truth.string(), "has no known pixel");
   data.icon = [training, &model](int64_t label) {
     for (int64_t i = 0; i < training->size(); ++i) {
       if (training->samples[i].label == label)

@@ -1,4 +1,5 @@
 // Data sets for classifiers: MNIST's four files, or a folder for each class.
+#include <algorithm>
 #include <map>
 #include <set>
 
@@ -16,6 +17,12 @@ Path idx_file(const std::vector<std::string>& files, const std::string& stem) {
     const std::string name = file.filename().string();
     if (!name.starts_with(stem) || name.find("-ubyte") == std::string::npos) continue;
     if (found.empty()) found = file;
+    // Unpacking sometimes puts each file in a folder of its own name.
+    require(file.parent_path() == found.parent_path() ||
+                file.parent_path().filename().string().starts_with(stem) ||
+                found.parent_path().filename().string().starts_with(stem),
+            found.parent_path().string(), "and ", file.parent_path().string(),
+            " each hold a data set; name one of them");
   }
   return found;
 }
@@ -65,34 +72,89 @@ Dataset find_idx(const std::vector<std::string>& files) {
   return found;
 }
 
-Dataset find_class_folders(const std::vector<std::string>& files, const Path& folder) {
-  const std::set<std::string> formats = {".png", ".jpg", ".jpeg", ".pgm", ".ppm", ".pnm", ".pfm"};
-  const std::set<std::string> splits = {"train",      "training", "val",    "valid",
-                                        "validation", "test",     "testing"};
-  std::map<std::string, std::vector<Sample>> by_class;
-  std::set<std::string> splits_seen;
+enum class Split { none, train, validation, test };
+
+// By any word of a name such as "Training" or "seg_test".
+Split split_named(std::string name) {
+  for (char& letter : name) {
+    const auto code = static_cast<unsigned char>(letter);
+    letter = std::isalpha(code) != 0 ? static_cast<char>(std::tolower(code)) : ' ';
+  }
+  std::istringstream words(name);
+  for (std::string word; words >> word;) {
+    if (word == "train" || word == "training") return Split::train;
+    if (word == "val" || word == "valid" || word == "validation") return Split::validation;
+    if (word == "test" || word == "testing") return Split::test;
+  }
+  return Split::none;
+}
+
+struct Image {
+  Path file;
+  std::vector<std::string> folders;
+};
+
+// Archives often wrap everything in one more folder.
+void drop_common_folders(std::vector<Image>& images) {
+  const auto shares_first = [&](const Image& image) {
+    return image.folders.size() > 1 && image.folders[0] == images[0].folders[0];
+  };
+  while (!images.empty() && std::all_of(images.begin(), images.end(), shares_first)) {
+    for (Image& image : images) image.folders.erase(image.folders.begin());
+  }
+}
+
+std::vector<Image> images_in_folders(const std::vector<std::string>& files, const Path& folder) {
+  const std::set<std::string> read = {".png", ".jpg", ".jpeg", ".pgm", ".ppm", ".pnm", ".pfm"};
+  const std::set<std::string> unread = {".bmp", ".gif", ".webp", ".tif", ".tiff", ".heic", ".avif"};
+  std::vector<Image> images;
+  std::vector<std::string> others;
   for (const Path file : files) {
-    const Path name = file.lexically_relative(folder);
-    const std::vector<std::string> steps(name.begin(), name.end());
-    const bool is_split = splits.contains(steps[0]);
-    if (steps.size() < (is_split ? 3U : 2U) || !formats.contains(extension_of(file))) continue;
-    if (is_split) splits_seen.insert(steps[0].substr(0, 3));
-    by_class[steps[is_split ? 1 : 0]].push_back(
-        {.name = name.string(),
-         .first = file,
-         .is_test = is_split && !steps[0].starts_with("train")});
+    const Path place = file.lexically_relative(folder).parent_path();
+    if (!place.empty() && read.contains(extension_of(file)))
+      images.push_back({file, {place.begin(), place.end()}});
+    if (unread.contains(extension_of(file))) others.push_back(file.string());
   }
-  Dataset found{Task::classes, "a folder per class", {}};
-  for (auto& [name, samples] : by_class) {
-    for (Sample& sample : samples) {
-      // With both, the test folder alone is scored.
-      if (sample.is_test && sample.name.starts_with("val") && splits_seen.contains("tes")) continue;
-      sample.label = std::ssize(found.class_names);
-      found.samples.push_back(sample);
+  warn_left_out(folder, others, "image(s) that are not PNG, JPEG, PGM or PPM");
+  drop_common_folders(images);
+  return images;
+}
+
+Dataset find_class_folders(const std::vector<std::string>& files, const Path& folder) {
+  const std::vector<Image> images = images_in_folders(files, folder);
+  // A folder "train" with the images directly in it is a class.
+  const bool is_split = std::any_of(images.begin(), images.end(), [](const Image& image) {
+    return image.folders.size() > 1 && split_named(image.folders[0]) == Split::train;
+  });
+  std::map<Split, std::vector<Image>> parts;
+  for (const Image& image : images)
+    parts[is_split ? split_named(image.folders[0]) : Split::train].push_back(image);
+  drop_common_folders(parts[Split::train]);
+  std::set<std::string> names;
+  for (const Image& image : parts[Split::train]) names.insert(image.folders[0]);
+  Dataset found{Task::classes, "a folder per class", {}, {names.begin(), names.end()}};
+  if (names.size() < 2) return found;
+
+  std::vector<std::string> unlabelled;
+  for (const Split split : {Split::train, Split::none, Split::test, Split::validation}) {
+    // The validation folder is scored only if the test folder has no labels.
+    if (split == Split::validation && found.samples.back().is_test) break;
+    for (const Image& image : parts[split]) {
+      const auto name = std::find_if(image.folders.begin(), image.folders.end(),
+                                     [&](const std::string& step) { return names.contains(step); });
+      if (split == Split::none || name == image.folders.end()) {
+        unlabelled.push_back(image.file.string());
+        continue;
+      }
+      found.samples.push_back(
+          {.name = image.file.lexically_relative(folder).string(),
+           .first = image.file,
+           .label = std::lower_bound(found.class_names.begin(), found.class_names.end(), *name) -
+                    found.class_names.begin(),
+           .is_test = split != Split::train});
     }
-    found.class_names.push_back(name);
   }
-  if (by_class.size() < 2) found.samples.clear();
+  warn_left_out(folder, unlabelled, "image(s) outside the splits or the training classes");
   return found;
 }
 

@@ -18,6 +18,8 @@ constexpr size_t kMostFiles = 4'000'000;
 // Follows links, since data sets are often linked in, but never back into an enclosing folder.
 void list_files(const Path& folder, std::set<Path> enclosing, std::vector<std::string>& files) {
   std::error_code problem;
+  // A training run's pictures are not data.
+  if (!enclosing.empty() && fs::exists(folder / "checkpoint.safetensors", problem)) return;
   if (!enclosing.insert(fs::canonical(folder, problem)).second) return;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder, problem)) {
     const std::string name = entry.path().filename().string();
@@ -44,6 +46,12 @@ void require_size_of(const Tensor& images, const Path& path, const Tensor& map) 
 }
 
 }  // namespace
+
+void detail::warn_left_out(const Path& folder, const std::vector<std::string>& files,
+                           std::string_view what) {
+  if (!files.empty())
+    warn(folder.string(), text("left out ", files.size(), " ", what, ", such as ", files[0]));
+}
 
 std::vector<int64_t> detail::shuffled(int64_t count, uint64_t key, int64_t round) {
   std::vector<int64_t> order(count);

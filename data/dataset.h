@@ -41,6 +41,9 @@ namespace detail {
 /// layout.
 Dataset find_pairs(const std::vector<std::string>& files, const Path& folder, Task task);
 Dataset find_classes(const std::vector<std::string>& files, const Path& folder);
+/// Does nothing if there are no files.
+void warn_left_out(const Path& folder, const std::vector<std::string>& files,
+                   std::string_view what);
 /// A line for each layout.
 std::string pair_layouts(Task task);
 std::string class_layouts();

@@ -63,6 +63,10 @@ void write_image(const Path& path, const Tensor& image, const ImageOptions& opti
       path, "an image", {".png", ".jpg", ".jpeg", ".pgm", ".ppm", ".pfm", ".npy"});
   Tensor samples = permute(to(detach(image), TensorOptions{}), {1, 2, 0});
   if (format == ".pfm" || format == ".npy") return detail::write_raster(path, {samples, 0});
+  if (const double outside = sum((samples < -0.01) | (samples > 1.01)).item(); outside > 0) {
+    detail::warn(path.string(), detail::text(static_cast<int64_t>(outside),
+                                             " value(s) outside 0 to 1 were clamped"));
+  }
   if (format == ".pgm") samples = sum(samples * from_values({0.299, 0.587, 0.114}, {3}), 2, true);
   if (format == ".ppm") samples = expand(samples, samples.shape().with(2, 3));
   const int white = options.bits == 16 && !format.starts_with(".jp") ? 65535 : 255;

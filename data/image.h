@@ -15,7 +15,7 @@ struct ImageOptions {
 };
 
 /// Writes [3, H, W] or [1, H, W], from 0 to 1, as .png, .jpg, .pgm, .ppm, .pfm or .npy. Only the
-/// last two keep values outside that range.
+/// last two keep values outside that range; the others clamp them, with a warning.
 void write_image(const Path& path, const Tensor& image, const ImageOptions& options = {});
 
 /// A classifier's view of [C, H, W], on the CPU: scaled, with antialiased bicubic filtering, until

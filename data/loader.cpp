@@ -35,7 +35,7 @@ struct Loader::Stage {
 };
 
 Loader::Loader(Dataset dataset, Device device, const LoaderOptions& options)
-    : dataset_(std::move(dataset)), options_(options) {
+    : dataset_(std::move(dataset)), options_(options), is_reported_(dataset_.size()) {
   require(dataset_.size() > 0, "Loader", "the data set has no samples");
   detail::require_option("Loader", "batch", options.batch, 1);
   detail::require_option("Loader", "height", options.height, 1);
@@ -78,6 +78,18 @@ std::vector<int64_t> Loader::samples_of(int64_t step) {
   return picked;
 }
 
+Batch Loader::read(int64_t index) {
+  constexpr int kMostTries = 10;
+  for (int tries = 1;; ++tries, index = (index + 1) % dataset_.size()) {
+    try {
+      return dataset_.read(index);
+    } catch (const Error& error) {
+      if (!options_.skip_unreadable || tries == kMostTries) throw;
+      if (!is_reported_[index].exchange(true)) detail::warn("left out a sample", error.what());
+    }
+  }
+}
+
 void Loader::start(Stage& stage, int64_t step) {
   stage.workers.clear();
   stage.step = step;
@@ -91,7 +103,7 @@ void Loader::start(Stage& stage, int64_t step) {
   const auto work = [this, step, targets, threads, picked = samples_of(step)](int64_t first) {
     detail::work_alone();
     for (int64_t slot = first; slot < options_.batch; slot += threads) {
-      Batch sample = dataset_.read(picked[slot]);
+      Batch sample = read(picked[slot]);
       if (dataset_.task == Task::classes) {
         sample.first =
             unsqueeze(framed_image(squeeze(sample.first, 0), options_.height, options_.width), 0);

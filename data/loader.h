@@ -2,6 +2,7 @@
 
 #include <vistape/data/augment.h>
 #include <vistape/data/dataset.h>
+#include <atomic>
 
 namespace vt {
 
@@ -12,6 +13,8 @@ struct LoaderOptions {
   int64_t width = 64;
   uint64_t seed = 0;
   AugmentOptions augment = {};
+  /// Warn about a sample that cannot be read and take the next one, unless ten in a row fail.
+  bool skip_unreadable = false;
 };
 
 /// Shuffled, augmented batches. Each depends only on the seed and its step's number, so a resumed
@@ -32,6 +35,7 @@ class Loader {
  private:
   struct Stage;
   std::vector<int64_t> samples_of(int64_t step);
+  Batch read(int64_t index);
   void start(Stage& stage, int64_t step);
   Batch from_device(int64_t step);
 
@@ -41,6 +45,7 @@ class Loader {
   Tensor pixels_;
   int64_t epoch_ = -1;
   std::vector<int64_t> order_;
+  std::vector<std::atomic<bool>> is_reported_;
   std::vector<Stage> stages_;  // Last, so that its threads end before the rest does.
 };
 

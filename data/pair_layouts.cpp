@@ -15,7 +15,7 @@ double scale_to_2003(int64_t width) {
 double scale_of_2005(int64_t width) { return width < 500 ? 3 : width < 1000 ? 2 : 1; }
 
 // `truth` matches the end of a path: * stands for part of a name, and ** for any folders. The other
-// paths start where it does, with $1 and $2 for those parts and $+ for the number after the last.
+// paths start where it does, with $1, $2... for those parts and $+ for the number after the last.
 struct PairLayout {
   Task task;
   std::string_view name, truth, first, second;
@@ -51,7 +51,12 @@ constexpr PairLayout kLayouts[] = {
     {Task::stereo, "Middlebury", "truedisp.pgm", "imL.png", "imR.png", scale_to_2003},
     {Task::stereo, "Middlebury", "groundtruth.png", "imL.png", "imR.png", scale_to_2003},
     {Task::stereo, "Scene Flow clean", "disparity/**/left/*.pfm", "frames_cleanpass/$1/left/$2.png", "frames_cleanpass/$1/right/$2.png"},
+    {Task::stereo, "Scene Flow clean", "frames_disparity/**/left/*.pfm", "frames_cleanpass/$1/left/$2.png", "frames_cleanpass/$1/right/$2.png"},
+    {Task::stereo, "Scene Flow clean", "*_disparity/**/left/*.pfm", "$1_frames_cleanpass/$2/left/$3.png", "$1_frames_cleanpass/$2/right/$3.png"},
+    {Task::stereo, "Scene Flow clean", "*_disparity/disparity/**/left/*.pfm", "$1_frames_cleanpass/frames_cleanpass/$2/left/$3.png", "$1_frames_cleanpass/frames_cleanpass/$2/right/$3.png"},
     {Task::stereo, "Scene Flow final", "disparity/**/left/*.pfm", "frames_finalpass/$1/left/$2.png", "frames_finalpass/$1/right/$2.png"},
+    {Task::stereo, "Scene Flow final", "*_disparity/**/left/*.pfm", "$1_frames_finalpass/$2/left/$3.png", "$1_frames_finalpass/$2/right/$3.png"},
+    {Task::stereo, "Scene Flow final", "*_disparity/disparity/**/left/*.pfm", "$1_frames_finalpass/frames_finalpass/$2/left/$3.png", "$1_frames_finalpass/frames_finalpass/$2/right/$3.png"},
     {Task::stereo, "Scene Flow sampler", "disparity/left/*.pfm", "RGB_cleanpass/left/$1.png", "RGB_cleanpass/right/$1.png"},
     {Task::stereo, "Scene Flow sampler", "disparity/*.pfm", "RGB_cleanpass/left/$1.png", "RGB_cleanpass/right/$1.png"},
     // clang-format on
@@ -140,7 +145,9 @@ Dataset find_pairs(const std::vector<std::string>& files, const Path& folder, Ta
       if (sample.first.empty() || sample.second.empty()) continue;
       sample.name = sample.first.lexically_relative(folder).string();
       sample.invalid = existing(layout.invalid, parts);
-      sample.is_test = parts.size() > 1 && parts[1].starts_with("TEST/");
+      sample.is_test = std::any_of(parts.begin() + 1, parts.end(),
+                                   [](std::string_view part) { return part.starts_with("TEST/"); });
+      sample.layout = layout.name;
       if (layout.scale != nullptr)
         sample.scale = layout.scale(decode_raster(file, read_file(file)).samples.size(1));
       found.samples.push_back(std::move(sample));
@@ -151,10 +158,7 @@ Dataset find_pairs(const std::vector<std::string>& files, const Path& folder, Ta
   for (const std::string_view name : names)
     found.layout += text(found.layout.empty() ? "" : ", ", name);
   if (found.layout == "FlyingChairs") mark_chairs_split(found.samples);
-  if (!orphans.empty()) {
-    warn(folder.string(), text("left out ", orphans.size(),
-                               " truth file(s) whose images are missing, such as ", orphans[0]));
-  }
+  warn_left_out(folder, orphans, "truth file(s) whose images are missing");
   return found;
 }
 

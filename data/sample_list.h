@@ -21,6 +21,8 @@ struct Sample {
   int64_t row = 0;
   /// Whether the publisher set it aside for scoring.
   bool is_test = false;
+  /// In a folder of pairs, what it belongs to, such as "Sintel final".
+  std::string layout = {};
 };
 
 /// A text file with one `first second truth [scale]` a line, whose paths are relative to the list.

@@ -17,11 +17,11 @@ int64_t detail::Tape::new_slot(const Tensor& value, const Tensor& leaf) {
 
 int64_t detail::Tape::slot_of(std::string_view op, const Tensor& input) {
   if (!input.defined() || !input.requires_grad()) return kNoSlot;
-  if (input.state().is_marked_leaf) return new_slot(input, input);
-  require(input.state().slot.tape == id, op, "a ", input.shape(),
+  if (detail::state_of(input).is_marked_leaf) return new_slot(input, input);
+  require(detail::state_of(input).slot.tape == id, op, "a ", input.shape(),
           " input was computed under another Graph; pass detach(x) to use it as a constant, or "
           "compute it under this Graph");
-  return input.state().slot.index;
+  return detail::state_of(input).slot.index;
 }
 
 namespace {
@@ -49,7 +49,7 @@ Tape* recorder() {
 
 // One gradient often reaches several inputs, so it is copied before anything is added to it.
 void make_writable(Tensor& gradient, Layout layout) {
-  if (gradient.is_sole_owner() && gradient.layout() == layout) return;
+  if (detail::is_sole_owner(gradient) && gradient.layout() == layout) return;
   const Tensor copy = empty(gradient.shape(), gradient.options(layout));
   copy.copy_from(gradient);
   gradient = copy;
@@ -58,7 +58,7 @@ void make_writable(Tensor& gradient, Layout layout) {
 void hand_to_leaf(Slot& slot) {
   if (!slot.leaf.defined() || !slot.gradient.defined()) return;
   Tensor gradient = std::exchange(slot.gradient, {});
-  Tensor& total = slot.leaf.state().grad;
+  Tensor& total = detail::state_of(slot.leaf).grad;
   if (total.defined()) return detail::add_in_place(total, gradient);
   make_writable(gradient, slot.leaf.layout());
   total = gradient;
@@ -100,7 +100,7 @@ void run_closure(Tape& tape, Node& node, int64_t backward_began) {
     Slot& slot = tape.slots[node.outputs[i]];
     output_gradients[i] = slot.gradient.defined() ? std::exchange(slot.gradient, {})
                                                   : zeros(slot.shape, slot.options);
-    if (slot.retainer.defined()) slot.retainer.state().grad = output_gradients[i];
+    if (slot.retainer.defined()) detail::state_of(slot.retainer).grad = output_gradients[i];
   }
   const WatchSavedTensors watch(node, backward_began);
   Gradients grads(tape, node.op, node.inputs);
@@ -122,9 +122,9 @@ int64_t Graph::size() const { return static_cast<int64_t>(tape_->nodes.size()); 
 void Graph::retain_grad(const Tensor& x) {
   require(x.requires_grad() && !tape_->spent, "retain_grad",
           "needs a tensor that this Graph has recorded, before backward");
-  if (x.state().is_marked_leaf) return;
+  if (detail::state_of(x).is_marked_leaf) return;
   tape_->slots[tape_->slot_of("retain_grad", x)].retainer = x;
-  x.state().retains_grad = true;
+  detail::state_of(x).retains_grad = true;
 }
 
 void Graph::backward(const Tensor& loss) {
@@ -145,7 +145,7 @@ void Graph::backward(const Tensor& output, const Tensor& output_gradient) {
   const std::vector<int64_t> root = {tape.slot_of("backward", output)};
   Gradients(tape, "backward", root).add(0, output_gradient);
   // A gradient filled in after the forward pass would look like a changed saved tensor.
-  const detail::Storage& given = *output_gradient.state().storage;
+  const detail::Storage& given = *detail::state_of(output_gradient).storage;
   if (given.written > std::max(given.created, tape.id)) {
     Tensor& seed = tape.slots[root[0]].gradient;
     make_writable(seed, seed.layout());
@@ -236,7 +236,8 @@ std::vector<Tensor> record_many(std::string_view op, const std::vector<Tensor>& 
   for (const Tensor& input : inputs) node.inputs.push_back(tape.slot_of(op, input));
   for (const Tensor& output : outputs) {
     node.outputs.push_back(is_float(output.dtype()) ? tape.new_slot(output) : kNoSlot);
-    if (node.outputs.back() != kNoSlot) output.state().slot = {tape.id, node.outputs.back()};
+    if (node.outputs.back() != kNoSlot)
+      detail::state_of(output).slot = {tape.id, node.outputs.back()};
   }
   tape.nodes.push_back(std::move(node));
   if (mode().detect_anomalies) detail::require_finite_outputs(tape, inputs, outputs);

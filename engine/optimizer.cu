@@ -128,7 +128,7 @@ struct AdamWRule {
 };
 
 int64_t address_of(const Tensor& x) {
-  return reinterpret_cast<int64_t>(x.state().storage->block.data());
+  return reinterpret_cast<int64_t>(detail::state_of(x).storage->block.data());
 }
 
 bool takes_part(const Tensor& parameter) {
@@ -152,9 +152,9 @@ Optimizer::Optimizer(std::vector<Tensor> parameters, double rate, int64_t state_
     require(parameter.dtype() == compute_dtype(first.dtype()), "Optimizer",
             "parameters must be all f32 or all f64, got ", parameter.dtype(),
             "; for bf16, keep f32 weights and set mode().precision");
-    require(parameter.state().slot.tape == 0, "Optimizer", "a ", parameter.shape(),
+    require(detail::state_of(parameter).slot.tape == 0, "Optimizer", "a ", parameter.shape(),
             " parameter is the result of a recorded op; use detach(x).set_requires_grad()");
-    require(seen.insert(parameter.state().storage.get()).second, "Optimizer", "a ",
+    require(seen.insert(detail::state_of(parameter).storage.get()).second, "Optimizer", "a ",
             parameter.shape(), " parameter is listed twice");
     pieces += ceil_div(parameter.numel(), kPieceLength);
   }
@@ -219,7 +219,7 @@ void Optimizer::for_each_element(const Rule& rule) {
 void Optimizer::zero_grad() {
   for_each_element(ZeroGradients{});
   for (const Tensor& parameter : parameters_) {
-    if (!parameter.requires_grad()) parameter.state().grad = {};
+    if (!parameter.requires_grad()) detail::state_of(parameter).grad = {};
   }
 }
 

@@ -16,7 +16,7 @@ using detail::Tape;
 std::vector<int64_t> bytes_kept(const Tape& tape) {
   std::set<const detail::Storage*> counted;
   for (const detail::Slot& slot : tape.slots) {
-    if (slot.leaf.defined()) counted.insert(slot.leaf.state().storage.get());
+    if (slot.leaf.defined()) counted.insert(detail::state_of(slot.leaf).storage.get());
   }
   std::vector<int64_t> kept;
   for (const Node& node : tape.nodes) {
@@ -90,7 +90,7 @@ std::string Graph::graphviz() const {
         out << "  op" << makers.at(slot) << " -> op" << i << ";\n";
         continue;
       }
-      const auto [entry, is_new] = leaves.try_emplace(&leaf.state(), leaves.size());
+      const auto [entry, is_new] = leaves.try_emplace(&detail::state_of(leaf), leaves.size());
       if (is_new)
         out << "  leaf" << entry->second << " [shape=ellipse, label=\"leaf " << leaf.shape()
             << "\"];\n";

@@ -68,7 +68,8 @@ void TrainingState::restore(const TensorFile& file) const {
     const Tensor& parameter = parameters[i];
     if (parameter.numel() == 0 || moments.at(text(i, ".steps")).item() == 0) continue;
     if (!parameter.grad().defined())
-      parameter.state().grad = zeros(parameter.shape(), parameter.options(parameter.layout()));
+      detail::state_of(parameter).grad =
+          zeros(parameter.shape(), parameter.options(parameter.layout()));
   }
   status.step = static_cast<int64_t>(step);
   status.seconds = seconds;

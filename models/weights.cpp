@@ -82,7 +82,11 @@ LoadedModel load_model(const Path& path, Device device, const LoadOptions& optio
           "holds weights of ", saved, ", not of ", options.model);
 
   ModelOptions settings = options.options;
-  settings.merge(saved_json<ModelOptions>(source, file, "options"));
+  std::string changes;
+  for (const auto& [name, value] : saved_json<ModelOptions>(source, file, "options")) {
+    if (settings.emplace(name, value).first->second != value)
+      changes += detail::text(" (saved with ", name, " ", value, ")");
+  }
   // A state dict has no options, but a fine-tuned classifier's head shows its classes.
   for (const auto& [name, tensor] : file.tensors) {
     if (name.ends_with("head.fc.bias") && options.model.starts_with("swin"))
@@ -91,7 +95,7 @@ LoadedModel load_model(const Path& path, Device device, const LoadOptions& optio
   LoadedModel loaded{
       make_model(saved.empty() ? options.model : saved, {device, options.dtype}, settings),
       saved_json<std::vector<std::string>>(source, file, "labels")};
-  load_weights(*loaded.model, file, source);
+  load_weights(*loaded.model, file, source + changes);
   return loaded;
 }
 

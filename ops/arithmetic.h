@@ -8,7 +8,7 @@ namespace vt {
 
 /// A tensor, or a plain number that takes the dtype and device of the tensor beside it.
 struct Operand {
-  Operand(Tensor value) : tensor(std::move(value)) { tensor.state(); }
+  Operand(Tensor value) : tensor(std::move(value)) { detail::state_of(tensor); }
   template <class T, class = std::enable_if_t<std::is_arithmetic_v<T>>>
   Operand(T value) : number(static_cast<double>(value)), is_whole(std::is_integral_v<T>) {}
 

@@ -75,17 +75,17 @@ Tensor::Tensor(const Tensor& other) : state_(other.state_) {
     detail::copied_tensors()->push_back(state_.get());
 }
 
-detail::TensorState& Tensor::state() const {
-  require(defined(), "Tensor",
+detail::TensorState& detail::state_of(const Tensor& x) {
+  require(x.defined(), "Tensor",
           "this tensor is undefined: it was never assigned, or is the grad() of a tensor that no "
           "backward pass has reached");
-  return *state_;
+  return *x.state_;
 }
 
-const Shape& Tensor::shape() const { return state().shape; }
-DType Tensor::dtype() const { return state().dtype; }
-Device Tensor::device() const { return state().storage->block.device(); }
-Layout Tensor::layout() const { return state().layout; }
+const Shape& Tensor::shape() const { return detail::state_of(*this).shape; }
+DType Tensor::dtype() const { return detail::state_of(*this).dtype; }
+Device Tensor::device() const { return detail::state_of(*this).storage->block.device(); }
+Layout Tensor::layout() const { return detail::state_of(*this).layout; }
 
 bool Tensor::stored_as(Layout layout) const {
   return this->layout() == layout || rank() < 3 || size(1) <= 1 || shape().sub(2).numel() <= 1;
@@ -103,9 +103,9 @@ Shape Tensor::strides() const {
   return strides;
 }
 
-bool Tensor::is_sole_owner() const {
-  return state().storage.use_count() == 1 && state_.use_count() == 1 &&
-         state_->storage->block.capacity() > 0;
+bool detail::is_sole_owner(const Tensor& x) {
+  const std::shared_ptr<Storage>& storage = state_of(x).storage;
+  return storage.use_count() == 1 && x.state_.use_count() == 1 && storage->block.capacity() > 0;
 }
 
 const void* Tensor::read(DType dtype, Layout layout) const {
@@ -152,10 +152,12 @@ double Tensor::item() const {
   return to_vector<double>()[0];
 }
 
-bool Tensor::requires_grad() const { return state().is_marked_leaf || state_->slot.tape != 0; }
+bool Tensor::requires_grad() const {
+  return detail::state_of(*this).is_marked_leaf || state_->slot.tape != 0;
+}
 
 Tensor Tensor::set_requires_grad(bool wanted) const {
-  require(state().slot.tape == 0, "set_requires_grad",
+  require(detail::state_of(*this).slot.tape == 0, "set_requires_grad",
           "only a leaf can be marked, and this tensor is the result of a recorded op; detach() it");
   require(!wanted || is_float(dtype()), "set_requires_grad",
           "only float tensors have gradients, got ", dtype());
@@ -164,14 +166,14 @@ Tensor Tensor::set_requires_grad(bool wanted) const {
 }
 
 Tensor Tensor::grad() const {
-  require(state().slot.tape == 0 || state_->retains_grad, "grad",
+  require(detail::state_of(*this).slot.tape == 0 || state_->retains_grad, "grad",
           "only leaves keep a gradient, and this tensor is the result of a recorded op; call "
           "graph.retain_grad(x) before backward");
   return state_->grad;
 }
 
 void Tensor::zero_grad() const {
-  if (state().grad.defined()) state_->grad.fill(0);
+  if (detail::state_of(*this).grad.defined()) state_->grad.fill(0);
 }
 
 Tensor empty(const Shape& shape, const TensorOptions& options) {
@@ -209,7 +211,7 @@ Tensor ones(const Shape& shape, const TensorOptions& options) { return full(shap
 Tensor detach(const Tensor& x) { return detail::alias(x, x.shape(), x.layout()); }
 
 Tensor detail::alias(const Tensor& x, const Shape& shape, Layout layout) {
-  return over(x.state().storage, shape, x.dtype(), layout);
+  return over(detail::state_of(x).storage, shape, x.dtype(), layout);
 }
 
 void require_same_device(std::string_view op, const std::vector<Tensor>& tensors) {

@@ -21,9 +21,15 @@ struct TensorOptions {
   Layout layout = Layout::planar;
 };
 
+class Tensor;
+
 namespace detail {
 struct TensorState;
-}
+/// Throws if the tensor is undefined.
+TensorState& state_of(const Tensor& x);
+/// Whether no other Tensor can see these elements.
+bool is_sole_owner(const Tensor& x);
+}  // namespace detail
 
 /// A handle to a dense array on one device. Copies of a Tensor are the same tensor. A
 /// default-constructed one is undefined, and stands for an optional argument that is left out.
@@ -94,12 +100,10 @@ class Tensor {
   Tensor grad() const;
   void zero_grad() const;
 
-  /// Throws if the tensor is undefined. For the engine.
-  detail::TensorState& state() const;
-  /// Whether no other Tensor can see these elements.
-  bool is_sole_owner() const;
-
  private:
+  friend detail::TensorState& detail::state_of(const Tensor& x);
+  friend bool detail::is_sole_owner(const Tensor& x);
+
   const void* read(DType dtype, Layout layout) const;
   void* write(DType dtype, Layout layout) const;
   void download(void* values, DType dtype) const;

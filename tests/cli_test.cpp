@@ -121,12 +121,15 @@ TEST_CASE("convert keeps values and what is unknown, and says when it cannot") {
 
   user.folder.file("d.pgm", "P2 2 1 255 0 6");
   user.fails("convert d.pgm d.pfm --kind disparity", "--scale");
+  user.fails("convert d.pgm d.pfm", "--kind");
+  user.fails("convert a.flo x.png --picture x.png", "both the result and its picture");
   user.succeeds("convert d.pgm d.png --scale 4");
   user.succeeds("convert d.png d.npy --kind disparity");
   CHECK(known(read_npy(user.folder / "d.npy")) == Values{-1, 1.5});
   user.succeeds("convert d.npy e.pgm --scale 10");
   CHECK(known(read_disparity(user.folder / "e.pgm", 1)) == Values{-1, 15});
 
+  CHECK(has(user.run("convert d.npy white.png --kind image").err, "were clamped"));
   user.succeeds("convert a.png a.ppm");
   CHECK(values_of(read_image(user.folder / "a.ppm")) ==
         values_of(read_image(user.folder / "a.png")));
@@ -146,12 +149,29 @@ TEST_CASE("a classifier trains on folders, is fine-tuned to other classes, and i
   write_image(user.folder / "pets/val/light/0.png", full({3, 30, 20}, 0.9));
   user.succeeds("train swin-toy --steps 1 --crop 8 --batch 4 --width 32 --out shapes");
   user.fails("eval shapes pets", "not trained on the class");
-  CHECK(has(user.succeeds(
-                "train swin-toy --steps 40 --crop 8 --batch 8 --data pets --init shapes --out run"),
+  CHECK(has(user.succeeds("train swin-toy --steps 40 --crop 8 --batch 8 --lr 2e-3 --data pets "
+                          "--init shapes --out run"),
             "head starts afresh"));
   CHECK(has(user.succeeds("eval run pets"), "100.00  val/light/0.png"));
   CHECK(has(user.succeeds("predict run pets/val/light/0.png -o logits.npy"), "dark \"cat\""));
   CHECK(read_npy(user.folder / "logits.npy").shape() == Shape{2});
   user.fails("train flownet-toy --data pets", "flow_occ/*_10.png");
   CHECK(has(user.succeeds("train swin-toy --crop 8 --batch 4 --profile"), "window_attention"));
+}
+
+TEST_CASE("eval pools KITTI's pixels beside the mean of its pairs") {
+  const Shell user;
+  user.succeeds("predict flownet-toy a.png b.png -o f.flo");
+  const Tensor flow = read_flow(user.folder / "f.flo");
+  for (const std::string pair : {"0", "1"}) {
+    user.folder.file(detail::text("k/image_2/", pair, "_10.png"), read_file(user.folder / "a.png"));
+    user.folder.file(detail::text("k/image_2/", pair, "_11.png"), read_file(user.folder / "b.png"));
+  }
+  write_flow(user.folder / "k/flow_occ/0_10.png", flow);
+  write_flow(user.folder / "k/flow_occ/1_10.png", where(arange(30) < 10, flow + 100, NAN));
+  const detail::Json scores =
+      detail::parse_json("eval", user.succeeds("eval flownet-toy k --json --pictures drawn"));
+  CHECK(scores["mean"]["fl_all"].get<double>() == 50);
+  CHECK(scores["benchmarks"]["KITTI 2015, all pixels pooled"]["fl_all"].get<double>() == 25);
+  CHECK(exists(user.folder / "drawn/1.png"));
 }

@@ -76,6 +76,8 @@ TEST_CASE("each published layout is recognised, from above and from inside") {
        "trainingQ/ArtL/disp0GT.pfm"},
       {Task::stereo, "Middlebury", "cones/im2.png", "cones/im6.png", "cones/disp2.png", 450, 4},
       {Task::stereo, "Middlebury", "Art/view1.png", "Art/view5.png", "Art/disp1.png", 463, 3},
+      {Task::stereo, "Scene Flow clean", "a_frames_cleanpass/b/left/1.png",
+       "a_frames_cleanpass/b/right/1.png", "a_disparity/b/left/1.pfm"},
       {Task::stereo, "Scene Flow final", "frames_finalpass/a_x2/left/0001.png",
        "frames_finalpass/a_x2/right/0001.png", "disparity/a_x2/left/0001.pfm"}};
   for (const Case& c : cases) {
@@ -191,4 +193,35 @@ TEST_CASE("colour changes leave the truth alone, and beyond a small sample it is
   CHECK(change > 0.1);
   CHECK(sum(isfinite(augmented(Task::stereo, source, 100, 200, 0, {false, false}).truth)).item() ==
         sum(isfinite(source.truth)).item());
+}
+
+TEST_CASE("class folders as people unpack them") {
+  const auto found_in = [](const std::vector<std::string>& files) {
+    const Scratch root;
+    for (const std::string& file : files) root.file(file, "");
+    const Dataset dataset = open_dataset(root / "", Task::classes);
+    std::string summary;
+    for (const Sample& sample : dataset.samples)
+      summary += dataset.class_names[sample.label] + (sample.is_test ? "? " : " ");
+    return summary;
+  };
+  CHECK(found_in({"car/1.png", "train/1.JPG", "runs/a/samples.png",
+                  "runs/a/checkpoint.safetensors"}) == "car train ");
+  CHECK(found_in({"x/Training/a/1.png", "x/Training/b/1.png", "x/Test/b/1.png",
+                  "x/Validation/a/1.png"}) == "a b b? ");
+  CHECK(found_in({"seg_train/seg_train/a/1.png", "seg_train/seg_train/b/1.png",
+                  "seg_test/seg_test/a/1.png", "seg_pred/1.png"}) == "a b a? ");
+  CHECK(found_in({"train/a/images/1.png", "train/b/images/1.png", "val/b/1.png",
+                  "test/unknown/1.png"}) == "a b b? ");
+  CHECK_ERROR(
+      found_in({"MNIST/raw/train-images-idx3-ubyte", "Fashion/raw/train-images-idx3-ubyte"}),
+      "name one");
+}
+
+TEST_CASE("a loader can pass over a damaged file") {
+  const Scratch root;
+  write_image(root / "a/1.png", zeros({3, 4, 4}));
+  root.file("b/1.png", "");
+  Loader loader(open_dataset(root / "", Task::classes), {}, {.batch = 4, .skip_unreadable = true});
+  CHECK(values_of(loader.load(0).truth) == Values(4, 0));
 }

@@ -67,6 +67,16 @@ TEST_CASE(
   user.fails(train + "--resume", "--init");
 }
 
+TEST_CASE("a closed terminal leaves a checkpoint, and a timed run stays finished") {
+  const Shell user;
+  const std::string train = "train flownet-toy --crop 16 --batch 2 --width 8 ";
+  CHECK(
+      user.interrupt(train + "--minutes 0.2 --out a", "a/checkpoint.safetensors", SIGHUP).status ==
+      130);
+  user.succeeds(train + "--minutes 0.01 --out b");
+  CHECK(has(user.succeeds(train + "--resume --out b"), "already finished"));
+}
+
 TEST_CASE("a checkpoint in format 1 opens whole and resumes") {
   const Shell user;
   user.folder.file("run/checkpoint.safetensors",

@@ -1,0 +1,58 @@
+#include "saved_flags.h"
+
+#include <vistape/data/json.h>
+
+namespace vt::cli {
+namespace {
+
+using detail::Json;
+
+template <class Visitor>
+void visit_saved_flags(Setup& setup, TrainFlags& flags, const Visitor& visit) {
+  visit("data", flags.data);
+  visit("crop", flags.crop);
+  visit("batch", flags.batch);
+  visit("lr", flags.lr);
+  visit("samples", flags.samples);
+  visit("no_augment", flags.no_augment);
+  visit("no_mirror", flags.no_mirror);
+  visit("precision", setup.precision);
+  visit("deterministic", setup.deterministic);
+}
+
+}  // namespace
+
+std::string flags_as_json(Setup setup, TrainFlags flags) {
+  Json saved = {
+      {"seed", setup.seed.value_or(0)}, {"steps", flags.steps}, {"minutes", flags.minutes}};
+  if (flags.validation) saved["validation"] = *flags.validation;
+  if (flags.data != "synthetic") flags.data = std::filesystem::absolute(flags.data).string();
+  visit_saved_flags(setup, flags,
+                    [&](const char* name, const auto& value) { saved[name] = value; });
+  return detail::json_text(saved);
+}
+
+bool fill_in_flags(const std::string& source, const TensorFile& checkpoint, Setup& setup,
+                   TrainFlags& flags) {
+  require(checkpoint.metadata.contains("training"), source,
+          "holds weights alone; start from them with --init");
+  const Json saved = detail::parse_json(source, checkpoint.metadata.at("training"));
+  const auto fill_in = [&]<class T>(const char* name, T& value) {
+    if (value == T()) value = saved.value(name, value);
+  };
+  try {
+    visit_saved_flags(setup, flags, fill_in);
+    if (!setup.seed) setup.seed = saved.value("seed", uint64_t{0});
+    if (!flags.validation && saved.contains("validation"))
+      flags.validation = saved["validation"].get<int64_t>();
+    if (flags.steps == 0 && flags.minutes == 0) {
+      fill_in("steps", flags.steps);
+      fill_in("minutes", flags.minutes);
+    }
+    return saved.at("steps") == flags.steps && saved.at("minutes") == flags.minutes;
+  } catch (const Json::exception& error) {
+    fail(source, "its metadata 'training' is not as vistape writes it: ", error.what());
+  }
+}
+
+}  // namespace vt::cli
