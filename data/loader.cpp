@@ -15,7 +15,7 @@ namespace vt {
 namespace {
 
 constexpr int64_t kStages = 4;
-constexpr Tensor Batch::*kBatchParts[] = {&Batch::first, &Batch::second, &Batch::truth};
+constexpr std::array kBatchParts = {&Batch::first, &Batch::second, &Batch::truth};
 
 int64_t bytes_of(const Tensor& x) { return x.numel() * size_of(x.dtype()); }
 

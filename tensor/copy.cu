@@ -197,7 +197,8 @@ void add_in_place(const Tensor& total, const Tensor& addend) {
     const auto add_to = [&]<class Total>(Total* sums) {
       launch(total.device(), total.numel() / V, Add<Total, T, V>{sums, aligned.data<T>(layout)}, V);
     };
-    widens ? add_to(total.mutable_data<Compute<T>>(layout)) : add_to(total.mutable_data<T>(layout));
+    if (widens) return add_to(total.mutable_data<Compute<T>>(layout));
+    add_to(total.mutable_data<T>(layout));
   });
 }
 
