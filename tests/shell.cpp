@@ -17,8 +17,11 @@ int Shell::start(const std::string& arguments) const {
       "sh", "-c",
       detail::text("cd ", folder / ".", " && exec ", program, " ", arguments, " >out 2>err")};
   char* list[] = {words[0].data(), words[1].data(), words[2].data(), nullptr};
+  // Under nohup the program would inherit the order to ignore this.
+  const auto before = std::signal(SIGHUP, SIG_DFL);
   pid_t process = 0;
   REQUIRE(posix_spawnp(&process, "sh", nullptr, nullptr, list, environ) == 0);
+  std::signal(SIGHUP, before);
   return process;
 }
 
