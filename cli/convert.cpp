@@ -11,11 +11,6 @@
 namespace vt::cli {
 namespace {
 
-bool is_grey(const detail::Raster& raster) {
-  const Tensor colours = slice(raster.samples, 2, 0, raster.samples.size(2) >= 3 ? 3 : 1);
-  return max(max(colours, 2) - min(colours, 2)).item() == 0;
-}
-
 // Without --kind, floats tell by their channels, and whole numbers are an image unless they have a
 // scale.
 std::string kind_of(const ConvertFlags& flags, const detail::Raster& raster) {

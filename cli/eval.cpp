@@ -44,18 +44,14 @@ void summarise_by_layout(const Dataset& dataset, Results& results) {
   for (const auto& [layout, members] : layouts) {
     const bool pools = layout.starts_with("KITTI");
     if (!pools && layouts.size() == 1) continue;
-    const auto weight_of = [&](int64_t i) { return pools ? results.known_counts[i] : 1; };
-    Scores summary = results.scores[members[0]];
-    for (size_t figure = 0; figure < summary.size(); ++figure) {
-      double total = 0;
-      double weights = 0;
-      for (const int64_t i : members) {
-        total += weight_of(i) * results.scores[i][figure].second;
-        weights += weight_of(i);
-      }
-      summary[figure].second = total / weights;
+    std::vector<Scores> scores;
+    std::vector<double> weights;
+    for (const int64_t i : members) {
+      scores.push_back(results.scores[i]);
+      if (pools) weights.push_back(results.known_counts[i]);
     }
-    results.summaries.emplace_back(layout + (pools ? ", all pixels pooled" : ""), summary);
+    results.summaries.emplace_back(layout + (pools ? ", all pixels pooled" : ""),
+                                   mean_scores(scores, weights));
   }
 }
 

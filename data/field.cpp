@@ -92,11 +92,7 @@ Tensor read_disparity(const Path& path, std::optional<double> scale) {
   const Tensor values = squeeze(slice(raster.samples, 2, 0, 1), 2);
   require(raster.samples.size(2) != 2 || raster.white != 0, source,
           "has two channels, like flow; a disparity file has one");
-  if (raster.samples.size(2) >= 3) {
-    const Tensor colours = slice(raster.samples, 2, 0, 3);
-    require(sum(max(colours, 2) > min(colours, 2)).item() == 0, source,
-            "is in colour; a disparity file has one value a pixel");
-  }
+  require(is_grey(raster), source, "is in colour; a disparity file has one value a pixel");
   if (raster.white == 65535 && bytes.starts_with("\x89PNG")) scale = scale.value_or(256);
   require(scale || raster.white == 0, source,
           "needs a scale, the stored value of one pixel of disparity; give it with --scale, or in "

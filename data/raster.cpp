@@ -3,7 +3,9 @@
 #include <vistape/data/file.h>
 #include <vistape/data/npy.h>
 #include <vistape/data/stb.h>
+#include <vistape/ops/arithmetic.h>
 #include <vistape/ops/layout.h>
+#include <vistape/ops/reduce.h>
 
 namespace vt::detail {
 namespace {
@@ -42,6 +44,12 @@ Raster raster_of_array(std::string_view source, const Tensor& array) {
 }
 
 }  // namespace
+
+bool is_grey(const Raster& raster) {
+  if (raster.samples.size(2) < 3) return true;
+  const Tensor colours = slice(raster.samples, 2, 0, 3);
+  return sum(max(colours, 2) > min(colours, 2)).item() == 0;
+}
 
 int jpeg_orientation(std::string_view source, std::string_view bytes) {
   int orientation = kUpright;

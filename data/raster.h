@@ -18,6 +18,9 @@ struct Raster {
 Raster decode_raster(std::string_view source, std::string_view bytes);
 Raster decode_netpbm(std::string_view source, std::string_view bytes);
 
+/// Whether there are no colours, or they are equal at every pixel.
+bool is_grey(const Raster& raster);
+
 /// In the format that the name ends in, which the caller has checked to suit the raster: .png, .pgm
 /// and .ppm hold whole samples up to 255 or 65535, .jpg up to 255, and .pfm and .npy floats.
 void write_raster(const Path& path, const Raster& raster);

@@ -1,3 +1,4 @@
+#include <vistape/data/elements.h>
 #include <vistape/data/gzip.h>
 #include <vistape/data/npy.h>
 #include <vistape/data/stb.h>
@@ -52,13 +53,13 @@ void write_raster(const Path& path, const Raster& raster) {
   if (extension == ".npy") return write_npy(path, to(samples, DType::f32));
   if (extension == ".png") return write_file(path, encode_png(raster));
   if (extension.starts_with(".jp")) return write_file(path, encode_jpeg(to(samples, DType::u8)));
-  const bool is_grey = samples.size(2) == 1;
+  const bool has_one_channel = samples.size(2) == 1;
   const std::string size = text("\n", samples.size(1), " ", samples.size(0), "\n");
   if (extension != ".pfm")
-    return write_file(path,
-                      text(is_grey ? "P5" : "P6", size, raster.white, "\n", whole_samples(raster)));
-  std::string bytes = text(is_grey ? "Pf" : "PF", size, "-1\n");
-  for (const float value : flip(samples, 0).to_vector()) append_number(bytes, value);
+    return write_file(
+        path, text(has_one_channel ? "P5" : "P6", size, raster.white, "\n", whole_samples(raster)));
+  std::string bytes = text(has_one_channel ? "Pf" : "PF", size, "-1\n");
+  append_elements(bytes, flip(to(samples, DType::f32), 0));
   write_file(path, bytes);
 }
 

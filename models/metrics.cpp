@@ -70,18 +70,22 @@ std::vector<Scores> score_samples(Task task, const Tensor& prediction, const Ten
   return samples;
 }
 
-Scores mean_scores(const std::vector<Scores>& samples) {
+Scores mean_scores(const std::vector<Scores>& samples, const std::vector<double>& weights) {
   require(!samples.empty(), "mean_scores", "there are no samples");
+  require(weights.empty() || weights.size() == samples.size(), "mean_scores", "there are ",
+          weights.size(), " weights for ", samples.size(), " samples");
   Scores means = samples[0];
   for (size_t figure = 0; figure < means.size(); ++figure) {
     double total = 0;
-    int64_t count = 0;
-    for (const Scores& sample : samples) {
-      if (std::isnan(sample.at(figure).second)) continue;
-      total += sample[figure].second;
-      ++count;
+    double counted = 0;
+    for (size_t i = 0; i < samples.size(); ++i) {
+      const double score = samples[i].at(figure).second;
+      if (std::isnan(score)) continue;
+      const double weight = weights.empty() ? 1 : weights[i];
+      total += weight * score;
+      counted += weight;
     }
-    means[figure].second = count > 0 ? total / static_cast<double>(count) : NAN;
+    means[figure].second = counted > 0 ? total / counted : NAN;
   }
   return means;
 }

@@ -14,8 +14,9 @@ using Scores = std::vector<std::pair<std::string, double>>;
 ///   classes  accuracy, from logits
 std::vector<Scores> score_samples(Task task, const Tensor& prediction, const Tensor& truth);
 
-/// The mean of the samples that have a score, so the same at any batch size.
-Scores mean_scores(const std::vector<Scores>& samples);
+/// The mean of the samples that have a score, so the same at any batch size. `weights` is empty, or
+/// has one for each sample.
+Scores mean_scores(const std::vector<Scores>& samples, const std::vector<double>& weights = {});
 
 /// The mean scores of model.predict().
 Scores evaluate(const Model& model, const std::vector<Batch>& batches);
