@@ -31,6 +31,9 @@ using detail::Node;
 using detail::Slot;
 using detail::Tape;
 
+// More buys only about 1 % of a step's time.
+constexpr int64_t kBytesHeldByBranches = 32 << 20;
+
 // The thread's living Graphs and NoGrads, innermost last.
 struct Scope {
   const void* owner;
@@ -159,11 +162,16 @@ void Graph::backward(const Tensor& output, const Tensor& output_gradient) {
     Node& node = tape.nodes.back();
     const ProfileRange range(node.op, true);
     detail::note_op(node.op, first_of(node.input_shapes), first_of(node.output_shapes));
-    run_closure(tape, node, began);
-    for (const int64_t slot : node.inputs) {
-      if (slot != kNoSlot) hand_to_leaf(tape.slots[slot]);
-    }
+    const auto run = [&] {
+      run_closure(tape, node, began);
+      for (const int64_t slot : node.inputs) {
+        if (slot != kNoSlot) hand_to_leaf(tape.slots[slot]);
+      }
+    };
+    node.runs_aside ? detail::run_aside(run) : run();
+    detail::join_branches(kBytesHeldByBranches);
   }
+  detail::join_branches();
   tape.slots.clear();
 }
 
@@ -251,6 +259,15 @@ Tensor record(std::string_view op, const std::vector<Tensor>& inputs, const Tens
       [backward = std::move(backward)](const std::vector<Tensor>& dy, Gradients& grads) {
         backward(dy[0], grads);
       })[0];
+}
+
+Tensor detail::rearranged_weight(const std::function<Tensor()>& function) {
+  Tape* tape = recorder();
+  if (tape == nullptr) return function();
+  const size_t first = tape->nodes.size();
+  Tensor weight = function();
+  for (size_t i = first; i < tape->nodes.size(); ++i) tape->nodes[i].runs_aside = true;
+  return weight;
 }
 
 Tensor recomputed(const TensorFunction& function, const std::vector<Tensor>& inputs) {

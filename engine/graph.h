@@ -94,4 +94,9 @@ using TensorFunction = std::function<Tensor(const std::vector<Tensor>& inputs)>;
 /// inputs too. It must give the same result twice, so no dropout or batch norm in training.
 Tensor recomputed(const TensorFunction& function, const std::vector<Tensor>& inputs);
 
+namespace detail {
+/// function(), for built-in ops that only rearrange a weight: their backward can run aside, like
+/// that of the op which gives them their gradient.
+Tensor rearranged_weight(const std::function<Tensor()>& function);
+}  // namespace detail
 }  // namespace vt

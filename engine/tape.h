@@ -27,6 +27,7 @@ struct Node {
   /// Of the tensors that are defined; only for showing.
   std::vector<Shape> input_shapes = {};
   std::vector<Shape> output_shapes = {};
+  bool runs_aside = false;
 };
 
 struct Tape {

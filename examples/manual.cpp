@@ -72,6 +72,7 @@ void stereo_ops(const vt::Tensor& left, const vt::Tensor& right) {
   const vt::Tensor filters = vt::randn(left.shape().with(1, 75));
   auto filtered = vt::lga(cost, vt::l1_normalize(filters, 1), {.radius = 2, .repeats = 2});
   auto disparity = vt::soft_argmin(cost);
+  auto finer = vt::soft_argmin(cost, {.disparities = 193});
 }
 
 void window_ops(const vt::Tensor& x, const vt::Tensor& bias_table, int64_t heads) {

@@ -1,6 +1,7 @@
 #include <vistape/models/flownet_c.h>
 
 #include <vistape/models/maps.h>
+#include <vistape/models/truth_pyramid.h>
 #include <vistape/ops/ops.h>
 #include <vistape/ops/packing.h>
 
@@ -17,14 +18,15 @@ Tensor joined(std::vector<Tensor> parts) {
   const Tensor like = parts[0];
   int64_t channels = 0;
   for (const Tensor& part : parts) channels += part.size(1);
-  const int64_t more = detail::missing_from_pack(like.device(), like.dtype(), channels);
+  const int64_t more =
+      detail::may_tune(like.device(), like.dtype()) ? detail::shortfall(channels, 8) : 0;
   if (more > 0) parts.push_back(zeros(like.shape().with(1, more), like.options(like.layout())));
   return concat(parts, 1);
 }
 
 Tensor on_joined(Conv layer, const Tensor& x) {
   const int axis = layer.settings.transposed ? 0 : 1;
-  layer.weight = detail::lengthened(layer.weight, axis, x.size(1) - layer.weight.size(axis));
+  layer.weight = detail::lengthened_weight(layer.weight, axis, x.size(1) - layer.weight.size(axis));
   return layer(x);
 }
 
@@ -99,9 +101,8 @@ Tensor FlowNetC::loss_of(const std::vector<Tensor>& outputs, const Tensor& truth
   detail::TruthPyramid truths(truth, 4 * outputs[0].size(2), 4 * outputs[0].size(3));
   for (size_t level = 0; level < outputs.size(); ++level) {
     const Tensor& flow = outputs[level];
-    const Tensor target = truths.at(flow.size(2)) / kFlowUnit;
-    const Tensor known_per_sample = sum(to(isfinite(target), total.dtype())) / (2 * flow.size(0));
-    total = total + kWeights[level] * known_per_sample * endpoint_error(flow, target);
+    const Tensor errors = detail::endpoint_error_sum(flow, truths.at(flow.size(2)) / kFlowUnit);
+    total = total + errors * (kWeights[level] / static_cast<double>(flow.size(0)));
   }
   return total;
 }

@@ -2,7 +2,9 @@
 
 #include <bit>
 
+#include <vistape/models/convex_upsample.h>
 #include <vistape/models/maps.h>
+#include <vistape/models/truth_pyramid.h>
 #include <vistape/ops/checks.h>
 #include <vistape/ops/ops.h>
 

@@ -139,10 +139,9 @@ struct CostAggregation {
         sga2(deconv1a(sga12(deconv2a(conv2a(coarse), coarse), guides.sg12), fine), guides.sg2);
     const Tensor disparity = guided_disparity(head1(x), guides);
     if (!training) return {disparity};
-    const auto regressed = [](const std::vector<Tensor>& cost) {
-      return soft_argmin(full_size_cost(cost[0]));
-    };
-    return {recomputed(regressed, {head0(fine)}), disparity};
+    const Tensor early = squeeze(head0(fine), 1);
+    return {soft_argmin(resize(early, disparity.shape().sub(1)), {.disparities = 3 * levels - 2}),
+            disparity};
   }
 };
 

@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include <vistape/models/convex_upsample.h>
 #include <vistape/models/maps.h>
 #include <vistape/ops/checks.h>
 #include <vistape/ops/ops.h>

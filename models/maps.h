@@ -26,21 +26,4 @@ Tensor cropped(const Tensor& x, int64_t height, int64_t width, int row_axis = -2
 /// much faster than a single pixel would.
 Tensor per_colour(const Tensor& like, double red, double green, double blue);
 
-/// Pools truth [N, C, H, W] to ever coarser maps, each from the one before.
-class TruthPyramid {
- public:
-  /// The truth is first extended, as unknown, to the given size.
-  TruthPyramid(const Tensor& truth, int64_t height, int64_t width);
-  /// Each cell's mean of the known truth that it covers; NaN if there is none. `height` divides
-  /// that of the call before.
-  Tensor at(int64_t height);
-
- private:
-  Tensor totals_, known_;
-};
-
-/// RAFT's learned upsampling: each fine pixel is a convex mix of its cell's 3x3 neighbours, so
-/// edges stay sharp. `logits` is [N, 9 * factor^2, H, W]. Values are not rescaled.
-Tensor convex_upsample(const Tensor& field, const Tensor& logits, int64_t factor);
-
 }  // namespace vt::detail

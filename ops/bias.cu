@@ -1,6 +1,7 @@
 #include <vistape/ops/bias.h>
 
 #include <vistape/ops/column_totals.h>
+#include <vistape/tensor/branch.h>
 #include <vistape/tensor/copy.h>
 
 namespace vt::detail {
@@ -39,6 +40,21 @@ struct BiasTerms {
   }
 };
 
+// With an activation, this also writes dx.
+Tensor bias_gradient(const Tensor& y, const Tensor& dy, const Tensor& dx, int64_t channels,
+                     Activation activation) {
+  const Layout layout = dy.layout();
+  Tensor dbias = empty({channels}, dy.options(compute_dtype(dy.dtype())));
+  dispatch_packed("bias", dy.dtype(), channels, [&]<class T, int V>() {
+    using Sums = Pack<Compute<T>, V>;
+    total_columns(dy.device(), dy.numel() / larger<int64_t>(channels, 1), channels / V,
+                  BiasTerms<T, V>{data_or_null<T>(y, layout), dy.data<T>(layout),
+                                  mutable_data_or_null<T>(dx, layout), channels, activation},
+                  KeepTotals<Sums>{static_cast<Sums*>(dbias.mutable_bytes())});
+  });
+  return dbias;
+}
+
 }  // namespace
 
 void add_bias(const Tensor& y, const Tensor& bias, Activation activation) {
@@ -53,24 +69,21 @@ void add_bias(const Tensor& y, const Tensor& bias, Activation activation) {
 }
 
 Tensor sum_by_channel(const Tensor& dy, int64_t channels) {
-  return bias_gradients({}, dy, channels, {}).second;
+  return bias_gradient({}, dy, {}, channels, {});
 }
 
-std::pair<Tensor, Tensor> bias_gradients(const Tensor& y, const Tensor& dy, int64_t channels,
-                                         Activation activation) {
-  const Layout layout = dy.layout();
-  const bool passes = activation.is_none();
-  const Tensor dx = passes ? dy : empty(dy.shape(), dy.options(layout));
-  const Tensor dbias = empty({channels}, dy.options(compute_dtype(dy.dtype())));
-  dispatch_packed("bias", dy.dtype(), channels, [&]<class T, int V>() {
-    using Sums = Pack<Compute<T>, V>;
-    total_columns(
-        dy.device(), dy.numel() / larger<int64_t>(channels, 1), channels / V,
-        BiasTerms<T, V>{passes ? nullptr : y.data<T>(layout), dy.data<T>(layout),
-                        passes ? nullptr : dx.mutable_data<T>(layout), channels, activation},
-        KeepTotals<Sums>{static_cast<Sums*>(dbias.mutable_bytes())});
-  });
-  return {dx, dbias};
+Tensor add_bias_backward(const Tensor& y, const Tensor& gradient, Activation activation,
+                         Gradients& grads) {
+  const bool may_overwrite = is_sole_owner(gradient);
+  Tensor dy = channels_last(gradient);
+  if (activation.is_none()) {
+    if (grads.needed(2)) run_aside([&] { grads.add(2, sum_by_channel(dy, dy.size(1))); });
+    return dy;
+  }
+  Tensor dx = may_overwrite ? dy : empty(dy.shape(), dy.options(Layout::channels_last));
+  const Tensor dbias = bias_gradient(y, dy, dx, dy.size(1), activation);
+  if (grads.needed(2)) run_aside([&] { grads.add(2, dbias); });
+  return dx;
 }
 
 }  // namespace vt::detail

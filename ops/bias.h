@@ -1,7 +1,7 @@
 #pragma once
 
+#include <vistape/engine/graph.h>
 #include <vistape/ops/activation.h>
-#include <vistape/tensor/tensor.h>
 
 // All of these see a tensor's memory as rows of `channels`.
 namespace vt::detail {
@@ -12,8 +12,10 @@ void add_bias(const Tensor& y, const Tensor& bias, Activation activation = {});
 /// The sum of the rows, in f32 or f64: a bias's gradient.
 Tensor sum_by_channel(const Tensor& dy, int64_t channels);
 
-/// From the result of add_bias and its gradient, in one layout: the gradients of its two inputs.
-std::pair<Tensor, Tensor> bias_gradients(const Tensor& y, const Tensor& dy, int64_t channels,
-                                         Activation activation);
+/// For an op whose input 2 is the bias: hands over that one's gradient, and returns the gradient
+/// before the activation, channels-last. `y` is the result of add_bias, needed for an activation
+/// only.
+Tensor add_bias_backward(const Tensor& y, const Tensor& gradient, Activation activation,
+                         Gradients& grads);
 
 }  // namespace vt::detail

@@ -6,6 +6,7 @@
 #include <vistape/ops/conv_thin.h>
 #include <vistape/ops/layout.h>
 #include <vistape/ops/packing.h>
+#include <vistape/tensor/branch.h>
 #include <vistape/tensor/copy.h>
 
 namespace vt {
@@ -36,19 +37,16 @@ Tensor recorded(std::string_view op, const ConvProblem& problem, bool transposed
   detail::add_bias(y, bias, activation);
   const Tensor saved = activation.is_none() ? Tensor() : y;
   return record(op, {x, kernel, bias}, y, [=](const Tensor& gradient, Gradients& grads) {
-    Tensor dy = detail::channels_last(gradient);
-    if (grads.needed(2) || saved.defined()) {
-      Tensor dbias;
-      std::tie(dy, dbias) = detail::bias_gradients(saved, dy, dy.size(1), activation);
-      grads.add(2, dbias);
+    const Tensor dy = detail::add_bias_backward(saved, gradient, activation, grads);
+    if (grads.needed(1)) {
+      detail::run_aside([&] {
+        grads.add(
+            1, run(ConvPass::weight_gradient, problem, transposed ? dy : x, transposed ? x : dy));
+      });
     }
     if (grads.needed(0)) {
       grads.add(0,
                 run(transposed ? ConvPass::output : ConvPass::input_gradient, problem, dy, weight));
-    }
-    if (grads.needed(1)) {
-      grads.add(1,
-                run(ConvPass::weight_gradient, problem, transposed ? dy : x, transposed ? x : dy));
     }
   });
 }
@@ -77,11 +75,11 @@ Tensor convolve(std::string_view op, ConvProblem problem, bool transposed, const
   };
   const int64_t more_in = fill_up(in);
   const int64_t more_out = fill_up(out);
-  using detail::lengthened;
-  Tensor y = recorded(
-      op, problem, transposed, lengthened(x, 1, more_in),
-      lengthened(lengthened(kernel, transposed ? 0 : 1, more_in), transposed ? 1 : 0, more_out),
-      lengthened(bias, 0, more_out), activation);
+  using detail::lengthened_weight;
+  const Tensor weight = lengthened_weight(lengthened_weight(kernel, transposed ? 0 : 1, more_in),
+                                          transposed ? 1 : 0, more_out);
+  Tensor y = recorded(op, problem, transposed, detail::lengthened(x, 1, more_in), weight,
+                      lengthened_weight(bias, 0, more_out), activation);
   return more_out > 0 ? slice(y, 1, 0, out - more_out) : y;
 }
 

@@ -1,10 +1,17 @@
+// Convolution through cuDNN's graph API. Each problem gets one plan: the fastest, when timed, of
+// the engines that cuDNN suggests.
 #include <cudnn.h>
 
+#include <array>
+#include <bit>
+#include <cmath>
 #include <map>
-#include <optional>
 
 #include <vistape/ops/conv_problem.h>
+#include <vistape/tensor/backend.h>
 #include <vistape/tensor/cuda.h>
+#include <vistape/tensor/state.h>
+#include <vistape/tensor/view.h>
 
 namespace vt::detail {
 namespace {
@@ -14,99 +21,231 @@ void check_cudnn(cudnnStatus_t status) {
     fail("conv", "cuDNN failed with ", cudnnGetErrorString(status));
 }
 
-// Handles and descriptors last until the process ends, as cuBLAS's handles do.
-cudnnHandle_t handle_for(Device device) {
-  thread_local std::map<int, cudnnHandle_t> handles;
-  cudaStream_t stream = cuda_stream(device);
-  cudnnHandle_t& handle = handles[device.index()];
-  if (handle == nullptr) {
-    check_cudnn(cudnnCreate(&handle));
-    check_cudnn(cudnnSetStream(handle, stream));
-  }
-  return handle;
-}
+// A copy shares the descriptor, and keeps alive the others that it refers to.
+class Descriptor {
+ public:
+  using Name = cudnnBackendAttributeName_t;
+  using Type = cudnnBackendAttributeType_t;
 
-struct Plan {
-  cudnnTensorDescriptor_t x = nullptr;
-  cudnnTensorDescriptor_t y = nullptr;
-  cudnnFilterDescriptor_t weight = nullptr;
-  cudnnConvolutionDescriptor_t conv = nullptr;
-  std::optional<int> algorithm;
-  size_t workspace_bytes = 0;
+  explicit Descriptor(cudnnBackendDescriptorType_t kind) {
+    cudnnBackendDescriptor_t made = nullptr;
+    check_cudnn(cudnnBackendCreateDescriptor(kind, &made));
+    owned_.reset(made, cudnnBackendDestroyDescriptor);
+  }
+
+  cudnnBackendDescriptor_t raw() const { return owned_.get(); }
+  cudnnStatus_t try_finish() const { return cudnnBackendFinalize(raw()); }
+  Descriptor& finish() { return check_cudnn(try_finish()), *this; }
+
+  template <class T>
+  Descriptor& set(Name name, Type type, const T& value, int64_t count = 1) {
+    return check_cudnn(cudnnBackendSetAttribute(raw(), name, type, count, &value)), *this;
+  }
+  Descriptor& set(Name name, const Ints& values) {
+    return set(name, CUDNN_TYPE_INT64, *values.begin(), values.rank());
+  }
+  Descriptor& set(Name name, const Descriptor& part) {
+    parts_.push_back(part);
+    return set(name, CUDNN_TYPE_BACKEND_DESCRIPTOR, part.raw());
+  }
+
+  /// As many of `values` as the attribute fills.
+  template <class T>
+  std::vector<T> get(Name name, Type type, std::vector<T> values) const {
+    int64_t count = 0;
+    check_cudnn(
+        cudnnBackendGetAttribute(raw(), name, type, std::ssize(values), &count, values.data()));
+    values.resize(std::min<size_t>(count, values.size()));
+    return values;
+  }
+
+  std::vector<Descriptor> parts(Name name, cudnnBackendDescriptorType_t kind, int most) const {
+    std::vector<Descriptor> all;
+    std::vector<cudnnBackendDescriptor_t> blanks(most);
+    for (auto& blank : blanks) {
+      all.emplace_back(kind).parts_.push_back(*this);
+      blank = all.back().raw();
+    }
+    return {all.begin(),
+            all.begin() + std::ssize(get(name, CUDNN_TYPE_BACKEND_DESCRIPTOR, blanks))};
+  }
+
+ private:
+  std::vector<Descriptor> parts_;
+  std::shared_ptr<void> owned_;
 };
 
-std::vector<int> narrowed(const Shape& shape) { return {shape.begin(), shape.end()}; }
+struct Plan {
+  Descriptor descriptor;
+  int64_t workspace_bytes;
+};
 
-void describe(Plan& plan, ConvProblem problem, DType dtype) {
-  problem.window.rank = std::max(problem.window.rank, 2);
-  const int rank = problem.window.rank;
-  const cudnnDataType_t type = dtype == DType::bf16 ? CUDNN_DATA_BFLOAT16 : CUDNN_DATA_FLOAT;
-  for (auto [descriptor, shape] :
-       {std::pair(&plan.x, problem.input_shape()), std::pair(&plan.y, problem.output_shape())}) {
-    check_cudnn(cudnnCreateTensorDescriptor(descriptor));
-    check_cudnn(cudnnSetTensorNdDescriptorEx(*descriptor, CUDNN_TENSOR_NHWC, type, rank + 2,
-                                             narrowed(shape).data()));
-  }
-  check_cudnn(cudnnCreateFilterDescriptor(&plan.weight));
-  check_cudnn(cudnnSetFilterNdDescriptor(plan.weight, type, CUDNN_TENSOR_NHWC, rank + 2,
-                                         narrowed(problem.weight_shape()).data()));
-  const auto option = [&](int64_t Sliding::Axis::*field) {
-    return narrowed(problem.window.shape(0, field).sub(2));
+// Never destroyed: doing so while the CUDA runtime shuts down can crash.
+struct Cudnn {
+  cudnnHandle_t handle = nullptr;
+  std::map<std::vector<int64_t>, std::vector<Plan>> plans;  // One each, or none if there is no way.
+};
+
+Cudnn& cudnn_for(Device device) {
+  thread_local auto& all = *new std::map<int, Cudnn>;
+  cudaStream_t stream = cuda_stream(device);
+  Cudnn& cudnn = all[device.index()];
+  if (cudnn.handle == nullptr) check_cudnn(cudnnCreate(&cudnn.handle));
+  check_cudnn(cudnnSetStream(cudnn.handle, stream));
+  return cudnn;
+}
+
+// x, y and the weight; cuDNN knows each by its place here.
+std::array<Shape, 3> shapes_of(const ConvProblem& problem) {
+  return {problem.input_shape(), problem.output_shape(), problem.weight_shape()};
+}
+
+Descriptor describe_tensor(int64_t id, const Shape& shape, DType dtype) {
+  return Descriptor(CUDNN_BACKEND_TENSOR_DESCRIPTOR)
+      .set(CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE,
+           dtype == DType::bf16 ? CUDNN_DATA_BFLOAT16 : CUDNN_DATA_FLOAT)
+      .set(CUDNN_ATTR_TENSOR_DIMENSIONS, shape)
+      .set(CUDNN_ATTR_TENSOR_STRIDES, strides_of(shape, Layout::channels_last))
+      .set(CUDNN_ATTR_TENSOR_UNIQUE_ID, id)
+      .set(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, 16)
+      .finish();
+}
+
+Descriptor describe_window(const Sliding& window) {
+  const auto option = [&](int64_t Sliding::Axis::*field) { return window.shape(0, field).sub(2); };
+  return Descriptor(CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR)
+      .set(CUDNN_ATTR_CONVOLUTION_COMP_TYPE, CUDNN_TYPE_DATA_TYPE, CUDNN_DATA_FLOAT)
+      .set(CUDNN_ATTR_CONVOLUTION_CONV_MODE, CUDNN_TYPE_CONVOLUTION_MODE, CUDNN_CROSS_CORRELATION)
+      .set(CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, window.rank)
+      .set(CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, option(&Sliding::Axis::padding))
+      .set(CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, option(&Sliding::Axis::padding))
+      .set(CUDNN_ATTR_CONVOLUTION_DILATIONS, option(&Sliding::Axis::dilation))
+      .set(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, option(&Sliding::Axis::stride))
+      .finish();
+}
+
+Descriptor describe_pass(ConvPass pass, ConvProblem problem, DType dtype) {
+  struct Names {
+    cudnnBackendDescriptorType_t kind;
+    Descriptor::Name tensors[3], window, alpha, beta;
   };
-  check_cudnn(cudnnCreateConvolutionDescriptor(&plan.conv));
-  check_cudnn(cudnnSetConvolutionNdDescriptor(
-      plan.conv, rank, option(&Sliding::Axis::padding).data(),
-      option(&Sliding::Axis::stride).data(), option(&Sliding::Axis::dilation).data(),
-      CUDNN_CROSS_CORRELATION, CUDNN_DATA_FLOAT));
-  check_cudnn(cudnnSetConvolutionGroupCount(plan.conv, static_cast<int>(problem.groups)));
-  check_cudnn(cudnnSetConvolutionMathType(plan.conv, CUDNN_TENSOR_OP_MATH));
-}
-
-// Takes the first algorithm, in the order of cuDNN's own estimate, that fits the workspace. Timing
-// them all would delay the first step by seconds.
-template <class Ranked, class Rank, class... Descriptors>
-void choose(Plan& plan, Rank rank, cudnnHandle_t handle, Descriptors... descriptors) {
-  constexpr int kMost = 8;
-  Ranked ranked[kMost];
-  int count = 0;
-  if (rank(handle, descriptors..., kMost, &count, ranked) != CUDNN_STATUS_SUCCESS) return;
-  for (int i = 0; i < count; ++i) {
-    if (ranked[i].status != CUDNN_STATUS_SUCCESS) continue;
-    if (static_cast<int64_t>(ranked[i].memory) > mode().workspace_bytes) continue;
-    if (mode().deterministic && ranked[i].determinism != CUDNN_DETERMINISTIC) continue;
-    check_cudnn(cudnnSetConvolutionMathType(plan.conv, ranked[i].mathType));
-    plan.algorithm = ranked[i].algo;
-    plan.workspace_bytes = ranked[i].memory;
-    return;
+#define VT_NAME(PASS, PART) CUDNN_ATTR_OPERATION_CONVOLUTION_##PASS##_##PART
+#define VT_NAMES(KIND, PASS, X, Y, W)                                                     \
+  Names {                                                                                 \
+    CUDNN_BACKEND_OPERATION_CONVOLUTION_##KIND##_DESCRIPTOR,                              \
+        {VT_NAME(PASS, X), VT_NAME(PASS, Y), VT_NAME(PASS, W)}, VT_NAME(PASS, CONV_DESC), \
+        VT_NAME(PASS, ALPHA), VT_NAME(PASS, BETA)                                         \
   }
+  constexpr Names kByPass[] = {VT_NAMES(BACKWARD_DATA, BWD_DATA, DX, DY, W),
+                               VT_NAMES(FORWARD, FORWARD, X, Y, W),
+                               VT_NAMES(BACKWARD_FILTER, BWD_FILTER, X, DY, DW)};
+  const Names& names = kByPass[static_cast<int>(pass)];
+  problem.window.rank = std::max(problem.window.rank, 2);
+  Descriptor operation(names.kind);
+  for (int id = 0; id < 3; ++id)
+    operation.set(names.tensors[id], describe_tensor(id, shapes_of(problem)[id], dtype));
+  return operation.set(names.window, describe_window(problem.window))
+      .set(names.alpha, CUDNN_TYPE_FLOAT, 1.0F)
+      .set(names.beta, CUDNN_TYPE_FLOAT, 0.0F)
+      .finish();
 }
 
-Plan& plan_for(cudnnHandle_t handle, ConvPass pass, const ConvProblem& problem,
-               const Tensor& like) {
-  std::vector<int64_t> key = {static_cast<int>(pass), static_cast<int>(like.dtype()),
-                              like.device().index(),  mode().workspace_bytes,
-                              problem.window.batch,   problem.window.rank,
-                              problem.in_channels,    problem.out_channels,
-                              problem.groups,         mode().deterministic};
+// Leaves out the engines that lose digits, and those that take seconds to compile.
+bool is_acceptable(const Descriptor& configuration) {
+  const Descriptor engine =
+      configuration.parts(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_BACKEND_ENGINE_DESCRIPTOR, 1).at(0);
+  for (const auto note :
+       engine.get(CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE,
+                  std::vector<cudnnBackendNumericalNote_t>(CUDNN_NUMERICAL_NOTE_TYPE_COUNT))) {
+    const bool is_harmless =
+        note == CUDNN_NUMERICAL_NOTE_TENSOR_CORE || note == CUDNN_NUMERICAL_NOTE_STRICT_NAN_PROP ||
+        (note == CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC && !mode().deterministic);
+    if (!is_harmless) return false;
+  }
+  const auto habits =
+      engine.get(CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE, CUDNN_TYPE_BEHAVIOR_NOTE,
+                 std::vector<cudnnBackendBehaviorNote_t>(CUDNN_BEHAVIOR_NOTE_TYPE_COUNT));
+  return std::count(habits.begin(), habits.end(), CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION) == 0;
+}
+
+// Up to `most` plans, in the order of cuDNN's own estimate.
+std::vector<Plan> suggested_plans(cudnnHandle_t handle, const Descriptor& operation, size_t most) {
+  Descriptor graph(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR);
+  graph.set(CUDNN_ATTR_OPERATIONGRAPH_OPS, operation)
+      .set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, handle)
+      .finish();
+  Descriptor estimate(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR);
+  estimate.set(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, graph)
+      .set(CUDNN_ATTR_ENGINEHEUR_MODE, CUDNN_TYPE_HEUR_MODE, CUDNN_HEUR_MODE_A);
+  std::vector<Plan> plans;
+  if (estimate.try_finish() != CUDNN_STATUS_SUCCESS) return plans;
+  int64_t room = mode().workspace_bytes;
+  for (const Descriptor& configuration :
+       estimate.parts(CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR, 24)) {
+    if (plans.size() == most || !is_acceptable(configuration)) continue;
+    Descriptor plan(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
+    plan.set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE, handle)
+        .set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, configuration);
+    if (plan.try_finish() != CUDNN_STATUS_SUCCESS) continue;
+    const int64_t bytes =
+        plan.get<int64_t>(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64, {0}).at(0);
+    if (bytes > room) continue;
+    // So that the outcome of a race changes the peak of memory only a little.
+    if (plans.empty()) room = std::min(room, std::max<int64_t>(bytes, 32 << 20));
+    plans.push_back({plan, bytes});
+  }
+  return plans;
+}
+
+using Pointers = std::array<const void*, 3>;
+
+// False if the engine declines the shape after all.
+bool execute(cudnnHandle_t handle, const Plan& plan, const Pointers& tensors,
+             const Tensor& workspace) {
+  Descriptor arguments(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR);
+  arguments.set(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, {0, 1, 2})
+      .set(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, tensors, 3)
+      .set(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, workspace.mutable_bytes())
+      .finish();
+  const cudnnStatus_t status = cudnnBackendExecute(handle, plan.descriptor.raw(), arguments.raw());
+  if (CUDNN_STATUS_CATEGORY(status) == CUDNN_STATUS_NOT_SUPPORTED) return false;
+  check_cudnn(status);
+  return true;
+}
+
+// The estimate is often right, and sometimes wrong by half.
+Plan fastest(cudnnHandle_t handle, Device device, const std::vector<Plan>& plans,
+             const Pointers& tensors) {
+  constexpr double kBudgetMs = 4;
+  int64_t bytes = 0;
+  for (const Plan& plan : plans) bytes = std::max(bytes, plan.workspace_bytes);
+  const Tensor workspace =
+      empty({static_cast<int64_t>(std::bit_ceil<uint64_t>(bytes))}, {device, DType::u8});
+  const Plan* leader = plans.data();
+  double best = INFINITY;
+  double spent = 0;
+  for (const Plan& plan : plans) {
+    // The first run loads the kernel.
+    if (spent > kBudgetMs || !execute(handle, plan, tensors, workspace)) continue;
+    const gpu::Handle start = gpu::queue_event(device);
+    for (int run = 0; run < 2; ++run) execute(handle, plan, tensors, workspace);
+    const double milliseconds = gpu::milliseconds_between(start, gpu::queue_event(device));
+    spent += milliseconds;
+    // A later plan must win by more than the noise.
+    if (milliseconds + 0.004 < 0.98 * best) leader = &plan, best = milliseconds;
+  }
+  return *leader;
+}
+
+std::vector<int64_t> key_of(ConvPass pass, const ConvProblem& problem, DType dtype) {
+  std::vector<int64_t> key = {
+      static_cast<int>(pass), static_cast<int>(dtype), mode().workspace_bytes,
+      mode().deterministic,   problem.window.batch,    problem.window.rank,
+      problem.in_channels,    problem.out_channels,    problem.groups};
   for (const Sliding::Axis& axis : problem.window.axes) {
     key.insert(key.end(), {axis.in, axis.kernel, axis.stride, axis.padding, axis.dilation});
   }
-  thread_local std::map<std::vector<int64_t>, Plan> plans;
-  const auto [entry, is_new] = plans.try_emplace(std::move(key));
-  Plan& plan = entry->second;
-  if (!is_new) return plan;
-  describe(plan, problem, like.dtype());
-  if (pass == ConvPass::output) {
-    choose<cudnnConvolutionFwdAlgoPerf_t>(plan, cudnnGetConvolutionForwardAlgorithm_v7, handle,
-                                          plan.x, plan.weight, plan.conv, plan.y);
-  } else if (pass == ConvPass::input_gradient) {
-    choose<cudnnConvolutionBwdDataAlgoPerf_t>(plan, cudnnGetConvolutionBackwardDataAlgorithm_v7,
-                                              handle, plan.weight, plan.y, plan.conv, plan.x);
-  } else {
-    choose<cudnnConvolutionBwdFilterAlgoPerf_t>(plan, cudnnGetConvolutionBackwardFilterAlgorithm_v7,
-                                                handle, plan.x, plan.y, plan.conv, plan.weight);
-  }
-  return plan;
+  return key;
 }
 
 // cuDNN 9.19 fails, or never returns, on some exotic geometries, such as stride with dilation and
@@ -123,53 +262,36 @@ bool is_ordinary(const Sliding& window) {
   });
 }
 
-cudnnStatus_t execute(cudnnHandle_t handle, ConvPass pass, const Plan& plan, int algorithm,
-                      const void* first, const void* second, void* workspace, void* result) {
-  const float one = 1;
-  const float zero = 0;
-  if (pass == ConvPass::output) {
-    return cudnnConvolutionForward(handle, &one, plan.x, first, plan.weight, second, plan.conv,
-                                   static_cast<cudnnConvolutionFwdAlgo_t>(algorithm), workspace,
-                                   plan.workspace_bytes, &zero, plan.y, result);
-  }
-  if (pass == ConvPass::input_gradient) {
-    return cudnnConvolutionBackwardData(handle, &one, plan.weight, second, plan.y, first, plan.conv,
-                                        static_cast<cudnnConvolutionBwdDataAlgo_t>(algorithm),
-                                        workspace, plan.workspace_bytes, &zero, plan.x, result);
-  }
-  return cudnnConvolutionBackwardFilter(handle, &one, plan.x, first, plan.y, second, plan.conv,
-                                        static_cast<cudnnConvolutionBwdFilterAlgo_t>(algorithm),
-                                        workspace, plan.workspace_bytes, &zero, plan.weight,
-                                        result);
-}
-
 }  // namespace
 
 std::string cudnn_name() { return text("cuDNN ", CUDNN_MAJOR, ".", CUDNN_MINOR); }
 
 Tensor conv_by_cudnn(ConvPass pass, const ConvProblem& problem, const Tensor& first,
                      const Tensor& second) {
-  const Shape shapes[] = {problem.output_shape(), problem.input_shape(), problem.weight_shape()};
+  const std::array<Shape, 3> shapes = shapes_of(problem);
   for (const Shape& shape : shapes) {
     if (shape.numel() == 0 || shape.numel() > INT32_MAX) return {};
   }
   if (!is_ordinary(problem.window)) return {};
-  cudnnHandle_t handle = handle_for(first.device());
-  Plan& plan = plan_for(handle, pass, problem, first);
-  if (!plan.algorithm) return {};
+  const int wanted = static_cast<int>(pass);
+  Tensor result = empty(shapes[wanted], first.options(Layout::channels_last));
+  Pointers tensors = {first.bytes(), wanted == 0 ? first.bytes() : second.bytes(), second.bytes()};
+  tensors[wanted] = result.mutable_bytes();
 
-  Tensor result = empty(shapes[static_cast<int>(pass)], first.options(Layout::channels_last));
-  const Tensor workspace =
-      empty({static_cast<int64_t>(plan.workspace_bytes)}, first.options(DType::u8));
-  const cudnnStatus_t status =
-      execute(handle, pass, plan, *plan.algorithm, first.bytes(), second.bytes(),
-              workspace.mutable_bytes(), result.mutable_bytes());
-  // The estimate can name an algorithm that then declines the shape.
-  if (CUDNN_STATUS_CATEGORY(status) == CUDNN_STATUS_NOT_SUPPORTED) {
-    plan.algorithm.reset();
+  Cudnn& cudnn = cudnn_for(first.device());
+  const auto [entry, is_new] = cudnn.plans.try_emplace(key_of(pass, problem, first.dtype()));
+  std::vector<Plan>& plans = entry->second;
+  if (is_new) {
+    // A race can end differently in the next run, and it waits for the device.
+    const bool may_race = !mode().deterministic && current_capture() == nullptr;
+    plans = suggested_plans(cudnn.handle, describe_pass(pass, problem, first.dtype()),
+                            may_race ? 12 : 1);
+    if (plans.size() > 1) plans = {fastest(cudnn.handle, first.device(), plans, tensors)};
+  }
+  if (plans.empty() || !execute(cudnn.handle, plans[0], tensors,
+                                empty({plans[0].workspace_bytes}, first.options(DType::u8)))) {
     return {};
   }
-  check_cudnn(status);
   note_path("cudnn");
   return result;
 }

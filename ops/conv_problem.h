@@ -23,7 +23,7 @@ struct ConvProblem {
 
 /// y = conv(x, weight) ties three tensors together; each pass computes one from the other two,
 /// which it takes in the order x, y, weight. x and y are channels-last.
-enum class ConvPass { output, input_gradient, weight_gradient };
+enum class ConvPass { input_gradient, output, weight_gradient };
 
 Tensor conv_by_gemm(ConvPass pass, const ConvProblem& problem, const Tensor& first,
                     const Tensor& second);

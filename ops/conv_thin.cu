@@ -140,7 +140,8 @@ Tensor with_thin_input(const ConvProblem& problem, const Tensor& x, const Tensor
   if (blocks.taps() == 1 || blocks.taps() * problem.in_channels > kWidest ||
       !fits_workspace(blocks, problem.in_channels, x.dtype()))
     return {};
-  return conv(spread(blocks, x), spread(weight_blocks, weight), bias, {.activation = activation});
+  const Tensor wide = rearranged_weight([&] { return spread(weight_blocks, weight); });
+  return conv(spread(blocks, x), wide, bias, {.activation = activation});
 }
 
 // A pointwise convolution gives each tap's share of the result, and the shares are collected.
@@ -154,12 +155,14 @@ Tensor with_thin_output(const ConvProblem& problem, bool transposed, const Tenso
   }
   const Taps taps(window, weight.size(transposed ? 1 : 0));
   if (!fits_workspace(window, taps.thin, x.dtype())) return {};
-  const Tensor by_tap = permute(reshape(weight, {weight.size(0), weight.size(1), -1}),
-                                transposed ? Ints{2, 1, 0} : Ints{2, 0, 1});
   const Shape ones = Shape{1, 1, 1}.sub(0, window.rank);
-  const Tensor pointwise = reshape(by_tap, Shape{-1, x.size(1)}.followed_by(ones));
-  Tensor y =
-      moved(window, taps, false, conv(x, lengthened(pointwise, 0, taps.wide - pointwise.size(0))));
+  const Tensor pointwise = rearranged_weight([&] {
+    const Tensor by_tap = permute(reshape(weight, {weight.size(0), weight.size(1), -1}),
+                                  transposed ? Ints{2, 1, 0} : Ints{2, 0, 1});
+    return lengthened(reshape(by_tap, Shape{-1, x.size(1)}.followed_by(ones)), 0,
+                      taps.wide - taps.count * taps.thin);
+  });
+  Tensor y = moved(window, taps, false, conv(x, pointwise));
   return bias.defined() ? y + to(reshape(bias, Shape(-1).followed_by(ones)), y.dtype()) : y;
 }
 

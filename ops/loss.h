@@ -23,4 +23,9 @@ Tensor endpoint_error(const Tensor& prediction, const Tensor& truth, const Tenso
 Tensor cross_entropy(const Tensor& logits, const Tensor& labels, const Tensor& mask = {},
                      double label_smoothing = 0);
 
+namespace detail {
+/// endpoint_error with a sum for its mean, as FlowNet's loss has it.
+Tensor endpoint_error_sum(const Tensor& prediction, const Tensor& truth);
+}  // namespace detail
+
 }  // namespace vt

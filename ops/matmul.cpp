@@ -5,6 +5,7 @@
 #include <vistape/ops/bias.h>
 #include <vistape/ops/checks.h>
 #include <vistape/ops/layout.h>
+#include <vistape/tensor/branch.h>
 #include <vistape/tensor/copy.h>
 #include <vistape/tensor/gemm.h>
 
@@ -55,13 +56,14 @@ Tensor recorded_product(std::string_view op, const Tensor& left, const Tensor& r
   return record(op, {a, right, bias}, Product(a, false, b, flip_b).plus(bias),
                 [=](const Tensor& gradient, Gradients& grads) {
                   const Tensor dc = to(gradient, Layout::planar);
-                  if (grads.needed(0)) grads.add(0, Product(dc, false, b, !flip_b).plus({}));
-                  if (grads.needed(1)) {
+                  detail::run_aside([&] {
                     const Product db =
                         flip_b ? Product(dc, true, a, false) : Product(a, true, dc, false);
-                    in_place ? db.add_to(grads.buffer(1)) : grads.add(1, db.plus({}));
-                  }
-                  if (grads.needed(2)) grads.add(2, detail::sum_by_channel(dc, dc.size(-1)));
+                    if (grads.needed(1))
+                      in_place ? db.add_to(grads.buffer(1)) : grads.add(1, db.plus({}));
+                    if (grads.needed(2)) grads.add(2, detail::sum_by_channel(dc, dc.size(-1)));
+                  });
+                  if (grads.needed(0)) grads.add(0, Product(dc, false, b, !flip_b).plus({}));
                 });
 }
 

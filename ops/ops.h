@@ -16,6 +16,7 @@
 #include <vistape/ops/resize.h>
 #include <vistape/ops/sample.h>
 #include <vistape/ops/sga.h>
+#include <vistape/ops/soft_argmin.h>
 #include <vistape/ops/softmax.h>
 #include <vistape/ops/unary.h>
 #include <vistape/ops/volume.h>

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <vistape/engine/graph.h>
 #include <vistape/ops/layout.h>
 #include <vistape/tensor/mode.h>
 
@@ -19,6 +20,10 @@ inline int64_t missing_from_pack(Device device, DType dtype, int64_t channels) {
 inline Tensor lengthened(const Tensor& x, int axis, int64_t zeros_added) {
   if (zeros_added == 0 || !x.defined()) return x;
   return concat({x, zeros(x.shape().with(axis, zeros_added), x.options(x.layout()))}, axis);
+}
+
+inline Tensor lengthened_weight(const Tensor& weight, int axis, int64_t zeros_added) {
+  return rearranged_weight([&] { return lengthened(weight, axis, zeros_added); });
 }
 
 }  // namespace vt::detail

@@ -1,10 +1,11 @@
-// One axis at a time, so that any rank and either layout is the same code. Positions are exact
-// fractions, and the backward pass gathers, so it needs no atomics.
+// One axis at a time, so that any rank and either layout is the same code. The backward pass
+// gathers, so it needs no atomics.
 #include <vistape/ops/resize.h>
 
 #include <vistape/engine/graph.h>
 #include <vistape/engine/profiler.h>
 #include <vistape/ops/arithmetic.h>
+#include <vistape/ops/axis_map.h>
 #include <vistape/ops/columns.h>
 #include <vistape/ops/layout.h>
 #include <vistape/ops/sliding.h>
@@ -13,34 +14,13 @@
 namespace vt {
 namespace {
 
-// Output o lies at input position (o * slope + start) / unit, held inside the input.
-struct AxisMap {
-  int64_t in, out, inner, slope, start, unit;
-  bool nearest;
-
-  static AxisMap of(int64_t in, int64_t out, int64_t inner, const ResizeOptions& options) {
-    if (options.mode == Interpolation::nearest) return {in, out, inner, in, 0, out, true};
-    if (options.align_corners)
-      return {in, out, inner, in - 1, 0, larger<int64_t>(out - 1, 1), false};
-    return {in, out, inner, 2 * in, in - out, 2 * out, false};
-  }
-
-  VT_HD int64_t position(int64_t o) const {
-    return clamped<int64_t>(o * slope + start, 0, (in - 1) * unit);
-  }
-
-  /// The weight of input i in output o, times `unit`.
-  VT_HD int64_t weight(int64_t o, int64_t i) const {
-    const int64_t past = position(o) - i * unit;
-    if (nearest) return past >= 0 && past < unit ? unit : 0;
-    return larger<int64_t>(0, unit - larger(past, -past));
-  }
-};
+using detail::AxisMap;
 
 template <class T>
 struct ResizeAxis {
   using A = Compute<T>;
   AxisMap map;
+  int64_t inner;
   const T* x;
   T* y;
   VT_HD void operator()(int64_t row, Lanes lanes) const {
@@ -48,13 +28,12 @@ struct ResizeAxis {
     const int64_t position = map.position(row - outer * map.out);
     const int64_t low = position / map.unit;
     const A share = map.nearest ? 0 : A(position - low * map.unit) / A(map.unit);
-    const T* below = x + (outer * map.in + low) * map.inner;
-    T* out = y + row * map.inner;
+    const T* below = x + (outer * map.in + low) * inner;
+    T* out = y + row * inner;
     if (share == 0) {
       for (const int64_t i : lanes) out[i] = below[i];
     } else {
-      for (const int64_t i : lanes)
-        out[i] = T((1 - share) * below[i] + share * below[map.inner + i]);
+      for (const int64_t i : lanes) out[i] = T((1 - share) * below[i] + share * below[inner + i]);
     }
   }
 };
@@ -63,41 +42,37 @@ template <class T>
 struct ResizeAxisBackward {
   using A = Compute<T>;
   AxisMap map;
+  int64_t inner;
   const T* dy;
   A* dx;
   VT_HD void operator()(int64_t row, Lanes lanes) const {
     const int64_t outer = row / map.in;
     const int64_t i = row - outer * map.in;
-    // The outputs that lie less than one input pixel away.
-    const auto first_beyond = [&](int64_t pixel) {
-      return clamped<int64_t>((pixel * map.unit - map.start + map.slope) / map.slope, 0, map.out);
-    };
-    const int64_t first = i == 0 ? 0 : first_beyond(i - 1);
-    const int64_t last = i == map.in - 1 ? map.out : first_beyond(i + 1);
     const A scale = 1 / A(map.unit);
-    const T* given = dy + outer * map.out * map.inner;
-    detail::sum_columns(lanes, first, last, dx + row * map.inner, [&](int64_t o, int64_t column) {
-      return A(map.weight(o, i)) * scale * given[o * map.inner + column];
-    });
+    const T* given = dy + outer * map.out * inner;
+    detail::sum_columns(lanes, map.first_reading(i), map.first_past(i), dx + row * inner,
+                        [&](int64_t o, int64_t column) {
+                          return A(map.weight(o, i)) * scale * given[o * inner + column];
+                        });
   }
 };
 
 Tensor resize_axis(const Tensor& x, int axis, int64_t size, const ResizeOptions& options) {
   const ProfileRange range("resize");
   const detail::AxisSplit split(x, axis);
-  const AxisMap map = AxisMap::of(split.length, size, split.inner, options);
+  const AxisMap map = AxisMap::of(split.length, size, options);
   const Layout layout = x.layout();
   const Tensor y = empty(x.shape().with(axis, size), x.options(layout));
   dispatch_float("resize", x.dtype(), [&]<class T>() {
     launch_grid(x.device(), {split.outer * size, split.inner, 4},
-                ResizeAxis<T>{map, x.data<T>(layout), y.mutable_data<T>(layout)});
+                ResizeAxis<T>{map, split.inner, x.data<T>(layout), y.mutable_data<T>(layout)});
   });
   return record("resize", {x}, y, [=, shape = x.shape()](const Tensor& dy, Gradients& grads) {
     const Tensor dx = empty(shape, dy.options(compute_dtype(dy.dtype()), layout));
     dispatch_float("resize", dy.dtype(), [&]<class T>() {
-      launch_grid(
-          dy.device(), {split.outer * split.length, split.inner, 8},
-          ResizeAxisBackward<T>{map, dy.data<T>(layout), dx.mutable_data<Compute<T>>(layout)});
+      launch_grid(dy.device(), {split.outer * split.length, split.inner, 8},
+                  ResizeAxisBackward<T>{map, split.inner, dy.data<T>(layout),
+                                        dx.mutable_data<Compute<T>>(layout)});
     });
     grads.add(0, dx);
   });

@@ -23,21 +23,6 @@ struct Line {
   }
 };
 
-// Subtracting the peak keeps the exponentials of sign * x in range.
-template <class A>
-struct Partition {
-  A peak = -INFINITY;
-  A total = 0;
-
-  template <class T>
-  VT_HD Partition(Line<const T> x, A sign, Lanes lanes) {
-    for (const int64_t i : lanes) peak = larger(peak, sign * x[i]);
-    peak = lanes.max(peak);
-    for (const int64_t i : lanes) total += exponential(sign * x[i] - peak);
-    total = lanes.sum(total);
-  }
-};
-
 // A rule's backward reads the tensor that the op saved: its output, or its input.
 struct Softmax {
   static constexpr bool kSavesOutput = true;
@@ -45,13 +30,19 @@ struct Softmax {
 
   template <class T, class A = Compute<T>>
   VT_HD void forward(Line<const T> x, Line<T> y, Lanes lanes) const {
-    const Partition<A> partition(x, A(1), lanes);
+    // Subtracting the peak keeps the exponentials in range.
+    A peak = -INFINITY;
+    for (const int64_t i : lanes) peak = larger(peak, x[i]);
+    peak = lanes.max(peak);
+    A total = 0;
+    for (const int64_t i : lanes) total += exponential(x[i] - peak);
+    total = lanes.sum(total);
     if (logarithm) {
-      const A log_total = std::log(partition.total);
-      for (const int64_t i : lanes) y.set(i, x[i] - partition.peak - log_total);
+      const A log_total = std::log(total);
+      for (const int64_t i : lanes) y.set(i, x[i] - peak - log_total);
     } else {
-      const A scale = 1 / partition.total;
-      for (const int64_t i : lanes) y.set(i, exponential(x[i] - partition.peak) * scale);
+      const A scale = 1 / total;
+      for (const int64_t i : lanes) y.set(i, exponential(x[i] - peak) * scale);
     }
   }
 
@@ -151,35 +142,6 @@ Tensor normalize(std::string_view op, const Tensor& x, int axis, const Normalize
   return rescale_lines(op, x, axis, rule);
 }
 
-// Writes the expectation if `dy` is null, and the gradient of the cost otherwise.
-template <class T>
-struct SoftArgmin {
-  using A = Compute<T>;
-  Along along;
-  const T* cost;
-  A* expectation;
-  const A* dy;
-  T* dcost;
-
-  VT_HD void operator()(int64_t line, Lanes lanes) const {
-    const Line<const T> x{cost + along.start(line), along.step};
-    const Partition<A> partition(x, A(-1), lanes);
-    const auto probability = [&](int64_t d) {
-      return exponential(-x[d] - partition.peak) / partition.total;
-    };
-    A mean = 0;
-    for (const int64_t d : lanes) mean += A(static_cast<int>(d)) * probability(d);
-    mean = lanes.sum(mean);
-    if (dy == nullptr) {
-      if (lanes.leads()) expectation[line] = mean;
-      return;
-    }
-    const Line<T> dx{dcost + along.start(line), along.step};
-    for (const int64_t d : lanes)
-      dx.set(d, dy[line] * probability(d) * (mean - A(static_cast<int>(d))));
-  }
-};
-
 }  // namespace
 
 Tensor softmax(const Tensor& x, int axis) {
@@ -193,31 +155,6 @@ Tensor l1_normalize(const Tensor& x, int axis, double eps) {
 }
 Tensor l2_normalize(const Tensor& x, int axis, double eps) {
   return normalize("l2_normalize", x, axis, {true, eps});
-}
-
-Tensor soft_argmin(const Tensor& cost) {
-  constexpr std::string_view kOp = "soft_argmin";
-  const ProfileRange range(kOp);
-  detail::require_rank(kOp, "the cost", cost, 4, "[N, D, H, W]");
-  require(cost.size(1) > 0, kOp, "needs at least one disparity, got ", cost.shape());
-  const Along along(cost, 1);
-  const Layout layout = cost.layout();
-  const Tensor y =
-      empty({cost.size(0), cost.size(2), cost.size(3)}, cost.options(compute_dtype(cost.dtype())));
-  dispatch_float(kOp, cost.dtype(), [&]<class T>() {
-    launch_rows(
-        cost.device(), along.rows(16),
-        SoftArgmin<T>{along, cost.data<T>(layout), y.mutable_data<Compute<T>>(), nullptr, nullptr});
-  });
-  return record(kOp, {cost}, y, [=](const Tensor& dy, Gradients& grads) {
-    const Tensor dcost = empty(cost.shape(), cost.options(layout));
-    dispatch_float("soft_argmin", cost.dtype(), [&]<class T>() {
-      launch_rows(cost.device(), along.rows(16),
-                  SoftArgmin<T>{along, cost.data<T>(layout), nullptr, dy.data<Compute<T>>(),
-                                dcost.mutable_data<T>(layout)});
-    });
-    grads.add(0, dcost);
-  });
 }
 
 }  // namespace vt

@@ -13,8 +13,4 @@ Tensor l1_normalize(const Tensor& x, int axis, double eps = 1e-12);
 /// x / max(sqrt(sum of x^2), eps).
 Tensor l2_normalize(const Tensor& x, int axis, double eps = 1e-12);
 
-/// Disparity regression: cost [N, D, H, W] -> [N, H, W], the mean of 0 ... D - 1 under
-/// softmax(-cost). The result is f32 for a bf16 cost.
-Tensor soft_argmin(const Tensor& cost);
-
 }  // namespace vt

@@ -44,6 +44,12 @@ Handle queue_event(Device device);
 void wait_for(const Handle& event);
 double milliseconds_between(const Handle& first, const Handle& second);
 
+/// What `queue` asks for goes on a second stream, after the work queued so far. Returns the event
+/// of its end.
+Handle queue_aside(Device device, const std::function<void()>& queue);
+/// Later work on the stream waits for the event.
+void queue_wait(Device device, const Handle& event);
+
 /// The work that `queue` puts on the stream, as a CUDA graph. None of it runs until launch_graph.
 Handle capture_graph(Device device, const std::function<void()>& queue);
 void launch_graph(Device device, const Handle& graph);

@@ -13,8 +13,11 @@ namespace {
 struct Context {
   std::once_flag started;
   cudaStream_t stream = nullptr;
+  cudaStream_t aside = nullptr;
   int multiprocessors = 0;
 };
+
+thread_local bool is_aside = false;
 
 int attribute(cudaDeviceAttr which, int index) {
   int value = 0;
@@ -34,7 +37,8 @@ Context& enter(Device device) {
   check_cuda(cudaSetDevice(device.index()), "device");
   Context& context = contexts[device.index()];
   std::call_once(context.started, [&] {
-    check_cuda(cudaStreamCreateWithFlags(&context.stream, cudaStreamNonBlocking), "device");
+    for (cudaStream_t* stream : {&context.stream, &context.aside})
+      check_cuda(cudaStreamCreateWithFlags(stream, cudaStreamNonBlocking), "device");
     context.multiprocessors = attribute(cudaDevAttrMultiProcessorCount, device.index());
   });
   return context;
@@ -42,7 +46,10 @@ Context& enter(Device device) {
 
 }  // namespace
 
-cudaStream_t cuda_stream(Device device) { return enter(device).stream; }
+cudaStream_t cuda_stream(Device device) {
+  const Context& context = enter(device);
+  return is_aside ? context.aside : context.stream;
+}
 
 void check_cuda(cudaError_t status, std::string_view op) {
   if (status == cudaSuccess) return;
@@ -159,6 +166,22 @@ double milliseconds_between(const Handle& first, const Handle& second) {
                                   static_cast<cudaEvent_t>(second.get())),
              "event");
   return elapsed;
+}
+
+void queue_wait(Device device, const Handle& event) {
+  check_cuda(cudaStreamWaitEvent(cuda_stream(device), static_cast<cudaEvent_t>(event.get())),
+             "event");
+}
+
+Handle queue_aside(Device device, const std::function<void()>& queue) {
+  const Handle start = queue_event(device);
+  struct Aside {
+    Aside() { is_aside = true; }
+    ~Aside() { is_aside = false; }
+  } const aside;
+  queue_wait(device, start);
+  queue();
+  return queue_event(device);
 }
 
 Handle capture_graph(Device device, const std::function<void()>& queue) {

@@ -12,7 +12,7 @@
 // For hand-written kernels. Only CUDA builds can include this header.
 namespace vt {
 
-/// Makes `device` current and returns the one stream on which all its work is queued.
+/// Makes `device` current and returns the stream on which its work is queued.
 cudaStream_t cuda_stream(Device device);
 
 /// Throws an Error that names `op` unless `status` is cudaSuccess.

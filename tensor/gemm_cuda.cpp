@@ -4,7 +4,6 @@
 #include <map>
 
 #include <vistape/tensor/copy.h>
-
 #include <vistape/tensor/cuda.h>
 #include <vistape/tensor/gemm.h>
 
@@ -22,7 +21,10 @@ constexpr size_t kWorkspaceBytes = 32 << 20;
 struct Cublas {
   cublasHandle_t handle = nullptr;
   cublasLtHandle_t light = nullptr;
-  void* workspace = nullptr;
+  void* workspace = nullptr;  // The half of `both` for the stream that the handle is set to.
+  char* both = nullptr;
+  cudaStream_t stream = nullptr;
+  cudaStream_t first_stream = nullptr;
 };
 
 // One for each thread and device. They last until the process ends: destroying one while the CUDA
@@ -30,15 +32,21 @@ struct Cublas {
 const Cublas& cublas_for(Device device) {
   thread_local std::map<int, Cublas> all;
   cudaStream_t stream = cuda_stream(device);
-  if (const auto found = all.find(device.index()); found != all.end()) return found->second;
-  Cublas made;
-  check_cuda(cudaMalloc(&made.workspace, kWorkspaceBytes), "gemm");
-  check_cublas(cublasLtCreate(&made.light));
-  check_cublas(cublasCreate(&made.handle));
-  check_cublas(cublasSetStream(made.handle, stream));
-  check_cublas(cublasSetWorkspace(made.handle, made.workspace, kWorkspaceBytes));
-  check_cublas(cublasSetMathMode(made.handle, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION));
-  return all[device.index()] = made;
+  Cublas& cublas = all[device.index()];
+  if (cublas.first_stream == nullptr) {
+    check_cuda(cudaMalloc(&cublas.both, 2 * kWorkspaceBytes), "gemm");
+    check_cublas(cublasLtCreate(&cublas.light));
+    check_cublas(cublasCreate(&cublas.handle));
+    check_cublas(
+        cublasSetMathMode(cublas.handle, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION));
+    cublas.first_stream = stream;
+  }
+  if (std::exchange(cublas.stream, stream) != stream) {
+    cublas.workspace = cublas.both + (stream == cublas.first_stream ? 0 : kWorkspaceBytes);
+    check_cublas(cublasSetStream(cublas.handle, stream));
+    check_cublas(cublasSetWorkspace(cublas.handle, cublas.workspace, kWorkspaceBytes));
+  }
+  return cublas;
 }
 
 cublasComputeType_t arithmetic_for(DType dtype) {

@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include <vistape/tensor/branch.h>
 #include <vistape/tensor/memory.h>
 #include <vistape/tensor/tensor.h>
 
@@ -54,9 +55,10 @@ struct Capture {
     bool is_written = false;
   };
 
-  explicit Capture(Device where) : device(where), pool(where) {}
+  explicit Capture(Device where) : device(where), pool(where), branches(where) {}
   Device device;
   PrivatePool pool;
+  Branches branches;
   int64_t began = advance_version();
   /// The memory from before the step that it uses, and that a replay will use again.
   std::map<std::shared_ptr<Storage>, Use> outside;

@@ -19,6 +19,7 @@ void note_use(const TensorState& state, bool is_write) {
           capture->device, " cannot use a tensor on ", state.storage->block.device(),
           ", here of shape ", state.shape,
           "; copy inputs in before the step, and return what you want to read");
+  capture->branches.note_use(state.storage, is_write);
   if (state.storage->created >= capture->began) return;
   Capture::Use& use =
       capture->outside.try_emplace(state.storage, Capture::Use{state.shape}).first->second;
@@ -91,17 +92,7 @@ bool Tensor::stored_as(Layout layout) const {
   return this->layout() == layout || rank() < 3 || size(1) <= 1 || shape().sub(2).numel() <= 1;
 }
 
-Shape Tensor::strides() const {
-  Shape strides = shape();
-  const bool interleaved = layout() == Layout::channels_last;
-  int64_t step = interleaved ? size(1) : 1;
-  for (int axis = rank() - 1; axis >= 0; --axis) {
-    const bool innermost = interleaved && axis == 1;
-    strides[axis] = innermost ? 1 : step;
-    if (!innermost) step *= size(axis);
-  }
-  return strides;
-}
+Shape Tensor::strides() const { return detail::strides_of(shape(), layout()); }
 
 bool detail::is_sole_owner(const Tensor& x) {
   const std::shared_ptr<Storage>& storage = state_of(x).storage;

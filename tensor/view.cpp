@@ -4,10 +4,16 @@
 
 namespace vt::detail {
 
-View View::dense(const Shape& shape) {
-  View view{shape, shape};
-  for (int axis = 0; axis < shape.rank(); ++axis) view.strides[axis] = shape.sub(axis + 1).numel();
-  return view;
+Shape strides_of(const Shape& shape, Layout layout) {
+  Shape strides = shape;
+  const bool interleaved = layout == Layout::channels_last;
+  int64_t step = interleaved ? shape[1] : 1;
+  for (int axis = shape.rank() - 1; axis >= 0; --axis) {
+    const bool innermost = interleaved && axis == 1;
+    strides[axis] = innermost ? 1 : step;
+    if (!innermost) step *= shape[axis];
+  }
+  return strides;
 }
 
 View View::narrowed(int axis, int64_t start, int64_t length, int64_t step) const {

@@ -6,6 +6,8 @@
 
 namespace vt::detail {
 
+Shape strides_of(const Shape& shape, Layout layout);
+
 /// A way to address some of a tensor's elements. Tensors are dense; views exist only inside copies.
 struct View {
   Shape shape;
@@ -14,7 +16,7 @@ struct View {
 
   static View of(const Tensor& x) { return {x.shape(), x.strides()}; }
   /// Of planar memory with this shape.
-  static View dense(const Shape& shape);
+  static View dense(const Shape& shape) { return {shape, strides_of(shape, Layout::planar)}; }
 
   /// `step` may be negative.
   View narrowed(int axis, int64_t start, int64_t length, int64_t step = 1) const;

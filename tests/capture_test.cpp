@@ -59,6 +59,56 @@ TEST_CASE("replay equals the eager run, from the first step on") {
   }
 }
 
+TEST_CASE("weights' gradients on their own branches are those of the eager run") {
+  for (const Device gpu : gpus()) {
+    for (const bool cudnn : {true, false}) {
+      const ModeScope scope({.precision = Precision::tf32, .deterministic = true, .cudnn = cudnn});
+      const Tensor image = randn({4, 32, 96, 128}, {gpu});
+      const Inputs leaves = {(0.05 * randn({32, 32, 3, 3}, {gpu})).set_requires_grad(),
+                             (0.1 * randn({128, 128}, {gpu})).set_requires_grad()};
+      // Each weight is used directly and through other ops, so gradients meet in every order.
+      const std::function<Tensor()> step = [&] {
+        for (const Tensor& weight : leaves) weight.zero_grad();
+        Graph graph;
+        Tensor x = image;
+        const Tensor halved = leaves[0] / 2;
+        for (int i = 0; i < 4; ++i) {
+          x = x + conv(x, i % 2 == 0 ? leaves[0] : halved, {}, {.padding = 1});
+          x = tanh(linear(x, leaves[1])) * (1 + mean(leaves[0]) + mean(leaves[1]));
+        }
+        graph.backward(mean(square(x)));
+        return concat({reshape(leaves[0].grad(), {-1}), reshape(leaves[1].grad(), {-1})}, 0);
+      };
+      CapturedStep captured(gpu, step);
+      const Values eager = values_of(captured());
+      const detail::PathLog log;
+      for (int replay = 0; replay < 10; ++replay) CHECK(values_of(captured()) == eager);
+      CHECK(log.taken.contains("aside"));
+    }
+  }
+}
+
+TEST_CASE("a capture that throws in backward leaves the device able to capture") {
+  for (const Device device : devices()) {
+    const Tensor x = leaf({1, 2}, device);
+    const Tensor weight = ones({2, 2}, {device}).set_requires_grad();
+    bool reads = true;
+    CapturedStep step(device, [&] {
+      weight.zero_grad();
+      Graph graph;
+      const Tensor nosy = record("nosy", {x}, x, [&](const Tensor& dy, Gradients&) {
+        if (reads) sum(dy).item();
+      });
+      graph.backward(sum(linear(nosy, weight)));
+      return weight.grad();
+    });
+    step();
+    CHECK_ERROR(step(), "cannot read a value");
+    reads = false;
+    CHECK(values_of(step()) == Values{1, 2, 1, 2});
+  }
+}
+
 TEST_CASE("a step that a replay could not repeat is refused, and the device goes on") {
   for (const Device device : devices()) {
     Tensor x = leaf({1, 2}, device);

@@ -1,4 +1,6 @@
 // Each fused op against the composition that it stands for, at the same precision.
+#include <vistape/models/convex_upsample.h>
+#include <vistape/models/truth_pyramid.h>
 #include <vistape/ops/conv_thin.h>
 #include "trial.h"
 
@@ -64,6 +66,53 @@ TEST_CASE("correlation_volume") {
   for (const int64_t channels : {6, 24})
     check_same(FUNCTION(correlation_volume(in[0], in[1], 9, 3)), composed,
                {randn({2, channels, 4, 7}), randn({2, channels, 4, 7})});
+}
+
+TEST_CASE("soft_argmin of a cost that is resized along its disparities") {
+  for (const int64_t levels : {1, 2, 7, 19, 40}) {
+    const auto composed = [levels](const Inputs& in) {
+      const Tensor cost = squeeze(resize(unsqueeze(in[0], 1), {levels, 3, 5}), 1);
+      return sum(softmax(-cost, 1) * reshape(arange(levels, cost.options()), {-1, 1, 1}), 1);
+    };
+    for (const Tensor& cost : {randn({2, 7, 3, 5}), channels_last(3 * randn({2, 7, 3, 5}))})
+      check_same(FUNCTION(soft_argmin(in[0], {levels})), composed, {cost});
+  }
+  CHECK(soft_argmin(from_values({1e4, -1e4, 1e4}, {1, 3, 1, 1}), {6}).item() ==
+        doctest::Approx(2.5));
+  CHECK_ERROR(soft_argmin(ones({1, 3, 1, 1}), {0}), "soft_argmin", "disparities");
+}
+
+TEST_CASE("convex_upsample") {
+  for (const int64_t factor : {2, 3, 4}) {
+    const auto composed = [factor](const Inputs& in) {
+      const Tensor padded = pad(in[0], {1, 1, 1, 1}, {PadMode::replicate});
+      Inputs neighbours;
+      for (int k = 0; k < 9; ++k)
+        neighbours.push_back(slice(slice(padded, 2, k / 3, k / 3 + 4), 3, k % 3, k % 3 + 5));
+      const Tensor weights = softmax(reshape(in[1], {3, 1, 9, factor, factor, 4, 5}), 2);
+      const Tensor cells = sum(reshape(stack(neighbours, 2), {3, 2, 9, 1, 1, 4, 5}) * weights, 2);
+      return reshape(permute(cells, {0, 1, 4, 2, 5, 3}), {3, 2, 4 * factor, 5 * factor});
+    };
+    check_same(FUNCTION(detail::convex_upsample(in[0], in[1], factor)), composed,
+               {randn({3, 2, 4, 5}), randn({3, 9 * factor * factor, 4, 5})});
+  }
+}
+
+TEST_CASE("each level of a truth pyramid is the mean of the known pixels") {
+  for (const Device device : devices()) {
+    const Tensor values = randn({2, 2, 11, 21}, {device});
+    const Tensor truth = where(rand(values.shape(), {device}) < 0.5, values, NAN);
+    const Tensor whole = pad(truth, {0, 11, 0, 5}, {.value = NAN});
+    const Tensor is_known = to(isfinite(sum(whole, 1, true)), DType::f32);
+    detail::TruthPyramid pyramid(truth, 16, 32);
+    for (const int64_t factor : {1, 4, 8}) {
+      const Tensor expected =
+          avg_pool(where(is_known, whole, 0), factor) / avg_pool(is_known, factor);
+      const Tensor actual = pyramid.at(16 / factor);
+      CHECK(values_of(isfinite(actual)) == values_of(isfinite(expected)));
+      CHECK(max(where(isfinite(expected), abs(actual - expected), 0)).item() < 1e-6);
+    }
+  }
 }
 
 TEST_CASE("recomputed gives the same gradients, and keeps only its inputs") {
