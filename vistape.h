@@ -2,13 +2,13 @@
 
 // All of vistape's public interface.
 #include <vistape/data/field.h>
+#include <vistape/data/framing.h>
 #include <vistape/data/idx.h>
 #include <vistape/data/image.h>
 #include <vistape/data/loader.h>
 #include <vistape/data/npy.h>
 #include <vistape/data/pictures.h>
 #include <vistape/data/safetensors.h>
-
 #include <vistape/data/synthetic.h>
 #include <vistape/engine/capture.h>
 #include <vistape/engine/gradcheck.h>
@@ -23,6 +23,7 @@
 #include <vistape/models/swin.h>
 #include <vistape/models/train.h>
 #include <vistape/models/weights.h>
+#include <vistape/models/zoo.h>
 #include <vistape/ops/ops.h>
 #include <vistape/tensor/index_guard.h>
 #include <vistape/tensor/map.h>

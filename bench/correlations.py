@@ -16,6 +16,12 @@ def sliced_products(a: Tensor, b: Tensor, reach: int) -> Tensor:
     return torch.stack([(a * b[:, :, y : y + height, x : x + width]).mean(1) for y, x in shifts], 1)
 
 
+def unfolded_products(a: Tensor, b: Tensor, reach: int) -> Tensor:
+    side = 2 * reach + 1
+    windows = F.pad(b, [reach] * 4).unfold(2, side, 1).unfold(3, side, 1)
+    return (a[..., None, None] * windows).mean(1).flatten(3).permute(0, 3, 1, 2)
+
+
 def all_pairs(reach: int, height: int, width: int, device: str) -> Callable[[Tensor, Tensor], Tensor]:
     """Stride 2: one product for each phase, from which the band is gathered."""
     steps = functools.partial(torch.arange, device=device)

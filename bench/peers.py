@@ -19,7 +19,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torchvision.ops import deform_conv2d
 
-from correlations import all_pairs, sliced_products
+from correlations import all_pairs, sliced_products, unfolded_products
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests" / "reference"))
 import vision_ops  # noqa: E402
@@ -46,12 +46,6 @@ def eager_and_compiled(name: str, op: Op) -> dict[str, Op]:
     return {name: op, f"{name}, compiled": torch.compile(op, dynamic=False)}
 
 
-def shifted_products(a: Tensor, b: Tensor, reach: int) -> Tensor:
-    side = 2 * reach + 1
-    windows = F.pad(b, [reach] * 4).unfold(2, side, 1).unfold(3, side, 1)
-    return (a[..., None, None] * windows).mean(1).flatten(3).permute(0, 3, 1, 2)
-
-
 def correlation_flownetc() -> Row:
     return Row([randn(8, 256, 48, 64), randn(8, 256, 48, 64)],
                lambda a, b: vision_ops.correlation(a, b, 20, 1, 20, 1, 2, True),
@@ -62,7 +56,7 @@ def correlation_pwc() -> Row:
     return Row([randn(8, 32, 96, 128), randn(8, 32, 96, 128)],
                lambda a, b: vision_ops.correlation(a, b, 4, 1, 4, 1, 1, True),
                eager_and_compiled("slices", lambda a, b: sliced_products(a, b, 4))
-               | {"unfold": lambda a, b: shifted_products(a, b, 4)})
+               | eager_and_compiled("unfold", lambda a, b: unfolded_products(a, b, 4)))
 
 
 def sga() -> Row:

@@ -1,24 +1,22 @@
 """Time training steps and batch-1 inference in vistape and in PyTorch, in one run.
 
-Usage: python bench/steps.py [MODEL:PRECISION...] [--json FILE]. PyTorch runs eagerly, and compiled with CUDA
-graphs; both channels-last, with cuDNN's autotuner and the fused AdamW. ganet has no PyTorch twin.
+PyTorch runs eagerly, and compiled with CUDA graphs. Each of its jobs has a process, so that they can compile
+side by side; they are timed one at a time. ganet and swin-toy have no PyTorch twin.
 """
 
 import argparse
 import json
-import statistics
+import multiprocessing
 import subprocess
 import time
 from collections.abc import Callable
+from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-import timm
 import torch
-import torch.nn.functional as F
-from torch import Tensor
 
-import twins
+import workloads
 
 MODELS = ["flownet-c", "ganet-11", "swin-t", "flownet-toy", "ganet-toy", "swin-toy"]
 Result = dict[str, Any]
@@ -31,83 +29,88 @@ def ours(program: Path, row: str, device: str) -> Result:
     return result | {"runner": "vistape"}
 
 
-def milliseconds(work: Callable[[], object], device: str) -> float:
-    def run() -> float:
-        start = time.perf_counter()
-        for _ in range(4):
-            torch.compiler.cudagraph_mark_step_begin()
-            work()
-        if device != "cpu":
-            torch.cuda.synchronize()
-        return 250 * (time.perf_counter() - start)
+def serve(parent: Connection, row: str, shape: list[int], device: str, figure: str) -> None:
+    """Waits for the parent's word before each of: timing eagerly, compiling, and timing that."""
+    parent.recv()
+    work = workloads.work(row, shape, device, training=figure == "step_ms")
+    parent.send(workloads.milliseconds(work(False), device))
+    parent.recv()
+    torch.cuda.empty_cache()
+    compiled = work(True)
+    parent.send(workloads.milliseconds(compiled, device))
+    parent.recv()
+    parent.send(workloads.milliseconds(compiled, device))
 
-    run()
-    return statistics.median(run() for _ in range(5))
 
+class Job:
+    def __init__(self, mine: Result, device: str, figure: str) -> None:
+        self.row, self.figure = mine["row"], figure
+        self.pipe, theirs = multiprocessing.Pipe()
+        self.process = multiprocessing.get_context("fork").Process(
+            target=serve, args=(theirs, self.row, mine["shape"], device, figure))
+        self.process.start()
+        theirs.close()
 
-def workload(name: str, shape: list[int], device: str) -> tuple[Any, list[Tensor], Callable[[], Tensor]] | None:
-    """The model, its images, and its loss on them."""
-    batch, height, width = shape
-    images = [torch.rand(batch, height, width, 3, device=device).permute(0, 3, 1, 2) for _ in range(2)]
-    if name == "swin-t":
-        model = timm.create_model("swin_tiny_patch4_window7_224", drop_path_rate=0.0).to(device)
-        labels = torch.randint(1000, [batch], device=device)
-        return model, images[:1], lambda: F.cross_entropy(model(images[0]), labels)
-    if not name.startswith("flownet"):
+    def answer(self, seconds: float | None = None) -> float | None:
+        """None, with the process ended, if it failed or took too long."""
+        try:
+            if self.pipe.poll(seconds):
+                return float(self.pipe.recv())
+        except EOFError:
+            pass
+        print(f"PyTorch gave no {self.figure} for {self.row}: it failed, or ran out of time", flush=True)
+        self.process.kill()
         return None
-    model = twins.FlowNetC(height, width, device) if name == "flownet-c" else twins.FlowNetToy()
-    model.to(device, memory_format=torch.channels_last)
-    truth = torch.randn(batch, 2, height, width, device=device)
-    return model, images, lambda: model.loss(images[0], images[1], truth)
 
 
-def theirs(row: str, shape: list[int], device: str, compiled: bool) -> Result | None:
-    name, precision, *variants = row.split(":")
-    if variants or (made := workload(name, shape, device)) is None:
-        return None
-    model, images, loss = made
-    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = precision != "f32"
-    optimizer = torch.optim.AdamW(model.parameters(), 1e-5, fused=True)
-    predict = model
-    if compiled:
-        torch.compiler.reset()
-        loss, predict = (torch.compile(f, mode="reduce-overhead", dynamic=False) for f in (loss, model))
-    mixed = torch.autocast(torch.device(device).type, torch.bfloat16, precision == "bf16")
+def time_peers(jobs: list[Job], compile_seconds: float, note: Callable[[Job, str, float], None]) -> None:
+    def time_each(jobs: list[Job], runner: str) -> list[Job]:
+        finished = []
+        for job in jobs:
+            job.pipe.send(None)
+            if (milliseconds := job.answer()) is not None:
+                note(job, runner, milliseconds)
+                finished.append(job)
+        return finished
 
-    def step() -> None:
-        optimizer.zero_grad()
-        with mixed:
-            total = loss()
-        total.backward()
-        optimizer.step()
-
-    step_ms = milliseconds(step, device)
-    model.eval()
-    single = [image[:1] for image in images]
-    with torch.no_grad(), mixed:
-        latency_ms = milliseconds(lambda: predict(*single), device)
-    return {"row": row, "runner": f"PyTorch {'compiled' if compiled else 'eager'}", "step_ms": step_ms,
-            "latency_ms": latency_ms, "torch": torch.__version__}
+    jobs = time_each(jobs, "PyTorch eager")
+    if compile_seconds > 0:
+        deadline = time.time() + compile_seconds
+        for job in jobs:
+            job.pipe.send(None)
+        time_each([job for job in jobs if job.answer(max(0, deadline - time.time())) is not None], "PyTorch compiled")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("rows", nargs="*", default=[f"{model}:{p}" for model in MODELS for p in ("tf32", "bf16")])
+    parser.add_argument("rows", nargs="*", default=[f"{model}:{p}" for model in MODELS for p in ("tf32", "bf16")],
+                        help="MODEL:PRECISION, as vistape_bench_steps takes them")
     parser.add_argument("--device", default="cuda", help="cuda or cpu; both sides follow OMP_NUM_THREADS")
     parser.add_argument("--program", type=Path, default=Path("build/vistape_bench_steps"))
-    parser.add_argument("--eager-only", action="store_true", help="leave out torch.compile, which takes minutes")
+    parser.add_argument("--compile-minutes", type=float, default=6, help="the limit for torch.compile; 0 leaves it out")
     parser.add_argument("--json", type=Path, help="also write the results here")
     flags = parser.parse_args()
-    torch.backends.cudnn.benchmark = True
-    results: list[Result] = []
-    for row in flags.rows:
-        mine = ours(flags.program.resolve(), row, flags.device)
-        peers = [theirs(row, mine["shape"], flags.device, c) for c in (False, True)[: 1 if flags.eager_only else 2]]
-        for result in filter(None, [mine, *peers]):
-            print(f"{row:32}{result['step_ms']:9.2f}{result['latency_ms']:9.2f}  {result['runner']}", flush=True)
-            results.append(result)
+    results: dict[tuple[str, str], Result] = {}
+
+    def note(row: str, runner: str, figures: Result) -> None:
+        results.setdefault((row, runner), {"row": row, "runner": runner}).update(figures)
+        for figure in ("step_ms", "latency_ms"):
+            if figure in figures:
+                print(f"{row:20}{runner:18}{figure:11}{figures[figure]:8.2f}", flush=True)
         if flags.json:
-            flags.json.write_text(json.dumps(results, indent=1) + "\n")
+            flags.json.parent.mkdir(parents=True, exist_ok=True)
+            flags.json.write_text("[\n" + ",\n".join(map(json.dumps, results.values())) + "\n]\n")
+
+    for row in flags.rows:
+        note(row, "vistape", ours(flags.program.resolve(), row, flags.device))
+    jobs = [Job(mine, flags.device, figure) for mine in results.values() if workloads.has_twin(mine["row"])
+            for figure in ("step_ms", "latency_ms")]
+    try:
+        time_peers(jobs, 60 * flags.compile_minutes,
+                   lambda job, runner, ms: note(job.row, runner, {job.figure: ms, "torch": torch.__version__}))
+    finally:
+        for job in jobs:
+            job.process.kill()
 
 
 if __name__ == "__main__":

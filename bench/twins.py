@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from correlations import all_pairs, sliced_products
+from correlations import all_pairs, sliced_products, unfolded_products
 
 
 def conv(before: int, after: int, kernel: int = 3, stride: int = 1, dilation: int = 1, bias: bool = True) -> nn.Conv2d:
@@ -74,7 +74,9 @@ def warp(x: Tensor, flow: Tensor) -> Tensor:
 
 def convex_upsample(field: Tensor, logits: Tensor) -> Tensor:
     n, channels, height, width = field.shape
-    neighbours = F.unfold(F.pad(field, [1] * 4, "replicate"), 3).view(n, channels, 9, 1, height, width)
+    for axis in (2, 3):  # torch.compile 2.13 fails on replicate padding of a channels-last map.
+        field = torch.cat([field.narrow(axis, 0, 1), field, field.narrow(axis, -1, 1)], axis)
+    neighbours = F.unfold(field, 3).view(n, channels, 9, 1, height, width)
     weights = logits.float().reshape(n, 1, 9, 16, height, width).softmax(2)
     return F.pixel_shuffle((neighbours * weights).sum(2).flatten(1, 2), 4)
 
@@ -92,7 +94,8 @@ class FlowNetToy(nn.Module):  # type: ignore[misc]
     def refine(self, features: list[Tensor], flow: Tensor, notes: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         context, first, second = features
         flow = flow.detach()
-        cosines = 32 * sliced_products(first, warp(second, flow), 3)
+        # A GPU would spend its time launching the slices' small kernels.
+        cosines = 32 * (unfolded_products if first.is_cuda else sliced_products)(first, warp(second, flow), 3)
         relative = flow - F.avg_pool2d(flow, 5, 1, 2, count_include_pad=False)
         x = leaky(self.enter(torch.cat([4 * (cosines - cosines.mean(1, True)), context, relative, notes], 1)))
         for layer in self.decoder:

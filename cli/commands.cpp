@@ -3,10 +3,12 @@
 
 #include <iostream>
 
-#include <vistape/data/image.h>
+#include <vistape/data/framing.h>
 #include <vistape/data/pictures.h>
 #include <vistape/ops/layout.h>
 #include <vistape/tensor/random.h>
+
+#include "run_folder.h"
 
 namespace vt::cli {
 
@@ -35,7 +37,7 @@ Path pretrained_folder() {
 LoadedModel WeightsFlags::load(Device device) const {
   std::error_code ignored;
   Path file = path;
-  if (fs::is_regular_file(file / "model.safetensors", ignored)) file /= "model.safetensors";
+  if (fs::is_regular_file(file / RunFolder::kModel, ignored)) file /= RunFolder::kModel;
   const std::vector<std::string> names = model_names();
   if (!fs::is_regular_file(file, ignored) && std::count(names.begin(), names.end(), path) > 0) {
     file = pretrained_folder() / (path + ".safetensors");

@@ -6,6 +6,7 @@
 #include <vistape/data/pictures.h>
 #include <vistape/ops/ops.h>
 
+#include "recipe.h"
 #include "training_data.h"
 
 namespace vt::cli {

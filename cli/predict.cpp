@@ -7,7 +7,6 @@
 #include <vistape/data/image.h>
 #include <vistape/data/npy.h>
 #include <vistape/data/pictures.h>
-#include <vistape/data/sample_list.h>
 #include <vistape/ops/ops.h>
 
 #include "commands.h"

@@ -7,6 +7,7 @@
 #include <vistape/engine/profiler.h>
 
 #include "history.h"
+#include "recipe.h"
 #include "run_folder.h"
 #include "saved_flags.h"
 
@@ -28,17 +29,6 @@ void finish_on_signals() {
   }
   // Ctrl-C also ends whatever reads the output, and the checkpoint must still be written.
   std::signal(SIGPIPE, SIG_IGN);
-}
-
-void read_crop(const std::string& text, SceneOptions& size) {
-  std::istringstream crop(text);
-  char between = 'x';
-  crop >> size.height;
-  size.width = size.height;
-  if (!crop.eof()) crop >> between >> size.width;
-  require(!crop.fail() && crop.eof() && (between == 'x' || between == 'X') && size.height > 0 &&
-              size.width > 0,
-          "--crop", "expected HEIGHTxWIDTH, such as 192x256, got '", text, "'");
 }
 
 // Saved weights keep their options. A classifier is fitted to the data, with a new head if the
@@ -94,33 +84,12 @@ void print_result(const Model& model, const std::vector<Batch>& unseen) {
             << blind_guess_scores(task, unseen)[0].second << ")\n";
 }
 
-// Completes the flags from the model's recipe, and returns that with the flags applied.
-Recipe settle(TrainFlags& flags, Device device, const LoadedModel& start,
-              const std::optional<Dataset>& dataset) {
-  Recipe recipe = recipe_for(flags.model, device, !dataset);
-  SceneOptions& size = recipe.scenes;
-  if (start.model) {
-    recipe.lr /= 10;  // The full rate would undo what the weights have learned.
-    const ModelOptions& saved = start.model->info().options;
-    if (saved.contains("image_size"))
-      size.height = size.width = static_cast<int64_t>(saved.at("image_size"));
-  }
-  if (dataset && dataset->pixels.defined() && flags.model == "swin-toy") {
-    size.height = dataset->pixels.size(1);
-    size.width = dataset->pixels.size(2);
-  }
-  if (!flags.crop.empty()) read_crop(flags.crop, size);
-  flags.crop = detail::text(size.height, "x", size.width);
-  flags.batch = size.batch = flags.batch != 0 ? flags.batch : size.batch;
-  flags.lr = flags.lr != 0 ? flags.lr : recipe.lr;
-  if (flags.steps == 0 && flags.minutes == 0) flags.minutes = 2;
-  const int64_t samples = dataset ? dataset->size() : 0;
-  if (const int64_t before = std::exchange(flags.samples, samples);
-      before != 0 && before != samples) {
-    detail::warn(flags.data, detail::text("has ", samples, " samples and had ", before,
-                                          ", so their order and the validation split change"));
-  }
-  return recipe;
+bool end_finished_run(const Path& folder, const Model& model,
+                      const std::vector<std::string>& labels) {
+  // It may have been killed between its last two files.
+  save_model(folder / RunFolder::kModel, model, labels);
+  std::cout << "this run was already finished; give more --steps or --minutes to go on\n";
+  return true;
 }
 
 }  // namespace
@@ -142,16 +111,14 @@ bool run_train(Setup setup, TrainFlags flags) {
     setup.precision = detail::text(fastest_precision(Device::parse(setup.device)));
   const Device device = setup.start();
   const Task task = task_of(flags.model);
-  const LoadedModel start = flags.init.empty()
-                                ? LoadedModel()
-                                : WeightsFlags{flags.init, flags.model, flags.options}.load(device);
-  const auto end_finished_run = [&] {
-    // It may have been killed between its last two files.
-    save_model(path / RunFolder::kModel, *start.model, start.labels);
-    std::cout << "this run was already finished; give more --steps or --minutes to go on\n";
-    return true;
-  };
-  if (is_finished) return end_finished_run();
+  LoadedModel start;
+  if (flags.resume) {
+    start = detail::model_in(flags.init, checkpoint, device,
+                             {parameter_dtype(mode().precision), flags.model, flags.options});
+  } else if (!flags.init.empty()) {
+    start = WeightsFlags{flags.init, flags.model, flags.options}.load(device);
+  }
+  if (is_finished) return end_finished_run(path, *start.model, start.labels);
   if (flags.data.empty()) flags.data = "synthetic";
   std::optional<Dataset> dataset;
   if (flags.data != "synthetic") dataset = open_dataset(flags.data, task);
@@ -159,8 +126,9 @@ bool run_train(Setup setup, TrainFlags flags) {
                                           : task == Task::classes ? shape_names()
                                                                   : std::vector<std::string>();
 
-  Recipe recipe = settle(flags, device, start, dataset);
-  const std::unique_ptr<Model> model = starting_model(flags, recipe, device, start, labels);
+  Recipe recipe = settled_recipe(flags, device, start, dataset);
+  const std::unique_ptr<Model> model =
+      starting_model(flags, recipe, device, std::exchange(start, {}), labels);
   if (task == Task::stereo) recipe.scenes.reach = model->info().options.at("max_disparity");
   const uint64_t seed = setup.seed.value_or(0);
   TrainingData data = dataset ? file_data(*model, *dataset, recipe.scenes, seed, flags)
@@ -197,7 +165,7 @@ bool run_train(Setup setup, TrainFlags flags) {
   }
   std::cout << "trained for " << last.step << " steps in " << std::fixed << std::setprecision(1)
             << last.seconds << " s\n";
-  if (!last.is_checkpoint) return end_finished_run();
+  if (!last.is_checkpoint) return end_finished_run(path, *model, labels);
   if (!dataset) print_result(*model, held_out_scenes(*model, recipe.scenes, false));
   std::cout << "wrote model.safetensors, checkpoint.safetensors, metrics.csv, loss.svg and "
                "samples.png to "

@@ -15,25 +15,6 @@ int64_t example_count(const Model& model) {
 
 }  // namespace
 
-Recipe recipe_for(const std::string& model, Device device, bool is_synthetic) {
-  // On the CPU, and on a GPU.
-  const std::map<std::string, std::pair<Recipe, Recipe>> recipes = {
-      {"flownet-toy", {{{4, 64, 64, 24}, 3e-3}, {{16, 192, 256, 40}, 2e-3}}},
-      {"flownet-c", {{{2, 128, 128}, 1e-4}, {{8, 384, 512, 64}, 1e-4}}},
-      {"ganet-toy", {{{4, 48, 128, 32}, 4e-3}, {{4, 192, 384, 192}, 3e-3, {{"width", 32}}}}},
-      {"ganet-11", {{{1, 96, 96, 24}, 1e-3}, {{1, 240, 624, 192}, 1e-3}}},
-      {"swin-toy",
-       {{{32, 32, 32}, 2e-3}, {{512, 32, 32}, 1.5e-3, {{"width", 96}, {"stochastic_depth", 0.1}}}}},
-      {"swin-t", {{{4, 224, 224}, 1e-4}, {{64, 224, 224}, 2e-4}}}};
-  const auto& [small, large] = recipes.at(model);
-  Recipe recipe = device.is_cuda() ? large : small;
-  if (!is_synthetic)
-    recipe.scenes = {recipe.scenes.batch, large.scenes.height, large.scenes.width,
-                     large.scenes.reach};
-  if (model.starts_with("ganet")) recipe.options["max_disparity"] = recipe.scenes.reach;
-  return recipe;
-}
-
 std::vector<Batch> held_out_scenes(const Model& model, const SceneOptions& scenes,
                                    bool for_validation) {
   // Training draws from even seeds.

@@ -9,16 +9,6 @@
 
 namespace vt::cli {
 
-/// A model's defaults.
-struct Recipe {
-  SceneOptions scenes;
-  double lr;
-  ModelOptions options = {};
-};
-
-/// Real images need the large crop and range even on the CPU.
-Recipe recipe_for(const std::string& model, Device device, bool is_synthetic);
-
 /// Scenes that are the same whatever the seed, and never among those trained on.
 std::vector<Batch> held_out_scenes(const Model& model, const SceneOptions& scenes,
                                    bool for_validation);

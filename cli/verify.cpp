@@ -1,5 +1,4 @@
 #include "verify.h"
-#include <vistape/tensor/random.h>
 
 #include <iomanip>
 
@@ -7,6 +6,7 @@
 #include <vistape/engine/graph.h>
 #include <vistape/models/weights.h>
 #include <vistape/ops/ops.h>
+#include <vistape/tensor/random.h>
 
 namespace vt::cli {
 namespace {
@@ -131,7 +131,8 @@ std::vector<Comparison> verify_case(const Path& path, Device device, Precision p
   const TensorFile file = load_safetensors(path);
   require(file.metadata.contains("op") || file.metadata.contains("inputs"), path.string(),
           "is neither an op case nor a model case");
-  const ModeScope scope({precision, mode().reference_kernels, mode().workspace_bytes});
+  const ModeScope scope(mode());
+  mode().precision = precision;
   return (file.metadata.contains("op") ? verify_op : verify_model)(path.string(), file, device,
                                                                    precision);
 }

@@ -1,7 +1,6 @@
 // Both images of a pair are seen through the same linear map, so a displacement only has to be
 // taken through its inverse.
 #include <vistape/data/augment.h>
-
 #include <vistape/data/texture.h>
 #include <vistape/ops/checks.h>
 #include <vistape/tensor/copy.h>

@@ -1,5 +1,4 @@
 #include <vistape/data/camera.h>
-
 #include <vistape/data/texture.h>
 #include <vistape/ops/checks.h>
 #include <vistape/ops/unary.h>

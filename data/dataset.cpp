@@ -1,9 +1,8 @@
-#include <vistape/data/dataset.h>
-
 #include <cmath>
 #include <numeric>
 #include <set>
 
+#include <vistape/data/dataset.h>
 #include <vistape/data/field.h>
 #include <vistape/data/image.h>
 #include <vistape/ops/ops.h>

@@ -1,7 +1,6 @@
-#include <vistape/data/elements.h>
-
 #include <cmath>
 
+#include <vistape/data/elements.h>
 #include <vistape/tensor/copy.h>
 
 namespace vt::detail {

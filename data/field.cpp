@@ -1,9 +1,8 @@
+#include <cmath>
+
 #include <vistape/data/elements.h>
 #include <vistape/data/field.h>
 #include <vistape/data/npy.h>
-
-#include <cmath>
-
 #include <vistape/data/raster.h>
 #include <vistape/ops/arithmetic.h>
 #include <vistape/ops/layout.h>

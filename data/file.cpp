@@ -1,12 +1,12 @@
-#include <vistape/data/file.h>
-#include <iostream>
-
 #include <unistd.h>
 
 #include <bit>
 #include <cctype>
 #include <cstdio>
+#include <iostream>
 #include <memory>
+
+#include <vistape/data/file.h>
 
 static_assert(std::endian::native == std::endian::little, "the file formats assume little-endian");
 

@@ -16,6 +16,9 @@ using Path = std::filesystem::path;
 /// The whole file. An error names the file and the cause.
 std::string read_file(const Path& path);
 
+/// The lines of a text file in UTF-8 or, with a byte order mark, UTF-16; without their endings.
+std::vector<std::string> read_lines(const Path& path);
+
 /// Writes beside the target and then renames, so a crash or a full disk leaves the old file whole.
 /// Creates missing folders.
 void write_file(const Path& path, std::string_view contents);

@@ -1,8 +1,7 @@
 // RFC 1952: ten bytes of header, optional fields, deflate's blocks, then a CRC and the length.
-#include <vistape/data/gzip.h>
-
 #include <array>
 
+#include <vistape/data/gzip.h>
 #include <vistape/data/stb.h>
 
 namespace vt::detail {

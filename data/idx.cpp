@@ -1,8 +1,7 @@
 // The format, all big-endian: two zeros, the type, the number of axes, the sizes, the elements.
-#include <vistape/data/idx.h>
-
 #include <vistape/data/elements.h>
 #include <vistape/data/gzip.h>
+#include <vistape/data/idx.h>
 
 namespace vt {
 

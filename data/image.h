@@ -18,8 +18,4 @@ struct ImageOptions {
 /// last two keep values outside that range; the others clamp them, with a warning.
 void write_image(const Path& path, const Tensor& image, const ImageOptions& options = {});
 
-/// A classifier's view of [C, H, W], on the CPU: scaled, with antialiased bicubic filtering, until
-/// it just covers height / share by width / share, and cut to the central height by width.
-Tensor framed_image(const Tensor& image, int64_t height, int64_t width, double share = 1);
-
 }  // namespace vt

@@ -1,9 +1,8 @@
-#include <vistape/data/loader.h>
 #include <array>
-
 #include <future>
 
-#include <vistape/data/image.h>
+#include <vistape/data/framing.h>
+#include <vistape/data/loader.h>
 #include <vistape/ops/checks.h>
 #include <vistape/ops/ops.h>
 #include <vistape/tensor/backend.h>

@@ -1,8 +1,9 @@
 #pragma once
 
+#include <atomic>
+
 #include <vistape/data/augment.h>
 #include <vistape/data/dataset.h>
-#include <atomic>
 
 namespace vt {
 

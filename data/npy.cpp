@@ -1,10 +1,9 @@
 // The format: a tag, a version, the header's length, a Python dictionary as text, then the
 // elements.
-#include <vistape/data/npy.h>
-
 #include <charconv>
 
 #include <vistape/data/elements.h>
+#include <vistape/data/npy.h>
 #include <vistape/ops/layout.h>
 
 namespace vt {

@@ -1,9 +1,8 @@
-#include <vistape/data/pictures.h>
-
 #include <array>
 #include <cmath>
 #include <numbers>
 
+#include <vistape/data/pictures.h>
 #include <vistape/ops/arithmetic.h>
 #include <vistape/ops/layout.h>
 #include <vistape/ops/reduce.h>

@@ -1,7 +1,6 @@
-#include <vistape/data/raster.h>
-
 #include <vistape/data/file.h>
 #include <vistape/data/npy.h>
+#include <vistape/data/raster.h>
 #include <vistape/data/stb.h>
 #include <vistape/ops/arithmetic.h>
 #include <vistape/ops/layout.h>

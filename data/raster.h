@@ -3,7 +3,6 @@
 #include <string_view>
 
 #include <vistape/data/file.h>
-
 #include <vistape/tensor/tensor.h>
 
 namespace vt::detail {

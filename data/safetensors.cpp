@@ -1,8 +1,7 @@
 // The format: the header's length in 8 bytes, a JSON header, then the tensors' bytes.
-#include <vistape/data/safetensors.h>
-
 #include <vistape/data/elements.h>
 #include <vistape/data/json.h>
+#include <vistape/data/safetensors.h>
 
 namespace vt {
 namespace {

@@ -1,34 +1,14 @@
-#include <vistape/data/sample_list.h>
-
 #include <algorithm>
 #include <charconv>
 #include <cmath>
+
+#include <vistape/data/sample_list.h>
 
 namespace vt {
 namespace {
 
 constexpr std::string_view kBlanks = " \t";
 constexpr auto kNowhere = std::string_view::npos;
-
-void append_utf8(std::string& text, uint32_t code) {
-  const int tail = code < 0x80 ? 0 : code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
-  text += static_cast<char>(tail == 0 ? code : (0xFF80U >> tail) | code >> 6 * tail);
-  for (int i = tail - 1; i >= 0; --i) text += static_cast<char>(0x80U | (code >> 6 * i & 0x3FU));
-}
-
-std::string from_utf16(std::string_view bytes, bool big_endian) {
-  std::string text;
-  for (size_t at = 2; at + 2 <= bytes.size(); at += 2) {
-    uint32_t code = detail::number_at<uint16_t>(bytes, at, big_endian);
-    if (code >> 10 == 0x36 && at + 4 <= bytes.size()) {
-      at += 2;
-      code = 0x10000 + ((code & 0x3FFU) << 10) +
-             (detail::number_at<uint16_t>(bytes, at, big_endian) & 0x3FFU);
-    }
-    append_utf8(text, code);
-  }
-  return text;
-}
 
 // A doubled quote inside quotes is one quote, as spreadsheets write it.
 std::string take_quoted(const std::string& where, std::string_view& line) {
@@ -91,20 +71,6 @@ double scale_from(const std::string& where, const std::string& field) {
 }
 
 }  // namespace
-
-std::vector<std::string> read_lines(const Path& path) {
-  std::string text = read_file(path);
-  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF"))
-    text = from_utf16(text, text[0] == '\xFE');
-  require(text.find('\0') == kNowhere, path.string(), "is not a text file in UTF-8");
-  std::vector<std::string> lines;
-  for (size_t at = text.starts_with("\xEF\xBB\xBF") ? 3 : 0; at < text.size();) {
-    const size_t end = std::min(text.find_first_of("\r\n", at), text.size());
-    lines.push_back(text.substr(at, end - at));
-    at = end + (text.compare(end, 2, "\r\n") == 0 ? 2 : 1);
-  }
-  return lines;
-}
 
 std::vector<Sample> read_sample_list(const Path& path) {
   std::vector<Sample> samples;

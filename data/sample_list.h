@@ -30,7 +30,4 @@ struct Sample {
 /// names the line, and every listed file must exist.
 std::vector<Sample> read_sample_list(const Path& path);
 
-/// The lines of a text file in UTF-8 or, with a byte order mark, UTF-16; without their endings.
-std::vector<std::string> read_lines(const Path& path);
-
 }  // namespace vt

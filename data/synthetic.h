@@ -1,9 +1,9 @@
 #pragma once
 
-#include <vistape/data/batch.h>
 #include <string>
 #include <vector>
 
+#include <vistape/data/batch.h>
 #include <vistape/tensor/random.h>
 
 // Training data made on the generator's device. The same seed gives the same scenes on either.

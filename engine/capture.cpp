@@ -1,5 +1,4 @@
 #include <vistape/engine/capture.h>
-
 #include <vistape/engine/profiler.h>
 #include <vistape/tensor/backend.h>
 #include <vistape/tensor/copy.h>

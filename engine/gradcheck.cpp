@@ -1,7 +1,6 @@
-#include <vistape/engine/gradcheck.h>
-
 #include <iomanip>
 
+#include <vistape/engine/gradcheck.h>
 #include <vistape/tensor/random.h>
 
 namespace vt {

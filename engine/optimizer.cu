@@ -1,10 +1,9 @@
 // One launch covers all parameters through a table on the device: each of its rows is a piece of
 // one parameter, with the addresses of its values, gradients and moments.
-#include <vistape/engine/optimizer.h>
-
 #include <cmath>
 #include <set>
 
+#include <vistape/engine/optimizer.h>
 #include <vistape/engine/profiler.h>
 #include <vistape/tensor/copy.h>
 #include <vistape/tensor/launch.h>

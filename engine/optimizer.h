@@ -10,7 +10,8 @@ namespace vt {
 
 /// Updates f32 or f64 parameters on one device. Each method is a fixed number of launches however
 /// many parameters there are, and none waits for the device. Parameters that are frozen, or that no
-/// backward pass has reached, are left alone.
+/// backward pass has reached, are left alone. For a rule of your own, write to each parameter from
+/// its grad() with copy_from.
 class Optimizer {
  public:
   virtual ~Optimizer() = default;
@@ -32,22 +33,22 @@ class Optimizer {
   /// Throws, and changes nothing, unless the names and shapes are those of state().
   void load_state(const std::map<std::string, Tensor>& saved);
 
- protected:
+ private:
+  friend class Sgd;
+  friend class AdamW;
   Optimizer(std::vector<Tensor> parameters, double rate, int64_t state_per_piece);
 
   /// Runs `rule` on each element that has a gradient.
   template <class Rule>
   void for_each_element(const Rule& rule);
 
-  Tensor rate_on_device_;
-
- private:
   void refresh_table();
   template <class Visit>
   void for_each_state(const Visit& visit) const;
 
   std::vector<Tensor> parameters_;
   double learning_rate_ = 0;
+  Tensor rate_on_device_;
   Tensor moments_;
   std::vector<int64_t> addresses_;  // What table_ was built from.
   Tensor table_;

@@ -1,8 +1,7 @@
-#include <vistape/engine/profiler.h>
-
 #include <chrono>
 #include <iomanip>
 
+#include <vistape/engine/profiler.h>
 #include <vistape/tensor/backend.h>
 #include <vistape/tensor/state.h>
 

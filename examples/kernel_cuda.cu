@@ -1,7 +1,7 @@
 // A hand-written kernel in a backward closure, timed against the functor of curve.h.
-#include <vistape/tensor/cuda.h>
-
 #include <iostream>
+
+#include <vistape/tensor/cuda.h>
 
 #include "curve.h"
 

@@ -11,8 +11,8 @@ struct TinySwin : vt::Module {
 
   explicit TinySwin(const vt::Scope& scope)
       : Module(scope),
-        stem(scope / "stem", 3, 16, {.kernel = 4, .stride = 2}),
-        embed(scope / "embed", 16, 32, {.kernel = 4, .stride = 2}),
+        stem(scope / "stem", 3, 16, {.kernel_size = 4, .stride = 2}),
+        embed(scope / "embed", 16, 32, {.kernel_size = 4, .stride = 2}),
         plain(scope / "plain", 32, {.window = 4}),
         shifted(scope / "shifted", 32, {.window = 4, .shifted = true}),
         norm(scope / "norm", 32),

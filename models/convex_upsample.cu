@@ -1,7 +1,6 @@
 // A row of each launch is a coarse cell, and its columns are the cell's fine pixels.
-#include <vistape/models/convex_upsample.h>
-
 #include <vistape/engine/graph.h>
+#include <vistape/models/convex_upsample.h>
 #include <vistape/ops/checks.h>
 #include <vistape/ops/special.h>
 #include <vistape/tensor/copy.h>
@@ -10,7 +9,6 @@
 namespace vt::detail {
 namespace {
 
-constexpr Layout kLast = Layout::channels_last;
 constexpr int kNeighbours = 9;
 
 template <class T>

@@ -1,5 +1,4 @@
 #include <vistape/models/flownet_c.h>
-
 #include <vistape/models/maps.h>
 #include <vistape/models/truth_pyramid.h>
 #include <vistape/ops/ops.h>
@@ -34,10 +33,10 @@ Tensor on_joined(Conv layer, const Tensor& x) {
 
 FlowNetC::FlowNetC(const Scope& scope)
     : Model(scope, {"flownet-c", Task::flow}),
-      conv1_(scope / "conv1" / 0, 3, 64, leaky({.kernel = 7, .stride = 2})),
-      conv2_(scope / "conv2" / 0, 64, 128, leaky({.kernel = 5, .stride = 2})),
-      conv3_(scope / "conv3" / 0, 128, 256, leaky({.kernel = 5, .stride = 2})),
-      redirect_(scope / "conv_redir" / 0, 256, 32, leaky({.kernel = 1})),
+      conv1_(scope / "conv1" / 0, 3, 64, leaky({.kernel_size = 7, .stride = 2})),
+      conv2_(scope / "conv2" / 0, 64, 128, leaky({.kernel_size = 5, .stride = 2})),
+      conv3_(scope / "conv3" / 0, 128, 256, leaky({.kernel_size = 5, .stride = 2})),
+      redirect_(scope / "conv_redir" / 0, 256, 32, leaky({.kernel_size = 1})),
       conv3_1_(scope / "conv3_1" / 0, 32 + 441, 256, leaky()),
       predict6_(scope / "predict_flow6", 1024, 2, {.bias = false}) {
   constexpr int64_t kChannels[] = {0, 64, 128, 256, 512, 512, 1024};
@@ -47,7 +46,8 @@ FlowNetC::FlowNetC(const Scope& scope)
              leaky({.stride = 2})),
         Conv(scope / text("conv", level, "_1") / 0, kChannels[level], kChannels[level], leaky()));
   }
-  const ConvLayerOptions doubling = {.kernel = 4, .stride = 2, .bias = false, .transposed = true};
+  const ConvLayerOptions doubling = {
+      .kernel_size = 4, .stride = 2, .bias = false, .transposed = true};
   int64_t below = kChannels[6];
   for (int level = 5; level >= 2; --level) {
     const int64_t grown = int64_t{16} << level;

@@ -1,8 +1,7 @@
-#include <vistape/models/flownet_toy.h>
-
 #include <bit>
 
 #include <vistape/models/convex_upsample.h>
+#include <vistape/models/flownet_toy.h>
 #include <vistape/models/maps.h>
 #include <vistape/models/truth_pyramid.h>
 #include <vistape/ops/checks.h>
@@ -35,14 +34,15 @@ int levels_for(const Tensor& image) {
 FlowNetToy::FlowNetToy(const Scope& scope, const FlowNetToyOptions& options)
     : Model(scope, {"flownet-toy", Task::flow, detail::options_by_name(checked(options))}),
       gaussian_(options.gaussian),
-      encoder_{{scope / "encoder" / 0, 3, 16, leaky({.kernel = 4, .stride = 2})},
-               {scope / "encoder" / 1, 16, kFeatures, leaky({.kernel = 4, .stride = 2})},
+      encoder_{{scope / "encoder" / 0, 3, 16, leaky({.kernel_size = 4, .stride = 2})},
+               {scope / "encoder" / 1, 16, kFeatures, leaky({.kernel_size = 4, .stride = 2})},
                {scope / "encoder" / 2, kFeatures, kFeatures, leaky()}},
       describe_(scope / "describe", kFeatures, kFeatures),
-      enter_(scope / "enter", kCosts + kFeatures + 2 + kNotes, options.width, leaky({.kernel = 1})),
+      enter_(scope / "enter", kCosts + kFeatures + 2 + kNotes, options.width,
+             leaky({.kernel_size = 1})),
       leave_(scope / "leave", options.width, 16, {.gain = 0.05}),
       upsampler_(scope / "upsampler", options.width, 9 * kStride * kStride,
-                 {.kernel = 1, .gain = 0.1}) {
+                 {.kernel_size = 1, .gain = 0.1}) {
   for (const int64_t dilation : {1, 2, 4, 1}) {
     decoder_.push_back({scope / "decoder" / std::ssize(decoder_), options.width, options.width,
                         leaky({.dilation = dilation, .gain = 0.5})});

@@ -1,5 +1,4 @@
 #include <vistape/models/ganet.h>
-
 #include <vistape/models/layers.h>
 #include <vistape/models/maps.h>
 #include <vistape/ops/checks.h>
@@ -12,12 +11,12 @@ using detail::text;
 
 const ConvLayerOptions kPlain = {.bias = false};
 const ConvLayerOptions kHalving = {.stride = 2};
-const ConvLayerOptions kDoubling = {.kernel = 4, .stride = 2, .transposed = true};
-const ConvLayerOptions kToThird = {.kernel = 5, .stride = 3};
+const ConvLayerOptions kDoubling = {.kernel_size = 4, .stride = 2, .transposed = true};
+const ConvLayerOptions kToThird = {.kernel_size = 5, .stride = 3};
 const ConvLayerOptions kVolume = {.axes = 3};
 const ConvLayerOptions kHalvingVolume = {.stride = 2, .axes = 3};
 const ConvLayerOptions kDoublingVolume = {
-    .kernel = {3, 4, 4}, .stride = 2, .transposed = true, .axes = 3};
+    .kernel_size = {3, 4, 4}, .stride = 2, .transposed = true, .axes = 3};
 const ConvLayerOptions kHead = {.bias = false, .axes = 3};
 
 Tensor joined(const std::vector<Tensor>& parts) { return concat(parts, 1); }
@@ -32,7 +31,8 @@ struct Join {
         merge(scope / "conv2", 2 * out, out, {.axes = options.axes}, with_relu) {}
   Tensor operator()(const Tensor& x, const Tensor& skip) const {
     // A volume is large enough to be worth making twice.
-    return x.rank() == 5 ? merge.of(joined, {rescale(x), skip}) : merge(joined({rescale(x), skip}));
+    return x.rank() == 5 ? merge.on_recomputed(joined, {rescale(x), skip})
+                         : merge(joined({rescale(x), skip}));
   }
 };
 
@@ -86,7 +86,7 @@ struct Guidance {
       lg2_1{scope / "weight_lg2" / 1, 16, 75, kPlain};
 
   Guides operator()(const Tensor& image, const Tensor& features) const {
-    const Tensor full = conv0.of(joined, {image, features});
+    const Tensor full = conv0.on_recomputed(joined, {image, features});
     const Tensor third_a = conv1_1(conv1_0(full));
     const Tensor third_b = conv2(third_a);
     const Tensor sixth_a = conv11_1(conv11_0(third_b));
@@ -133,7 +133,7 @@ struct CostAggregation {
     const auto volume = [levels](const std::vector<Tensor>& maps) {
       return concat_volume(maps[0], maps[1], levels);
     };
-    const Tensor fine = sga1(start.of(volume, {left, right}), guides.sg1);
+    const Tensor fine = sga1(start.on_recomputed(volume, {left, right}), guides.sg1);
     const Tensor coarse = sga11(conv1a(fine), guides.sg11);
     const Tensor x =
         sga2(deconv1a(sga12(deconv2a(conv2a(coarse), coarse), guides.sg12), fine), guides.sg2);
@@ -164,8 +164,6 @@ GaNet11::GaNet11(const Scope& scope, const GaNet11Options& options)
       parts_(new Parts{scope}) {
   detail::require_option("ganet-11", "max_disparity", options.max_disparity, 1);
 }
-
-GaNet11::~GaNet11() = default;
 
 Tensor GaNet11::prepared(const Tensor& image) const {
   return detail::padded_to_multiple(

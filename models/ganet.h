@@ -18,7 +18,6 @@ struct GaNet11Options {
 class GaNet11 final : public Model {
  public:
   explicit GaNet11(const Scope& scope, const GaNet11Options& options = {});
-  ~GaNet11() override;
 
   /// disp0 and disp1, for sides that are multiples of 48.
   std::vector<Tensor> outputs(const Tensor& left, const Tensor& right) const override;
@@ -30,7 +29,7 @@ class GaNet11 final : public Model {
   Tensor loss_of(const std::vector<Tensor>& outputs, const Tensor& truth) const override;
 
   int64_t max_disparity_;
-  std::unique_ptr<const Parts> parts_;
+  std::shared_ptr<const Parts> parts_;
 };
 
 }  // namespace vt

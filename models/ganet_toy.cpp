@@ -1,9 +1,8 @@
-#include <vistape/models/ganet_toy.h>
 #include <cmath>
-
 #include <optional>
 
 #include <vistape/models/convex_upsample.h>
+#include <vistape/models/ganet_toy.h>
 #include <vistape/models/maps.h>
 #include <vistape/ops/checks.h>
 #include <vistape/ops/ops.h>
@@ -15,8 +14,8 @@ using detail::leaky;
 constexpr int64_t kCoarsest = 8;  // Image pixels to a cell, in the middle of the hourglass.
 constexpr int64_t kGroups = 8;
 constexpr int64_t kLgaTaps = 75;
-const ConvLayerOptions kHalving = leaky({.kernel = 4, .stride = 2});
-const ConvLayerOptions kDoubling = {.kernel = 4, .stride = 2, .transposed = true, .gain = 0.5};
+const ConvLayerOptions kHalving = leaky({.kernel_size = 4, .stride = 2});
+const ConvLayerOptions kDoubling = {.kernel_size = 4, .stride = 2, .transposed = true, .gain = 0.5};
 
 const GaNetToyOptions& checked(const GaNetToyOptions& options) {
   detail::require_option("ganet-toy", "max_disparity", options.max_disparity, 1);
@@ -33,9 +32,9 @@ struct Guided {
   Conv scans{scope / "scans",
              2 * width,
              width / 2 * SgaBlock::kGuidesPerChannel,
-             {.kernel = 1, .gain = 0.2}};
+             {.kernel_size = 1, .gain = 0.2}};
   SgaBlock block{scope / "sga", width / 2};
-  Conv filters{scope / "filters", width, kLgaTaps, {.kernel = 1, .gain = 0.02}};
+  Conv filters{scope / "filters", width, kLgaTaps, {.kernel_size = 1, .gain = 0.02}};
 
   // Both start as smoothing.
   Guided(Scope place, int64_t channels) : scope(std::move(place)), width(channels) {
@@ -81,7 +80,7 @@ struct GaNetToy::Parts {
   Conv at_eighth{scope / "at_eighth", 2 * width, 2 * width, leaky()};
   Conv from_eighth{scope / "from_eighth", 2 * width, 2 * width, kDoubling};
   Conv at_quarter{scope / "at_quarter", 2 * width, 2 * width, leaky()};
-  Conv describe{scope / "describe", 2 * width, 2 * width, {.kernel = 1}};
+  Conv describe{scope / "describe", 2 * width, 2 * width, {.kernel_size = 1}};
   Conv describe_finely{scope / "describe_finely", width, 16};
 
   ConvBlock enter{scope / "enter", kGroups, depth, {.axes = 3}};
@@ -90,17 +89,17 @@ struct GaNetToy::Parts {
   ConvBlock up{scope / "up",
                2 * depth,
                depth,
-               {.kernel = {3, 4, 4}, .stride = 2, .transposed = true, .axes = 3}};
+               {.kernel_size = {3, 4, 4}, .stride = 2, .transposed = true, .axes = 3}};
   std::optional<Guided> guided =
       aggregation ? std::optional(Guided(scope / "guided", width)) : std::nullopt;
   std::optional<ConvBlock> unguided =
       aggregation ? std::nullopt
                   : std::optional(ConvBlock(scope / "unguided", depth, depth, {.axes = 3}));
-  Conv leave{scope / "leave", depth, 1, {.kernel = 1, .bias = false, .axes = 3, .gain = 0.3}};
+  Conv leave{scope / "leave", depth, 1, {.kernel_size = 1, .bias = false, .axes = 3, .gain = 0.3}};
 
   Conv coarse_edges{scope / "coarse_edges", 2 * width, width, kDoubling};
   Conv edges{scope / "edges", width, width, leaky()};
-  Conv upsampler{scope / "upsampler", width, 9 * int64_t{4}, {.kernel = 1, .gain = 0.1}};
+  Conv upsampler{scope / "upsampler", width, 9 * int64_t{4}, {.kernel_size = 1, .gain = 0.1}};
 
   // The mean over each group of channels of the two views' unit descriptors, at each level.
   static Tensor matches(const Tensor& both, int64_t levels, int64_t groups) {

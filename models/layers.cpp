@@ -1,7 +1,6 @@
-#include <vistape/models/layers.h>
-
 #include <cmath>
 
+#include <vistape/models/layers.h>
 #include <vistape/models/maps.h>
 #include <vistape/ops/checks.h>
 #include <vistape/ops/ops.h>
@@ -13,11 +12,12 @@ namespace {
 ConvLayerOptions completed(ConvLayerOptions options) {
   require(options.axes >= 1 && options.axes <= 3, "Conv", "axes must be 1, 2 or 3, got ",
           options.axes);
-  options.kernel = detail::per_axis("Conv", "kernel", options.kernel, options.axes, 1);
+  options.kernel_size =
+      detail::per_axis("Conv", "kernel_size", options.kernel_size, options.axes, 1);
   options.dilation = detail::per_axis("Conv", "dilation", options.dilation, options.axes, 1);
   if (options.padding.rank() > 0) return options;
   for (int axis = 0; axis < options.axes; ++axis)
-    options.padding.push_back(options.dilation[axis] * (options.kernel[axis] - 1) / 2);
+    options.padding.push_back(options.dilation[axis] * (options.kernel_size[axis] - 1) / 2);
   return options;
 }
 
@@ -27,7 +27,7 @@ ConvLayerOptions without_bias(ConvLayerOptions options) {
 }
 
 ConvLayerOptions starting_at_zero(const ConvLayerOptions& like) {
-  return {.kernel = like.kernel,
+  return {.kernel_size = like.kernel_size,
           .stride = like.stride,
           .padding = like.padding,
           .dilation = like.dilation,
@@ -54,7 +54,7 @@ Conv::Conv(const Scope& scope, int64_t in, int64_t out, const ConvLayerOptions& 
           "channels must be positive multiples of groups, got ", in, " to ", out, " in ", groups,
           " group(s)");
   const Shape shape = (options.transposed ? Shape{in, out / groups} : Shape{out, in / groups})
-                          .followed_by(settings.kernel);
+                          .followed_by(settings.kernel_size);
   const double deviation = options.gain * std::sqrt(2 / static_cast<double>(shape.sub(1).numel()));
   weight =
       scope.parameter("weight", randn(shape, scope.options(Layout::channels_last)) * deviation);
@@ -74,7 +74,7 @@ DeformConv::DeformConv(const Scope& scope, int64_t in, int64_t out,
     : Module(scope),
       plain(scope, in, out, options.conv),
       deformable_groups_(options.deformable_groups),
-      offset_channels_(deformable_groups_ * plain.settings.kernel.numel() * options.conv.axes),
+      offset_channels_(deformable_groups_ * plain.settings.kernel_size.numel() * options.conv.axes),
       predictor_(scope / "conv_offset", in,
                  offset_channels_ + (options.modulated ? offset_channels_ / options.conv.axes : 0),
                  starting_at_zero(plain.settings)) {
@@ -129,7 +129,7 @@ Tensor ConvBlock::operator()(const Tensor& x, const Tensor& residual) const {
   return norm_(conv_(x), activation_, residual);
 }
 
-Tensor ConvBlock::of(const TensorFunction& build, std::vector<Tensor> parts) const {
+Tensor ConvBlock::on_recomputed(const TensorFunction& build, std::vector<Tensor> parts) const {
   parts.push_back(conv_.weight);
   const auto convolved = [build, layer = conv_](const std::vector<Tensor>& inputs) {
     Conv with_weight = layer;

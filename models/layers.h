@@ -7,9 +7,9 @@
 namespace vt {
 
 struct ConvLayerOptions {
-  Ints kernel = 3;
+  Ints kernel_size = 3;
   Ints stride = 1;
-  /// If left empty, dilation * (kernel - 1) / 2, which keeps the size at stride 1.
+  /// If left empty, dilation * (kernel_size - 1) / 2, which keeps the size at stride 1.
   Ints padding = {};
   Ints dilation = 1;
   int64_t groups = 1;
@@ -86,7 +86,7 @@ class ConvBlock : public Module {
   /// A residual is added before the ReLU.
   Tensor operator()(const Tensor& x, const Tensor& residual = {}) const;
   /// The block on build(parts), a large tensor that is made again in backward instead of kept.
-  Tensor of(const TensorFunction& build, std::vector<Tensor> parts) const;
+  Tensor on_recomputed(const TensorFunction& build, std::vector<Tensor> parts) const;
 
  private:
   Conv conv_;

@@ -1,5 +1,4 @@
 #include <vistape/models/maps.h>
-
 #include <vistape/ops/ops.h>
 
 namespace vt::detail {

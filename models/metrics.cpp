@@ -1,8 +1,7 @@
-#include <vistape/models/metrics.h>
-
 #include <cmath>
 
 #include <vistape/engine/graph.h>
+#include <vistape/models/metrics.h>
 #include <vistape/ops/ops.h>
 
 namespace vt {

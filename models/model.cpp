@@ -1,7 +1,6 @@
-#include <vistape/models/model.h>
-
 #include <vistape/engine/graph.h>
 #include <vistape/models/maps.h>
+#include <vistape/models/model.h>
 #include <vistape/ops/layout.h>
 
 namespace vt {

@@ -1,8 +1,7 @@
-#include <vistape/models/swin.h>
-
 #include <numeric>
 
 #include <vistape/models/maps.h>
+#include <vistape/models/swin.h>
 #include <vistape/ops/checks.h>
 #include <vistape/ops/ops.h>
 
@@ -37,8 +36,9 @@ SwinToy::SwinToy(const Scope& scope, const SwinToyOptions& options)
 Swin::Swin(const Scope& scope, const Design& design, const SwinOptions& options)
     : Model(scope, info_of(design, options)),
       embed_(scope / "patch_embed.proj", design.has_stem ? design.channels : 3, design.channels,
-             design.has_stem ? ConvLayerOptions{.kernel = 4, .stride = 2}
-                             : ConvLayerOptions{.kernel = kPatch, .stride = kPatch, .padding = 0}),
+             design.has_stem
+                 ? ConvLayerOptions{.kernel_size = 4, .stride = 2}
+                 : ConvLayerOptions{.kernel_size = kPatch, .stride = kPatch, .padding = 0}),
       embed_norm_(scope / "patch_embed.norm", design.channels),
       norm_(scope / "norm", last_channels(design)),
       head_(scope / "head.fc", last_channels(design), options.classes) {
@@ -46,9 +46,11 @@ Swin::Swin(const Scope& scope, const Design& design, const SwinOptions& options)
   require(options.stochastic_depth >= 0 && options.stochastic_depth < 1, design.name,
           "stochastic_depth must be at least 0 and under 1, got ", options.stochastic_depth);
   if (design.has_stem) {
-    stem_ = {
-        {scope / "stem" / 0, 3, design.channels / 2},
-        {scope / "stem" / 1, design.channels / 2, design.channels, {.kernel = 4, .stride = 2}}};
+    stem_ = {{scope / "stem" / 0, 3, design.channels / 2},
+             {scope / "stem" / 1,
+              design.channels / 2,
+              design.channels,
+              {.kernel_size = 4, .stride = 2}}};
   }
 
   const double last_block =

@@ -1,12 +1,12 @@
 #pragma once
 
-#include <vistape/data/safetensors.h>
-#include <vistape/tensor/random.h>
 #include <functional>
 #include <ostream>
 
+#include <vistape/data/safetensors.h>
 #include <vistape/engine/schedule.h>
 #include <vistape/models/metrics.h>
+#include <vistape/tensor/random.h>
 
 namespace vt {
 

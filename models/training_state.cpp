@@ -1,8 +1,7 @@
 #include <vistape/models/training_state.h>
-#include <vistape/tensor/state.h>
-
 #include <vistape/models/weights.h>
 #include <vistape/ops/layout.h>
+#include <vistape/tensor/state.h>
 
 namespace vt::detail {
 namespace {

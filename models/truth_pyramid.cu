@@ -1,14 +1,11 @@
-#include <vistape/models/truth_pyramid.h>
-
 #include <cmath>
 
+#include <vistape/models/truth_pyramid.h>
 #include <vistape/tensor/copy.h>
 #include <vistape/tensor/launch.h>
 
 namespace vt::detail {
 namespace {
-
-constexpr Layout kLast = Layout::channels_last;
 
 template <class T>
 struct PoolKnown {

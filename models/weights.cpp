@@ -1,6 +1,5 @@
-#include <vistape/models/weights.h>
-
 #include <vistape/data/json.h>
+#include <vistape/models/weights.h>
 
 namespace vt {
 namespace {
@@ -68,8 +67,11 @@ void save_model(const Path& path, const Model& model, const std::vector<std::str
 }
 
 LoadedModel load_model(const Path& path, Device device, const LoadOptions& options) {
-  const std::string source = path.string();
-  TensorFile file = load_safetensors(path);
+  return detail::model_in(path.string(), load_safetensors(path), device, options);
+}
+
+LoadedModel detail::model_in(const std::string& source, TensorFile file, Device device,
+                             const LoadOptions& options) {
   if (!file.metadata.contains("vistape_format"))
     file.metadata = {{"vistape_format", kFormatVersion}};
   require(file.metadata["vistape_format"] == kFormatVersion, source, "is in format ",

@@ -1,19 +1,9 @@
 #pragma once
 
 #include <vistape/data/safetensors.h>
-#include <vistape/models/model.h>
+#include <vistape/models/zoo.h>
 
 namespace vt {
-
-/// The names of the built-in models.
-std::vector<std::string> model_names();
-
-/// Throws, listing the names, for any other.
-Task task_of(std::string_view name);
-
-/// A built-in model with fresh weights. An option that it does not have is an error.
-std::unique_ptr<Model> make_model(std::string_view name, const Scope& scope,
-                                  const ModelOptions& options = {});
 
 /// Any module's parameters and buffers, by name.
 TensorFile weights_of(const Module& module);
@@ -45,6 +35,10 @@ struct LoadedModel {
 LoadedModel load_model(const Path& path, Device device, const LoadOptions& options = {});
 
 namespace detail {
+/// load_model for a file that has been read; errors name `source`.
+LoadedModel model_in(const std::string& source, TensorFile file, Device device,
+                     const LoadOptions& options);
+
 /// Starts the name of each tensor that a checkpoint has beyond the weights.
 inline constexpr std::string_view kTrainingPrefix = "training/";
 }  // namespace detail

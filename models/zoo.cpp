@@ -5,7 +5,7 @@
 #include <vistape/models/ganet.h>
 #include <vistape/models/ganet_toy.h>
 #include <vistape/models/swin.h>
-#include <vistape/models/weights.h>
+#include <vistape/models/zoo.h>
 
 namespace vt {
 namespace {

@@ -1,8 +1,7 @@
-#include <vistape/ops/arithmetic.h>
-
 #include <cmath>
 
 #include <vistape/engine/graph.h>
+#include <vistape/ops/arithmetic.h>
 #include <vistape/ops/operands.h>
 #include <vistape/ops/reduce.h>
 #include <vistape/tensor/map.h>

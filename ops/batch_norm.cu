@@ -12,7 +12,7 @@ namespace {
 using detail::data_or_null;
 using detail::mutable_data_or_null;
 constexpr std::string_view kOp = "batch_norm";
-constexpr Layout kLast = Layout::channels_last;
+using detail::kLast;
 
 // Chan's rule for merging, since a sum of squares about anything but the mean can cancel.
 template <class A, int V>

@@ -1,5 +1,4 @@
 #include <vistape/ops/bias.h>
-
 #include <vistape/ops/column_totals.h>
 #include <vistape/tensor/branch.h>
 #include <vistape/tensor/copy.h>

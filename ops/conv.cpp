@@ -1,8 +1,7 @@
-#include <vistape/ops/conv.h>
-
 #include <vistape/engine/graph.h>
 #include <vistape/engine/profiler.h>
 #include <vistape/ops/bias.h>
+#include <vistape/ops/conv.h>
 #include <vistape/ops/conv_thin.h>
 #include <vistape/ops/layout.h>
 #include <vistape/ops/packing.h>

@@ -1,6 +1,5 @@
 // Convolution through cuDNN's graph API. Each problem gets one plan: the fastest, when timed, of
 // the engines that cuDNN suggests.
-#include <cudnn.h>
 
 #include <array>
 #include <bit>
@@ -8,6 +7,7 @@
 #include <map>
 
 #include <vistape/ops/conv_problem.h>
+#include <vistape/ops/cudnn_descriptor.h>
 #include <vistape/tensor/backend.h>
 #include <vistape/tensor/cuda.h>
 #include <vistape/tensor/state.h>
@@ -16,64 +16,7 @@
 namespace vt::detail {
 namespace {
 
-void check_cudnn(cudnnStatus_t status) {
-  if (status != CUDNN_STATUS_SUCCESS)
-    fail("conv", "cuDNN failed with ", cudnnGetErrorString(status));
-}
-
-// A copy shares the descriptor, and keeps alive the others that it refers to.
-class Descriptor {
- public:
-  using Name = cudnnBackendAttributeName_t;
-  using Type = cudnnBackendAttributeType_t;
-
-  explicit Descriptor(cudnnBackendDescriptorType_t kind) {
-    cudnnBackendDescriptor_t made = nullptr;
-    check_cudnn(cudnnBackendCreateDescriptor(kind, &made));
-    owned_.reset(made, cudnnBackendDestroyDescriptor);
-  }
-
-  cudnnBackendDescriptor_t raw() const { return owned_.get(); }
-  cudnnStatus_t try_finish() const { return cudnnBackendFinalize(raw()); }
-  Descriptor& finish() { return check_cudnn(try_finish()), *this; }
-
-  template <class T>
-  Descriptor& set(Name name, Type type, const T& value, int64_t count = 1) {
-    return check_cudnn(cudnnBackendSetAttribute(raw(), name, type, count, &value)), *this;
-  }
-  Descriptor& set(Name name, const Ints& values) {
-    return set(name, CUDNN_TYPE_INT64, *values.begin(), values.rank());
-  }
-  Descriptor& set(Name name, const Descriptor& part) {
-    parts_.push_back(part);
-    return set(name, CUDNN_TYPE_BACKEND_DESCRIPTOR, part.raw());
-  }
-
-  /// As many of `values` as the attribute fills.
-  template <class T>
-  std::vector<T> get(Name name, Type type, std::vector<T> values) const {
-    int64_t count = 0;
-    check_cudnn(
-        cudnnBackendGetAttribute(raw(), name, type, std::ssize(values), &count, values.data()));
-    values.resize(std::min<size_t>(count, values.size()));
-    return values;
-  }
-
-  std::vector<Descriptor> parts(Name name, cudnnBackendDescriptorType_t kind, int most) const {
-    std::vector<Descriptor> all;
-    std::vector<cudnnBackendDescriptor_t> blanks(most);
-    for (auto& blank : blanks) {
-      all.emplace_back(kind).parts_.push_back(*this);
-      blank = all.back().raw();
-    }
-    return {all.begin(),
-            all.begin() + std::ssize(get(name, CUDNN_TYPE_BACKEND_DESCRIPTOR, blanks))};
-  }
-
- private:
-  std::vector<Descriptor> parts_;
-  std::shared_ptr<void> owned_;
-};
+using Descriptor = CudnnDescriptor;
 
 struct Plan {
   Descriptor descriptor;
@@ -217,6 +160,7 @@ bool execute(cudnnHandle_t handle, const Plan& plan, const Pointers& tensors,
 Plan fastest(cudnnHandle_t handle, Device device, const std::vector<Plan>& plans,
              const Pointers& tensors) {
   constexpr double kBudgetMs = 4;
+  // A round size, so that the pool keeps few blocks for races.
   int64_t bytes = 0;
   for (const Plan& plan : plans) bytes = std::max(bytes, plan.workspace_bytes);
   const Tensor workspace =

@@ -9,8 +9,6 @@
 namespace vt::detail {
 namespace {
 
-constexpr Layout kLast = Layout::channels_last;
-
 template <class T, int V>
 struct Unfold {
   Sliding window;

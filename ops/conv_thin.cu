@@ -1,9 +1,8 @@
 // Two linear maps, each the other's gradient. Spreading lays a window's taps side by side as the
 // channels of one pixel; collecting adds them back into the pixels that they came from.
-#include <vistape/ops/conv_thin.h>
-
 #include <vistape/engine/graph.h>
 #include <vistape/ops/arithmetic.h>
+#include <vistape/ops/conv_thin.h>
 #include <vistape/ops/packing.h>
 #include <vistape/tensor/copy.h>
 #include <vistape/tensor/launch.h>
@@ -12,7 +11,6 @@
 namespace vt::detail {
 namespace {
 
-constexpr Layout kLast = Layout::channels_last;
 constexpr int kWidest = 48;
 
 // A Sliding window in 32 bits, with each tap's place worked out. `in` is thin and `out` wide.

@@ -1,9 +1,8 @@
-#include <vistape/ops/correlation.h>
-
 #include <cmath>
 
 #include <vistape/engine/graph.h>
 #include <vistape/engine/profiler.h>
+#include <vistape/ops/correlation.h>
 #include <vistape/ops/correlation_problem.h>
 #include <vistape/ops/layout.h>
 #include <vistape/tensor/copy.h>
@@ -13,8 +12,8 @@ namespace vt {
 namespace {
 
 using detail::CorrelationProblem;
+using detail::kLast;
 using detail::Sliding;
-constexpr Layout kLast = Layout::channels_last;
 
 // A pixel's channels, or null outside the map.
 template <class T>

@@ -16,7 +16,6 @@
 namespace vt::detail {
 namespace {
 
-constexpr Layout kLast = Layout::channels_last;
 constexpr int kThreads = 128;
 constexpr int kTile = 8;
 constexpr int kWidestChunk = 256;  // The channels of 16 pixels that fit a warp's registers.

@@ -2,14 +2,13 @@
 // pixel: its lanes work out the corners once and sweep the channels in packs. Backward is one pass
 // over the patches' gradient, which yields the gradients of x, offset and mask and leaves the
 // patches themselves in the same buffer, ready for the weight's gradient.
-#include <vistape/ops/deform_conv.h>
-
 #include <numeric>
 
 #include <vistape/engine/graph.h>
 #include <vistape/engine/profiler.h>
 #include <vistape/ops/bias.h>
 #include <vistape/ops/conv_problem.h>
+#include <vistape/ops/deform_conv.h>
 #include <vistape/ops/packing.h>
 #include <vistape/ops/position.h>
 #include <vistape/tensor/copy.h>
@@ -19,9 +18,9 @@ namespace vt {
 namespace {
 
 using detail::ConvProblem;
+using detail::kLast;
 using detail::Patches;
 using detail::Sliding;
-constexpr Layout kLast = Layout::channels_last;
 constexpr std::string_view kOp = "deform_conv";
 
 template <class T, int kAxes>

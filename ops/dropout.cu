@@ -1,6 +1,5 @@
-#include <vistape/ops/dropout.h>
-
 #include <vistape/engine/graph.h>
+#include <vistape/ops/dropout.h>
 #include <vistape/tensor/launch.h>
 #include <vistape/tensor/random.h>
 

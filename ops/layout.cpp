@@ -1,7 +1,6 @@
-#include <vistape/ops/layout.h>
-
 #include <vistape/engine/graph.h>
 #include <vistape/ops/arithmetic.h>
+#include <vistape/ops/layout.h>
 #include <vistape/ops/reduce.h>
 #include <vistape/ops/unary.h>
 #include <vistape/tensor/copy.h>

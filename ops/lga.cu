@@ -1,10 +1,9 @@
-#include <vistape/ops/lga.h>
-
 #include <vistape/engine/graph.h>
 #include <vistape/engine/profiler.h>
 #include <vistape/ops/checks.h>
 #include <vistape/ops/columns.h>
 #include <vistape/ops/layout.h>
+#include <vistape/ops/lga.h>
 #include <vistape/ops/lga_volume.h>
 #include <vistape/tensor/copy.h>
 

@@ -1,10 +1,9 @@
-#include <vistape/ops/matmul.h>
-
 #include <vistape/engine/graph.h>
 #include <vistape/engine/profiler.h>
 #include <vistape/ops/bias.h>
 #include <vistape/ops/checks.h>
 #include <vistape/ops/layout.h>
+#include <vistape/ops/matmul.h>
 #include <vistape/tensor/branch.h>
 #include <vistape/tensor/copy.h>
 #include <vistape/tensor/gemm.h>

@@ -1,7 +1,6 @@
-#include <vistape/ops/pool.h>
-
 #include <vistape/engine/graph.h>
 #include <vistape/engine/profiler.h>
+#include <vistape/ops/pool.h>
 #include <vistape/ops/sliding.h>
 #include <vistape/tensor/copy.h>
 #include <vistape/tensor/scatter.h>
@@ -9,8 +8,8 @@
 namespace vt {
 namespace {
 
+using detail::kLast;
 using detail::Sliding;
-constexpr Layout kLast = Layout::channels_last;
 
 template <class T>
 struct Pooling {

@@ -1,5 +1,3 @@
-#include <vistape/ops/reduce.h>
-
 #include <cmath>
 #include <utility>
 
@@ -8,6 +6,7 @@
 #include <vistape/ops/arithmetic.h>
 #include <vistape/ops/columns.h>
 #include <vistape/ops/layout.h>
+#include <vistape/ops/reduce.h>
 #include <vistape/ops/unary.h>
 
 namespace vt {

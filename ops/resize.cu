@@ -1,13 +1,12 @@
 // One axis at a time, so that any rank and either layout is the same code. The backward pass
 // gathers, so it needs no atomics.
-#include <vistape/ops/resize.h>
-
 #include <vistape/engine/graph.h>
 #include <vistape/engine/profiler.h>
 #include <vistape/ops/arithmetic.h>
 #include <vistape/ops/axis_map.h>
 #include <vistape/ops/columns.h>
 #include <vistape/ops/layout.h>
+#include <vistape/ops/resize.h>
 #include <vistape/ops/sliding.h>
 #include <vistape/tensor/view.h>
 

@@ -1,20 +1,19 @@
 // warp and resample2d are one gather with different separable filters. A pixel's lanes work out its
 // taps once, then sweep the channels in packs; the image's gradient is scattered pack by pack.
-#include <vistape/ops/sample.h>
-
 #include <vistape/engine/graph.h>
 #include <vistape/engine/profiler.h>
 #include <vistape/ops/checks.h>
 #include <vistape/ops/packing.h>
 #include <vistape/ops/position.h>
+#include <vistape/ops/sample.h>
 #include <vistape/tensor/copy.h>
 #include <vistape/tensor/scatter.h>
 
 namespace vt {
 namespace {
 
+using detail::kLast;
 using detail::Position;
-constexpr Layout kLast = Layout::channels_last;
 
 // Each lane repeats its pixel's set-up, so there are at most eight, and four if fewer then stand
 // idle.

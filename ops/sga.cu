@@ -1,8 +1,7 @@
-#include <vistape/ops/sga.h>
-
 #include <vistape/engine/graph.h>
 #include <vistape/engine/profiler.h>
 #include <vistape/ops/checks.h>
+#include <vistape/ops/sga.h>
 #include <vistape/ops/sga_scan.h>
 #include <vistape/tensor/copy.h>
 #include <vistape/tensor/launch.h>
@@ -10,9 +9,9 @@
 namespace vt {
 namespace {
 
+using detail::kLast;
 using detail::kSgaWeights;
 using detail::SgaScan;
-constexpr Layout kLast = Layout::channels_last;
 
 // One channel of one line: where it starts in the volumes and in the guide.
 struct Line {

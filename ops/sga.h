@@ -4,7 +4,8 @@
 
 namespace vt {
 
-/// GA-Net's semi-global guided aggregation: the maximum of four scans over x [N, C, D, H, W].
+/// GA-Net's semi-global guided aggregation: the maximum of four scans over the input x [N, C, D, H,
+/// W].
 ///
 /// Each guide is [N, C, 5, H, W], and weights x and the previous pixel's result at d, d - 1, d + 1
 /// and its best disparity. x stands in for a neighbour that does not exist. Guides are used as

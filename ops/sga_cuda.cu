@@ -12,7 +12,6 @@
 namespace vt::detail {
 namespace {
 
-constexpr Layout kLast = Layout::channels_last;
 constexpr int kRun = 5;  // Disparities to a thread.
 constexpr int kMostThreads = 512;
 constexpr int kFewestColumns = 8;

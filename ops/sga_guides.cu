@@ -11,8 +11,8 @@
 namespace vt {
 namespace {
 
+using detail::kLast;
 using detail::kSgaWeights;
-constexpr Layout kLast = Layout::channels_last;
 
 // Writes the guides, or with `draw` set, reads their gradients and writes that of the input.
 template <class T>

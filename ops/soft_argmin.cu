@@ -1,10 +1,9 @@
-#include <vistape/ops/soft_argmin.h>
-
 #include <vistape/engine/graph.h>
 #include <vistape/engine/profiler.h>
 #include <vistape/ops/along.h>
 #include <vistape/ops/axis_map.h>
 #include <vistape/ops/checks.h>
+#include <vistape/ops/soft_argmin.h>
 #include <vistape/ops/special.h>
 
 namespace vt {

@@ -1,10 +1,9 @@
-#include <vistape/ops/softmax.h>
-
 #include <vistape/engine/graph.h>
 #include <vistape/engine/profiler.h>
 #include <vistape/ops/along.h>
 #include <vistape/ops/checks.h>
 #include <vistape/ops/layout.h>
+#include <vistape/ops/softmax.h>
 #include <vistape/ops/special.h>
 
 namespace vt {

@@ -1,8 +1,7 @@
-#include <vistape/ops/unary.h>
-
 #include <vistape/engine/graph.h>
 #include <vistape/ops/activation.h>
 #include <vistape/ops/special.h>
+#include <vistape/ops/unary.h>
 #include <vistape/tensor/map.h>
 
 namespace vt {

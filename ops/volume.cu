@@ -1,16 +1,15 @@
-#include <vistape/ops/volume.h>
-
 #include <vistape/engine/graph.h>
 #include <vistape/engine/profiler.h>
 #include <vistape/ops/checks.h>
 #include <vistape/ops/columns.h>
+#include <vistape/ops/volume.h>
 #include <vistape/tensor/copy.h>
 #include <vistape/tensor/pack.h>
 
 namespace vt {
 namespace {
 
-constexpr Layout kLast = Layout::channels_last;
+using detail::kLast;
 
 struct Geometry {
   int64_t channels, depth, height, width;

@@ -1,6 +1,5 @@
 #include <vistape/tensor/branch.h>
-
-#include <vistape/tensor/mode.h>
+#include <vistape/tensor/path_log.h>
 #include <vistape/tensor/state.h>
 
 namespace vt::detail {

@@ -1,7 +1,6 @@
-#include <vistape/tensor/copy.h>
-
 #include <cmath>
 
+#include <vistape/tensor/copy.h>
 #include <vistape/tensor/launch.h>
 #include <vistape/tensor/memory.h>
 #include <vistape/tensor/pack.h>

@@ -8,6 +8,7 @@
 #include <vistape/tensor/device.h>
 #include <vistape/tensor/error.h>
 #include <vistape/tensor/mode.h>
+#include <vistape/tensor/path_log.h>
 
 // For hand-written kernels. Only CUDA builds can include this header.
 namespace vt {

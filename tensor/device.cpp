@@ -1,8 +1,7 @@
-#include <vistape/tensor/device.h>
-
 #include <charconv>
 
 #include <vistape/tensor/backend.h>
+#include <vistape/tensor/device.h>
 #include <vistape/tensor/error.h>
 #include <vistape/tensor/index_guard.h>
 #include <vistape/tensor/state.h>

@@ -1,9 +1,8 @@
 // The CPU's matrix product. A task copies a few vectors' width of b into a small panel, then sweeps
 // its rows of a past it, keeping a tile of c in registers. a is read where it lies, so the thread
 // that has just unfolded a convolution's patches multiplies them from its own cache.
-#include <vistape/tensor/gemm.h>
-
 #include <vistape/tensor/copy.h>
+#include <vistape/tensor/gemm.h>
 #include <vistape/tensor/launch.h>
 
 namespace vt::detail {

@@ -1,10 +1,9 @@
-#include <vistape/tensor/index_guard.h>
-
 #include <map>
 #include <mutex>
 #include <utility>
 
 #include <vistape/tensor/backend.h>
+#include <vistape/tensor/index_guard.h>
 
 namespace vt {
 

@@ -1,5 +1,3 @@
-#include <vistape/tensor/memory.h>
-
 #include <unistd.h>
 
 #include <algorithm>
@@ -13,6 +11,7 @@
 
 #include <vistape/tensor/backend.h>
 #include <vistape/tensor/error.h>
+#include <vistape/tensor/memory.h>
 
 namespace vt {
 namespace {
@@ -142,8 +141,8 @@ void reset_peak_memory(Device device) {
   pool->stats.peak = pool->stats.in_use;
 }
 
-PoolOptions& pool_options() {
-  static PoolOptions options;
+MemoryOptions& memory_options() {
+  static MemoryOptions options;
   return options;
 }
 
@@ -153,10 +152,10 @@ PrivatePool::PrivatePool(Device device) : device_(device), id_(pool_of(device)->
 PrivatePool::~PrivatePool() { pool_of(device_)->close_part(id_); }
 
 Block::Block(Device device, int64_t bytes, int64_t pool)
-    : device_(device), capacity_(pool_options().exact ? bytes : size_class(bytes)), pool_(pool) {
+    : device_(device), capacity_(memory_options().exact ? bytes : size_class(bytes)), pool_(pool) {
   if (bytes == 0) return;
   data_ = pool_of(device)->take(capacity_, pool);
-  if (pool_options().poison) set_bytes(data_, device, 0xFF, bytes);
+  if (memory_options().poison) set_bytes(data_, device, 0xFF, bytes);
 }
 
 Block::~Block() {

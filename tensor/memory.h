@@ -20,14 +20,14 @@ void reset_peak_memory(Device device);
 void release_cached_memory(Device device);
 
 /// Aids for finding bugs, for all devices and threads.
-struct PoolOptions {
+struct MemoryOptions {
   /// Fill fresh blocks with NaN, so that an element that nothing wrote shows.
   bool poison = false;
   /// Give each tensor its own block of the exact size, so that sanitizers see every overrun.
   bool exact = false;
 };
 
-PoolOptions& pool_options();
+MemoryOptions& memory_options();
 
 namespace detail {
 

@@ -1,12 +1,12 @@
+#include <array>
+
 #include <vistape/tensor/backend.h>
 #include <vistape/tensor/mode.h>
-
-#include <array>
 
 namespace vt {
 namespace {
 constexpr std::array<std::string_view, 4> kPrecisionNames = {"f64", "f32", "tf32", "bf16"};
-thread_local detail::PathLog* open_log = nullptr;
+
 }  // namespace
 
 Precision fastest_precision(Device device) {
@@ -28,13 +28,6 @@ std::ostream& operator<<(std::ostream& out, Precision precision) {
 Mode& mode() {
   thread_local Mode current;
   return current;
-}
-
-detail::PathLog::PathLog() : outer_(std::exchange(open_log, this)) {}
-detail::PathLog::~PathLog() { open_log = outer_; }
-
-void detail::note_path(std::string_view name) {
-  if (open_log != nullptr) open_log->taken.emplace(name);
 }
 
 }  // namespace vt

@@ -1,8 +1,6 @@
 #pragma once
 
 #include <ostream>
-#include <set>
-#include <string>
 #include <string_view>
 #include <utility>
 
@@ -71,22 +69,6 @@ inline bool allows_tf32() { return mode().precision >= Precision::tf32; }
 inline bool may_tune(Device device, DType dtype) {
   return device.is_cuda() && dtype != DType::f64 && !mode().reference_kernels;
 }
-
-/// Collects the names of the tuned paths taken while it lives, so that tests can prove them.
-class PathLog {
- public:
-  PathLog();
-  ~PathLog();
-  PathLog(const PathLog&) = delete;
-  PathLog& operator=(const PathLog&) = delete;
-
-  std::set<std::string> taken;
-
- private:
-  PathLog* outer_;
-};
-
-void note_path(std::string_view name);
 
 }  // namespace detail
 }  // namespace vt

@@ -2,6 +2,7 @@
 
 #include <vistape/tensor/dtype.h>
 #include <vistape/tensor/mode.h>
+#include <vistape/tensor/path_log.h>
 
 namespace vt {
 

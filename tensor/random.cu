@@ -1,9 +1,8 @@
-#include <vistape/tensor/random.h>
-
 #include <map>
 
 #include <vistape/tensor/copy.h>
 #include <vistape/tensor/launch.h>
+#include <vistape/tensor/random.h>
 
 namespace vt {
 namespace {

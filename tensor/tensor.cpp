@@ -1,11 +1,10 @@
-#include <vistape/tensor/tensor.h>
-
 #include <atomic>
 #include <mutex>
 
 #include <vistape/tensor/backend.h>
 #include <vistape/tensor/copy.h>
 #include <vistape/tensor/state.h>
+#include <vistape/tensor/tensor.h>
 
 namespace vt {
 namespace detail {

@@ -24,6 +24,8 @@ struct TensorOptions {
 class Tensor;
 
 namespace detail {
+inline constexpr Layout kLast = Layout::channels_last;
+
 struct TensorState;
 /// Throws if the tensor is undefined.
 TensorState& state_of(const Tensor& x);

@@ -1,8 +1,8 @@
-#include <vistape/tensor/threads.h>
-
 #include <algorithm>
 #include <cstdlib>
 #include <string_view>
+
+#include <vistape/tensor/threads.h>
 
 #ifdef _OPENMP
 #include <omp.h>

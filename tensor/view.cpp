@@ -1,6 +1,6 @@
-#include <vistape/tensor/view.h>
-
 #include <numeric>
+
+#include <vistape/tensor/view.h>
 
 namespace vt::detail {
 

@@ -157,7 +157,7 @@ TEST_CASE("every toy model trains as a captured step, which then allocates nothi
              .prepare =
                  [&](int64_t) { allocations.push_back(memory_stats(device).system_allocations); }},
             {.steps = 12, .checkpoints = 12, .capture = true});
-      if (!pool_options().exact) CHECK_MESSAGE(allocations[11] == allocations[4], name);
+      if (!memory_options().exact) CHECK_MESSAGE(allocations[11] == allocations[4], name);
       CHECK(allocations.size() == 12);
     }
   }

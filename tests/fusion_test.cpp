@@ -2,6 +2,7 @@
 #include <vistape/models/convex_upsample.h>
 #include <vistape/models/truth_pyramid.h>
 #include <vistape/ops/conv_thin.h>
+
 #include "trial.h"
 
 TEST_SUITE_BEGIN("fusion");

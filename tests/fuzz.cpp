@@ -11,7 +11,7 @@ Parser chosen;
 }
 
 extern "C" int LLVMFuzzerInitialize(const int* argc, char*** argv) {
-  vt::pool_options().exact = true;
+  vt::memory_options().exact = true;
   for (const Parser& parser : parsers()) {
     if (parser.name == VISTAPE_PARSER) chosen = parser;
   }

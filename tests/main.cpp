@@ -35,7 +35,8 @@ int main(int argc, char** argv) {
     std::cerr << "VISTAPE_REQUIRE_GPU is set, but " << vt::why_no_cuda() << '\n';
     return 1;
   }
-  vt::pool_options() = {.poison = true, .exact = kSanitized || switched_on("VISTAPE_EXACT_MEMORY")};
+  vt::memory_options() = {.poison = true,
+                          .exact = kSanitized || switched_on("VISTAPE_EXACT_MEMORY")};
   vt::mode().precision = vt::Precision::f32;
   const int status = doctest::Context(argc, argv).run();
   constexpr int kSkipped = 77;

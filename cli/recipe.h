@@ -1,0 +1,23 @@
+#pragma once
+
+#include <vistape/data/synthetic.h>
+
+#include "commands.h"
+
+namespace vt::cli {
+
+/// A model's defaults.
+struct Recipe {
+  SceneOptions scenes;
+  double lr;
+  ModelOptions options = {};
+};
+
+/// Real images need the large crop and range even on the CPU.
+Recipe recipe_for(const std::string& model, Device device, bool is_synthetic);
+
+/// Completes the flags from the model's recipe, and returns that with the flags applied.
+Recipe settled_recipe(TrainFlags& flags, Device device, const LoadedModel& start,
+                      const std::optional<Dataset>& dataset);
+
+}  // namespace vt::cli

@@ -1,0 +1,11 @@
+#pragma once
+
+#include <vistape/tensor/tensor.h>
+
+namespace vt {
+
+/// A classifier's view of [C, H, W], on the CPU: scaled, with antialiased bicubic filtering, until
+/// it just covers height / share by width / share, and cut to the central height by width.
+Tensor framed_image(const Tensor& image, int64_t height, int64_t width, double share = 1);
+
+}  // namespace vt
