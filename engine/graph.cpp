@@ -260,6 +260,11 @@ Tensor record(std::string_view op, const std::vector<Tensor>& inputs, const Tens
       })[0];
 }
 
+bool detail::has_graph() {
+  return std::any_of(scopes.begin(), scopes.end(),
+                     [](const Scope& scope) { return scope.tape != nullptr; });
+}
+
 Tensor detail::rearranged_weight(const std::function<Tensor()>& function) {
   Tape* tape = recorder();
   if (tape == nullptr) return function();

@@ -95,6 +95,9 @@ using TensorFunction = std::function<Tensor(const std::vector<Tensor>& inputs)>;
 Tensor recomputed(const TensorFunction& function, const std::vector<Tensor>& inputs);
 
 namespace detail {
+/// Whether a Graph lives on this thread, even a paused one.
+bool has_graph();
+
 /// function(), for built-in ops that only rearrange a weight: their backward can run aside, like
 /// that of the op which gives them their gradient.
 Tensor rearranged_weight(const std::function<Tensor()>& function);

@@ -2,10 +2,10 @@
 // the engines that cuDNN suggests.
 
 #include <array>
-#include <bit>
 #include <cmath>
 #include <map>
 
+#include <vistape/engine/graph.h>
 #include <vistape/ops/conv_problem.h>
 #include <vistape/ops/cudnn_descriptor.h>
 #include <vistape/tensor/backend.h>
@@ -17,6 +17,9 @@ namespace vt::detail {
 namespace {
 
 using Descriptor = CudnnDescriptor;
+
+constexpr size_t kMostRacers = 12;
+constexpr int64_t kUsualWorkspace = 32 << 20;
 
 struct Plan {
   Descriptor descriptor;
@@ -134,7 +137,7 @@ std::vector<Plan> suggested_plans(cudnnHandle_t handle, const Descriptor& operat
         plan.get<int64_t>(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64, {0}).at(0);
     if (bytes > room) continue;
     // So that the outcome of a race changes the peak of memory only a little.
-    if (plans.empty()) room = std::min(room, std::max<int64_t>(bytes, 32 << 20));
+    if (plans.empty()) room = std::min(room, std::max(bytes, kUsualWorkspace));
     plans.push_back({plan, bytes});
   }
   return plans;
@@ -160,11 +163,9 @@ bool execute(cudnnHandle_t handle, const Plan& plan, const Pointers& tensors,
 Plan fastest(cudnnHandle_t handle, Device device, const std::vector<Plan>& plans,
              const Pointers& tensors) {
   constexpr double kBudgetMs = 4;
-  // A round size, so that the pool keeps few blocks for races.
-  int64_t bytes = 0;
+  int64_t bytes = std::min(kUsualWorkspace, mode().workspace_bytes);
   for (const Plan& plan : plans) bytes = std::max(bytes, plan.workspace_bytes);
-  const Tensor workspace =
-      empty({static_cast<int64_t>(std::bit_ceil<uint64_t>(bytes))}, {device, DType::u8});
+  const Tensor workspace = empty({bytes}, {device, DType::u8});
   const Plan* leader = plans.data();
   double best = INFINITY;
   double spent = 0;
@@ -182,10 +183,11 @@ Plan fastest(cudnnHandle_t handle, Device device, const std::vector<Plan>& plans
 }
 
 std::vector<int64_t> key_of(ConvPass pass, const ConvProblem& problem, DType dtype) {
-  std::vector<int64_t> key = {
-      static_cast<int>(pass), static_cast<int>(dtype), mode().workspace_bytes,
-      mode().deterministic,   problem.window.batch,    problem.window.rank,
-      problem.in_channels,    problem.out_channels,    problem.groups};
+  std::vector<int64_t> key = {static_cast<int>(pass), static_cast<int>(dtype),
+                              mode().workspace_bytes, mode().deterministic,
+                              problem.window.batch,   problem.window.rank,
+                              problem.in_channels,    problem.out_channels,
+                              problem.groups,         has_graph()};
   for (const Sliding::Axis& axis : problem.window.axes) {
     key.insert(key.end(), {axis.in, axis.kernel, axis.stride, axis.padding, axis.dilation});
   }
@@ -226,10 +228,10 @@ Tensor conv_by_cudnn(ConvPass pass, const ConvProblem& problem, const Tensor& fi
   const auto [entry, is_new] = cudnn.plans.try_emplace(key_of(pass, problem, first.dtype()));
   std::vector<Plan>& plans = entry->second;
   if (is_new) {
-    // A race can end differently in the next run, and it waits for the device.
-    const bool may_race = !mode().deterministic && current_capture() == nullptr;
+    // A race can end differently in the next run, waits for the device, and pays only in training.
+    const bool may_race = !mode().deterministic && current_capture() == nullptr && has_graph();
     plans = suggested_plans(cudnn.handle, describe_pass(pass, problem, first.dtype()),
-                            may_race ? 12 : 1);
+                            may_race ? kMostRacers : 1);
     if (plans.size() > 1) plans = {fastest(cudnn.handle, first.device(), plans, tensors)};
   }
   if (plans.empty() || !execute(cudnn.handle, plans[0], tensors,
