@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include <vistape/ops/along.h>
 #include <vistape/ops/arithmetic.h>
 #include <vistape/ops/checks.h>
