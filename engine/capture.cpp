@@ -47,7 +47,10 @@ void CapturedStep::capture() {
     explicit Capturing(detail::Capture& notes) { detail::current_capture() = &notes; }
     ~Capturing() { detail::current_capture() = nullptr; }
   } const capturing(recording->notes);
-  const auto run = [&] { recording->result = step_(); };
+  const auto run = [&] {
+    recording->result = step_();
+    detail::join_branches();
+  };
   if (device_.is_cuda()) {
     recording->graph = detail::gpu::capture_graph(device_, run);
   } else {

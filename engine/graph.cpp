@@ -195,11 +195,12 @@ void Gradients::add(int input, const Tensor& gradient) {
   if (slot.leaf.defined() && slot.leaf.grad().defined())
     return detail::add_in_place(slot.leaf.grad(), gradient);
   Tensor addend = detach(detail::converted(gradient, slot.options.dtype));
-  if (slot.gradient.defined()) {
-    make_writable(slot.gradient, slot.gradient.layout());
+  if (!slot.gradient.defined()) {
+    slot.gradient = std::move(addend);
+  } else if (detail::is_sole_owner(slot.gradient)) {
     detail::add_in_place(slot.gradient, addend);
   } else {
-    slot.gradient = std::move(addend);
+    slot.gradient = detail::added(slot.gradient, addend);
   }
 }
 

@@ -6,6 +6,7 @@
 #include <vistape/models/truth_pyramid.h>
 #include <vistape/ops/checks.h>
 #include <vistape/ops/ops.h>
+#include <vistape/tensor/branch.h>
 
 namespace vt {
 namespace {
@@ -52,8 +53,9 @@ FlowNetToy::FlowNetToy(const Scope& scope, const FlowNetToyOptions& options)
 }
 
 Tensor FlowNetToy::prepared(const Tensor& image) const {
-  return detail::padded_to_multiple((image - mean(image, {2, 3}, true)) * 4,
-                                    kStride << (levels_for(image) - 1));
+  // A row broadcasts much faster than a single pixel would.
+  const Tensor centre = expand(mean(image, {2, 3}, true), image.shape().with(2, 1));
+  return detail::padded_to_multiple((image - centre) * 4, kStride << (levels_for(image) - 1));
 }
 
 FlowNetToy::Features FlowNetToy::encode(const Tensor& both_images) const {
@@ -70,10 +72,10 @@ FlowNetToy::Estimate FlowNetToy::refine(const Features& features, const Estimate
       gaussian_ ? resample2d(features.second,
                              concat({flow, 0.3 + 0.4 * sigmoid(slice(estimate.notes, 1, 0, 1))}, 1))
                 : warp(features.second, flow, {WarpPadding::zeros});
-  const Tensor cosines =
+  const Tensor matches =
       correlation(features.first, moved, {.pad_size = kReach, .max_displacement = kReach}) *
-      kFeatures;
-  const Tensor costs = (cosines - mean(cosines, 1, true)) * 4;
+      (4 * kFeatures);
+  const Tensor costs = matches - mean(matches, 1, true);
   // Only the flow's local shape goes in, so that its size cannot be out of the training range.
   const Tensor relative =
       flow - avg_pool(flow, 5, {.stride = 1, .padding = 2, .count_include_pad = false});
@@ -94,11 +96,14 @@ std::vector<Tensor> FlowNetToy::outputs(const Tensor& first, const Tensor& secon
     pyramid.push_back(avg_pool(pyramid.back(), 2));
   }
 
+  // The finer levels are encoded while the coarse ones, which leave a GPU nearly idle, are refined.
+  std::vector<Features> levels;
+  for (auto images = pyramid.rbegin(); images != pyramid.rend(); ++images)
+    detail::run_aside([&] { levels.push_back(encode(*images)); });
+
   std::vector<Tensor> flows;
-  Features features;
   Estimate estimate;
-  for (auto images = pyramid.rbegin(); images != pyramid.rend(); ++images) {
-    features = encode(*images);
+  for (const Features& features : levels) {
     const Shape& shape = features.first.shape();
     const TensorOptions start = first.options(Layout::channels_last);
     estimate =
@@ -110,7 +115,7 @@ std::vector<Tensor> FlowNetToy::outputs(const Tensor& first, const Tensor& secon
     estimate = refine(features, estimate);
     flows.push_back(estimate.flow);
   }
-  estimate = refine(features, estimate);
+  estimate = refine(levels.back(), estimate);
   if (!is_training()) flows.clear();
   flows.push_back(
       detail::convex_upsample(estimate.flow * kStride, upsampler_(estimate.hidden), kStride));

@@ -20,9 +20,9 @@ struct Pooling {
   const T* x;
 
   VT_HD A share(int64_t pixel) const {
+    if (count_include_pad) return 1 / A(window.taps());
     int64_t count = 0;
-    window.for_each_tap(
-        pixel, [&](int64_t, int64_t source) { count += source >= 0 || count_include_pad; });
+    window.for_each_tap(pixel, [&](int64_t, int64_t source) { count += source >= 0; });
     return 1 / A(count);
   }
 

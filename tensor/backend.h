@@ -44,9 +44,10 @@ Handle queue_event(Device device);
 void wait_for(const Handle& event);
 double milliseconds_between(const Handle& first, const Handle& second);
 
-/// What `queue` asks for goes on a second stream, after the work queued so far. Returns the event
+inline constexpr int kSideStreams = 4;
+/// What `queue` asks for goes on that side stream, after the work queued so far. Returns the event
 /// of its end.
-Handle queue_aside(Device device, const std::function<void()>& queue);
+Handle queue_aside(Device device, int side, const std::function<void()>& queue);
 /// Later work on the stream waits for the event.
 void queue_wait(Device device, const Handle& event);
 

@@ -12,12 +12,11 @@ namespace {
 
 struct Context {
   std::once_flag started;
-  cudaStream_t stream = nullptr;
-  cudaStream_t aside = nullptr;
+  cudaStream_t streams[1 + detail::gpu::kSideStreams] = {};
   int multiprocessors = 0;
 };
 
-thread_local bool is_aside = false;
+thread_local int current_stream = 0;
 
 int attribute(cudaDeviceAttr which, int index) {
   int value = 0;
@@ -37,8 +36,8 @@ Context& enter(Device device) {
   check_cuda(cudaSetDevice(device.index()), "device");
   Context& context = contexts[device.index()];
   std::call_once(context.started, [&] {
-    for (cudaStream_t* stream : {&context.stream, &context.aside})
-      check_cuda(cudaStreamCreateWithFlags(stream, cudaStreamNonBlocking), "device");
+    for (cudaStream_t& stream : context.streams)
+      check_cuda(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "device");
     context.multiprocessors = attribute(cudaDevAttrMultiProcessorCount, device.index());
   });
   return context;
@@ -46,10 +45,7 @@ Context& enter(Device device) {
 
 }  // namespace
 
-cudaStream_t cuda_stream(Device device) {
-  const Context& context = enter(device);
-  return is_aside ? context.aside : context.stream;
-}
+cudaStream_t cuda_stream(Device device) { return enter(device).streams[current_stream]; }
 
 void check_cuda(cudaError_t status, std::string_view op) {
   if (status == cudaSuccess) return;
@@ -173,12 +169,12 @@ void queue_wait(Device device, const Handle& event) {
              "event");
 }
 
-Handle queue_aside(Device device, const std::function<void()>& queue) {
+Handle queue_aside(Device device, int side, const std::function<void()>& queue) {
   const Handle start = queue_event(device);
   struct Aside {
-    Aside() { is_aside = true; }
-    ~Aside() { is_aside = false; }
-  } const aside;
+    explicit Aside(int stream) { current_stream = stream; }
+    ~Aside() { current_stream = 0; }
+  } const aside(1 + side);
   queue_wait(device, start);
   queue();
   return queue_event(device);

@@ -26,7 +26,7 @@ void set_bytes(Device, void*, int, int64_t) { absent(); }
 Handle queue_event(Device) { absent(); }
 void wait_for(const Handle&) { absent(); }
 double milliseconds_between(const Handle&, const Handle&) { absent(); }
-Handle queue_aside(Device, const std::function<void()>&) { absent(); }
+Handle queue_aside(Device, int, const std::function<void()>&) { absent(); }
 void queue_wait(Device, const Handle&) { absent(); }
 Handle capture_graph(Device, const std::function<void()>&) { absent(); }
 void launch_graph(Device, const Handle&) { absent(); }

@@ -16,21 +16,21 @@ void join_branches(int64_t most_bytes) {
 void Branches::add(const std::function<void()>& queue) {
   open_.emplace_back();
   is_adding_ = true;
-  open_.back().end = gpu::queue_aside(device_, queue);
+  open_.back().end = gpu::queue_aside(device_, added_++ % gpu::kSideStreams, queue);
   is_adding_ = false;
   note_path("aside");
 }
 
 void Branches::note_use(const std::shared_ptr<Storage>& storage, bool is_write) {
-  // Branches run one after another, so they need not wait for each other.
   if (is_adding_) {
     open_.back().is_written[storage] |= is_write;
+    for (size_t i = 0; i + 1 < open_.size(); ++i) {
+      if (open_[i].clashes(storage, is_write)) gpu::queue_wait(device_, open_[i].end);
+    }
     return;
   }
   for (size_t count = open_.size(); count > 0; --count) {
-    const auto use = open_[count - 1].is_written.find(storage);
-    if (use != open_[count - 1].is_written.end() && (is_write || use->second))
-      return join_first(count);
+    if (open_[count - 1].clashes(storage, is_write)) return join_first(count);
   }
 }
 
@@ -45,8 +45,7 @@ void Branches::join(int64_t most_bytes) {
 }
 
 void Branches::join_first(size_t count) {
-  gpu::queue_wait(device_, open_[count - 1].end);
-  open_.erase(open_.begin(), open_.begin() + static_cast<int64_t>(count));
+  for (; count > 0; --count, open_.pop_front()) gpu::queue_wait(device_, open_.front().end);
 }
 
 }  // namespace vt::detail

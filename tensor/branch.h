@@ -34,10 +34,16 @@ class Branches {
   struct Branch {
     std::map<std::shared_ptr<Storage>, bool> is_written;
     gpu::Handle end;
+
+    bool clashes(const std::shared_ptr<Storage>& storage, bool is_write) const {
+      const auto use = is_written.find(storage);
+      return use != is_written.end() && (is_write || use->second);
+    }
   };
   void join_first(size_t count);
 
   Device device_;
+  int added_ = 0;
   bool is_adding_ = false;
   std::deque<Branch> open_;
 };

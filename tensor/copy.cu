@@ -59,12 +59,13 @@ struct Count {
 
 template <class T, class Addend, int V>
 struct Add {
-  T* total;
+  T* result;
+  const T* total;
   const Addend* addend;
   VT_HD void operator()(int64_t i) const {
     auto sum = load<V>(total + i * V);
     sum += load<V>(addend + i * V);
-    store(total + i * V, sum);
+    store(result + i * V, sum);
   }
 };
 
@@ -105,6 +106,21 @@ void change_dtype(const Tensor& to, const Tensor& from) {
                     Cast<To, From>{to.mutable_data<To>(to.layout()), from.data<From>(to.layout())});
       }
     });
+  });
+}
+
+void add_into(const Tensor& result, const Tensor& total, const Tensor& addend) {
+  const Layout layout = total.layout();
+  const bool widens = addend.dtype() == DType::bf16 && total.dtype() == DType::f32;
+  const Tensor aligned =
+      detail::converted(addend, total.options(widens ? DType::bf16 : total.dtype(), layout));
+  dispatch_packed("add", aligned.dtype(), total.numel(), [&]<class T, int V>() {
+    const auto add_to = [&]<class Total>(Total* sums) {
+      launch(total.device(), total.numel() / V,
+             Add<Total, T, V>{sums, total.data<Total>(layout), aligned.data<T>(layout)}, V);
+    };
+    if (widens) return add_to(result.mutable_data<Compute<T>>(layout));
+    add_to(result.mutable_data<T>(layout));
   });
 }
 
@@ -187,18 +203,12 @@ Tensor gathered(const Tensor& x, const View& view, Layout layout) {
   return picked;
 }
 
-void add_in_place(const Tensor& total, const Tensor& addend) {
-  const Layout layout = total.layout();
-  const bool widens = addend.dtype() == DType::bf16 && total.dtype() == DType::f32;
-  const Tensor aligned =
-      converted(addend, total.options(widens ? DType::bf16 : total.dtype(), layout));
-  dispatch_packed("add", aligned.dtype(), total.numel(), [&]<class T, int V>() {
-    const auto add_to = [&]<class Total>(Total* sums) {
-      launch(total.device(), total.numel() / V, Add<Total, T, V>{sums, aligned.data<T>(layout)}, V);
-    };
-    if (widens) return add_to(total.mutable_data<Compute<T>>(layout));
-    add_to(total.mutable_data<T>(layout));
-  });
+void add_in_place(const Tensor& total, const Tensor& addend) { add_into(total, total, addend); }
+
+Tensor added(const Tensor& total, const Tensor& addend) {
+  Tensor result = empty(total.shape(), total.options(total.layout()));
+  add_into(result, total, addend);
+  return result;
 }
 
 }  // namespace detail

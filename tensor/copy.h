@@ -32,6 +32,9 @@ Tensor gathered(const Tensor& x, const View& view, Layout layout);
 /// total += addend, for float tensors of one shape and device.
 void add_in_place(const Tensor& total, const Tensor& addend);
 
+/// total + addend, as a new tensor like `total`.
+Tensor added(const Tensor& total, const Tensor& addend);
+
 /// Transposes each of `count` matrices on a GPU, through shared memory.
 void transpose_cuda(const Tensor& to, const Tensor& from, int64_t count, int64_t rows,
                     int64_t columns);

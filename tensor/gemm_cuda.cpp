@@ -21,10 +21,8 @@ constexpr size_t kWorkspaceBytes = 32 << 20;
 struct Cublas {
   cublasHandle_t handle = nullptr;
   cublasLtHandle_t light = nullptr;
-  void* workspace = nullptr;  // The half of `both` for the stream that the handle is set to.
-  char* both = nullptr;
-  cudaStream_t stream = nullptr;
-  cudaStream_t first_stream = nullptr;
+  cudaStream_t stream = nullptr;  // That the handle is set to.
+  std::map<cudaStream_t, void*> workspaces;
 };
 
 // One for each thread and device. They last until the process ends: destroying one while the CUDA
@@ -33,18 +31,18 @@ const Cublas& cublas_for(Device device) {
   thread_local std::map<int, Cublas> all;
   cudaStream_t stream = cuda_stream(device);
   Cublas& cublas = all[device.index()];
-  if (cublas.first_stream == nullptr) {
-    check_cuda(cudaMalloc(&cublas.both, 2 * kWorkspaceBytes), "gemm");
+  if (cublas.handle == nullptr) {
     check_cublas(cublasLtCreate(&cublas.light));
     check_cublas(cublasCreate(&cublas.handle));
     check_cublas(
         cublasSetMathMode(cublas.handle, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION));
-    cublas.first_stream = stream;
   }
-  if (std::exchange(cublas.stream, stream) != stream) {
-    cublas.workspace = cublas.both + (stream == cublas.first_stream ? 0 : kWorkspaceBytes);
+  if (cublas.stream != stream) {
+    void*& workspace = cublas.workspaces[stream];
+    if (workspace == nullptr) check_cuda(cudaMalloc(&workspace, kWorkspaceBytes), "gemm");
     check_cublas(cublasSetStream(cublas.handle, stream));
-    check_cublas(cublasSetWorkspace(cublas.handle, cublas.workspace, kWorkspaceBytes));
+    check_cublas(cublasSetWorkspace(cublas.handle, workspace, kWorkspaceBytes));
+    cublas.stream = stream;
   }
   return cublas;
 }
@@ -133,8 +131,8 @@ bool gemm_with_bias_cuda(const GemmShape& shape, const Matrices& a, const Matric
   const float zero = 0;
   check_cublas(cublasLtMatmul(cublas.light, &product, &one, b.data(), &first, a.data(), &second,
                               &zero, c.mutable_data(), &result, c.mutable_data(), &result,
-                              &best.algo, cublas.workspace, kWorkspaceBytes,
-                              cuda_stream(c.tensor.device())));
+                              &best.algo, cublas.workspaces.at(cublas.stream), kWorkspaceBytes,
+                              cublas.stream));
   note_path("cublaslt");
   return true;
 }

@@ -88,6 +88,24 @@ TEST_CASE("weights' gradients on their own branches are those of the eager run")
   }
 }
 
+TEST_CASE("flownet-toy, whose levels are encoded on branches, replays as it runs") {
+  for (const Device gpu : gpus()) {
+    const ModeScope scope({.precision = Precision::tf32, .deterministic = true});
+    const FlowNetToy net(gpu);
+    const Batch batch = flow_scenes(Generator(0, gpu), {8, 128, 192});
+    CapturedStep step(gpu, [&] {
+      Inputs results = {reshape(net.predict(batch.first, batch.second), {-1})};
+      for (const Tensor& weight : net.parameters()) weight.zero_grad();
+      Graph graph;
+      graph.backward(net.loss(batch));
+      for (const Tensor& weight : net.parameters()) results.push_back(reshape(weight.grad(), {-1}));
+      return concat(results, 0);
+    });
+    const Tensor eager = step();
+    for (int replay = 0; replay < 10; ++replay) CHECK(all(equal(step(), eager)));
+  }
+}
+
 TEST_CASE("a capture that throws in backward leaves the device able to capture") {
   for (const Device device : devices()) {
     const Tensor x = leaf({1, 2}, device);
