@@ -31,7 +31,7 @@ using detail::Slot;
 using detail::Tape;
 
 // More buys only about 1 % of a step's time.
-constexpr int64_t kBytesHeldByBranches = 32 << 20;
+constexpr int64_t kBytesHeldByBranches = 48 << 20;
 
 // The thread's living Graphs and NoGrads, innermost last.
 struct Scope {
