@@ -90,7 +90,7 @@ Json measure(const Row& row, const Stopwatch& stopwatch, const Ceilings& ceiling
 }
 
 void print_row(const Row& row, const Json& result) {
-  std::cout << std::left << std::setw(21) << row.name << std::setw(9) << row.variant << std::setw(5)
+  std::cout << std::left << std::setw(22) << row.name << std::setw(9) << row.variant << std::setw(5)
             << mode().precision << std::right << std::fixed;
   for (const auto& [column, decimals] : {std::pair("forward_ms", 3),
                                          {"total_ms", 3},
@@ -109,7 +109,7 @@ bool run(const Flags& flags) {
   std::cout << describe(device) << std::setprecision(3) << "; copy "
             << ceilings.bytes_per_second / 1e12 << " TB/s; TFLOP/s: f32 " << ceilings.f32 / 1e12
             << ", tf32 " << ceilings.tf32 / 1e12 << ", bf16 " << ceilings.bf16 / 1e12 << '\n'
-            << std::setw(75) << "forward   total   floor   ratio peak MB" << '\n';
+            << std::setw(76) << "forward   total   floor   ratio peak MB" << '\n';
   const auto lists = [](const std::vector<std::string>& names, const std::string& name) {
     return std::any_of(names.begin(), names.end(), [&](const std::string& start) {
       return start == "all" || name.starts_with(start);
@@ -153,7 +153,7 @@ int main(int argc, char** argv) try {
   app.footer("Example: vistape_bench correlation --variants all --json times.json");
   app.add_option("ROWS", flags.names, "The starts of row names (default: all)");
   app.add_option("--variants", flags.variants,
-                 "headline (the default), toy, awkward, large or all");
+                 "headline (the default), toy, awkward, large, cliff or all");
   app.add_option("--precision", flags.precision,
                  "f32, tf32 or bf16 (default: tf32; bf16 for attention)");
   app.add_option("--json", flags.json, "Also write the results here");

@@ -21,13 +21,15 @@ Tensor smooth_flow(const Shape& image, Device device) {
       resize(8 * maps({image[0], 2, image[2] / 32 + 1, image[3] / 32 + 1}, device), image.sub(2)));
 }
 
-auto correlation_with(int displacement, int stride2) {
+auto correlation_with(int displacement, int stride2, int kernel = 1, int stride1 = 1,
+                      bool multiply = true) {
   return [=](const Shape& shape, Device device) {
-    return OpCase{"correlation",
-                  text(R"({"kernel_size": 1, "stride1": 1, "corr_multiply": true, "pad_size": )",
-                       displacement, R"(, "max_displacement": )", displacement, R"(, "stride2": )",
-                       stride2, "}"),
-                  {{"a", maps(shape, device)}, {"b", maps(shape, device)}}};
+    return OpCase{
+        "correlation",
+        text(R"({"kernel_size": )", kernel, R"(, "stride1": )", stride1, R"(, "corr_multiply": )",
+             multiply ? "true" : "false", R"(, "pad_size": )", displacement + kernel / 2,
+             R"(, "max_displacement": )", displacement, R"(, "stride2": )", stride2, "}"),
+        {{"a", maps(shape, device)}, {"b", maps(shape, device)}}};
   };
 }
 
@@ -38,11 +40,27 @@ OpCase sga_case(const Shape& shape, Device device) {
   return made;
 }
 
-OpCase lga_case(const Shape& shape, Device device) {
-  return {"lga",
-          R"({"radius": 2, "repeats": 1})",
-          {{"x", randn(shape, {device})},
-           {"filters", l1_normalize(maps(shape.with(1, 75), device), 1)}}};
+int64_t lga_taps(int64_t radius) { return 3 * (2 * radius + 1) * (2 * radius + 1); }
+
+auto lga_with(int radius) {
+  return [=](const Shape& shape, Device device) {
+    return OpCase{"lga",
+                  text(R"({"repeats": 1, "radius": )", radius, "}"),
+                  {{"x", randn(shape, {device})},
+                   {"filters", l1_normalize(maps(shape.with(1, lga_taps(radius)), device), 1)}}};
+  };
+}
+
+OpCase depthwise_case(const Shape& shape, Device device) {
+  return {"conv",
+          text(R"({"stride": [1], "padding": [3], "dilation": [1], "groups": )", shape[1], "}"),
+          {{"x", maps(shape, device)},
+           {"weight", maps({shape[1], 1, 7, 7}, device) / 7},
+           {"bias", randn({shape[1]}, {device})}}};
+}
+
+OpCase instance_norm_case(const Shape& shape, Device device) {
+  return {"instance_norm", "{}", {{"x", maps(shape, device)}}};
 }
 
 OpCase deform_case(const Shape& shape, Device device) {
@@ -72,29 +90,55 @@ OpCase warp_case(const Shape& shape, Device device) {
 
 int64_t window_for(const Shape& map) { return map[1] % 7 == 0 ? 7 : 4; }
 
-std::string window_params(const Shape& map) {
-  return text(R"({"window": )", window_for(map), R"(, "shift": )", window_for(map) / 2,
-              R"(, "height": )", map[1], R"(, "width": )", map[2], R"(, "heads": )",
-              std::max<int64_t>(1, map[3] / 32), "}");
+std::string window_params(const Shape& map, int64_t window) {
+  return text(R"({"window": )", window, R"(, "shift": )", window / 2, R"(, "height": )", map[1],
+              R"(, "width": )", map[2], R"(, "heads": )", std::max<int64_t>(1, map[3] / 32), "}");
 }
 
 OpCase partition_case(const Shape& shape, Device device) {
-  return {"window_partition", window_params(shape), {{"x", randn(shape, {device})}}};
+  return {
+      "window_partition", window_params(shape, window_for(shape)), {{"x", randn(shape, {device})}}};
 }
 
 OpCase merge_case(const Shape& shape, Device device) {
   return {"window_merge",
-          window_params(shape),
+          window_params(shape, window_for(shape)),
           {{"x", reshape(randn(shape, {device}),
                          {-1, window_for(shape), window_for(shape), shape[3]})}}};
 }
 
-OpCase attention_case(const Shape& shape, Device device) {
-  const int64_t span = 2 * window_for(shape) - 1;
+OpCase attention_in(int64_t window, const Shape& shape, Device device) {
+  const int64_t span = 2 * window - 1;
   return {"window_attention",
-          window_params(shape),
+          window_params(shape, window),
           {{"qkv", randn(shape.with(3, 3 * shape[3]), {device, DType::bf16})},
            {"bias_table", randn({span * span, std::max<int64_t>(1, shape[3] / 32)}, {device})}}};
+}
+
+OpCase attention_case(const Shape& shape, Device device) {
+  return attention_in(window_for(shape), shape, device);
+}
+
+// Each op's usual options, then others that the published extensions offer.
+void add_cliffs(std::vector<Row>& rows) {
+  const auto add = [&](const std::string& name, const Shape& shape, const auto& make,
+                       int64_t products, bool is_matrix_work = false) {
+    rows.push_back(
+        {name, "cliff", shape, make, 6.0 * static_cast<double>(products), is_matrix_work});
+  };
+  const Shape features = {8, 64, 96, 128};
+  add("correlation", features, correlation_with(4, 1), 81, true);
+  add("correlation_kernel_3", features, correlation_with(4, 1, 3), 81, true);
+  add("correlation_stride1_2", features, correlation_with(4, 1, 1, 2), 81 / 4, true);
+  add("correlation_subtract", features, correlation_with(4, 1, 1, 1, false), 81);
+  for (const int radius : {2, 3})
+    add(text("lga_radius_", radius), {1, 96, 120, 312}, lga_with(radius), lga_taps(radius));
+  for (const int64_t window : {8, 12, 16}) {
+    add(text("window_attention_", window), {16, 96, 96, 128}, std::bind_front(attention_in, window),
+        2 * window * window, true);
+  }
+  add("conv_depthwise_7", {32, 96, 56, 56}, depthwise_case, 49);
+  add("instance_norm", {16, 64, 184, 248}, instance_norm_case, 1);
 }
 
 }  // namespace
@@ -125,7 +169,8 @@ std::vector<Row> all_rows() {
       {16, 32, 48, 64}, {7, 35, 97, 131});
   add("sga", sga_case, always(20), false, {1, 32, 65, 80, 208}, {8, 8, 17, 48, 80},
       {1, 35, 61, 79, 203});
-  add("lga", lga_case, always(75), false, {1, 193, 240, 624}, {8, 17, 96, 160}, {1, 187, 237, 619});
+  add("lga", lga_with(2), always(75), false, {1, 193, 240, 624}, {8, 17, 96, 160},
+      {1, 187, 237, 619});
   add("deform_conv_2d", deform_case, per_tap, true, {8, 256, 64, 64}, {16, 64, 48, 64},
       {7, 35, 131, 173});
   add("deform_conv_3d", deform_case, per_tap, true, {2, 32, 16, 48, 48}, {2, 8, 9, 24, 32},
@@ -139,6 +184,7 @@ std::vector<Row> all_rows() {
       {301, 63, 77, 35});
   add("window_attention", attention_case, per_token, true, {128, 56, 56, 96}, {256, 8, 8, 32},
       {131, 63, 77, 35});
+  add_cliffs(rows);
   return rows;
 }
 

@@ -6,7 +6,7 @@ namespace vt::bench {
 
 struct Row {
   std::string name;
-  /// "headline", "toy", "awkward" or "large"; the last is ten times the headline's size.
+  /// "headline", "toy", "awkward", "large" (ten times the headline's size) or "cliff".
   std::string variant;
   Shape shape;
   /// The inputs, in the layouts that our models hand the op.

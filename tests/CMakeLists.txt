@@ -4,8 +4,10 @@ set(with_functors ${suites})
 list(FILTER with_functors INCLUDE REGEX "\\.cu$")
 set(plain ${suites})
 list(FILTER plain EXCLUDE REGEX "\\.cu$")
+file(GLOB parity CONFIGURE_DEPENDS parity/*.cpp)
 
-add_executable(vistape_tests main.cpp parsers.cpp shell.cpp support.cpp trial.cpp ../cli/wait_watch.cpp ${plain})
+add_executable(vistape_tests main.cpp parsers.cpp shell.cpp support.cpp trial.cpp ../cli/wait_watch.cpp ${plain}
+  ${parity})
 vistape_add_ops(vistape_tests ${with_functors})
 target_link_libraries(vistape_tests PRIVATE vistape_cases ZLIB::ZLIB)
 vistape_use_headers(vistape_tests doctest json)

@@ -1,0 +1,21 @@
+#include "parity.h"
+
+TEST_SUITE_BEGIN("gpu_parity");
+
+TEST_CASE("sga") {
+  for (const Device gpu : gpus()) {
+    const auto trial = [&](const Shape& shape) {
+      const auto guide = [&] { return random_guide(shape, gpu); };
+      return Trial{FUNCTION(sga(in[0], in[1], in[2], in[3], in[4])),
+                   {randn(shape, {gpu}), guide(), guide(), guide(), guide()}};
+    };
+    const Paths paths = {"sga.forward", "sga.path", "sga.backward"};
+    for (const Shape& shape : {Shape{2, 3, 7, 4, 5}, Shape{1, 35, 17, 3, 2}, Shape{1, 2, 131, 2, 7},
+                               Shape{1, 2, 320, 3, 3}}) {
+      check_parity(trial(shape), paths, {Precision::f32, Precision::bf16});
+    }
+    const Inputs large = cli::sga_inputs_with_clear_maxima({1, 32, 65, 20, 53}, gpu);
+    check_parity({FUNCTION(sga(in[0], in[1], in[2], in[3], in[4])), large}, paths,
+                 {Precision::f32, Precision::bf16});
+  }
+}
