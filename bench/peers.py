@@ -1,7 +1,7 @@
 """Time PyTorch's best versions of the benchmark's headline rows, as vistape_bench times ours.
 
-Usage: python bench/peers.py [ROW...] [--json FILE]. Each peer is first compared with the
-definition in tests/reference/vision_ops.py.
+Each is first compared with the definition in tests/reference/vision_ops.py. With --ours, it times
+vistape.torch instead: in the layouts that vistape_bench uses, and then on contiguous tensors.
 """
 
 import argparse
@@ -196,11 +196,33 @@ def both_passes(op: Op, inputs: list[Tensor], output_gradient: Tensor) -> None:
     torch.autograd.grad(op(*inputs), inputs, output_gradient)
 
 
-def measure(name: str) -> Iterator[dict[str, str | float]]:
+def ours(name: str, inputs: list[Tensor]) -> list[tuple[str, Op, list[Tensor]]]:
+    import vistape.torch as vt
+
+    ops: dict[str, Op] = {
+        "correlation_flownetc": lambda a, b: vt.correlation(a, b, 20, 1, 20, 1, 2),
+        "correlation_pwc": lambda a, b: vt.correlation(a, b, 4, 1, 4, 1, 1),
+        "sga": vt.sga,
+        "lga": vt.lga,
+        "deform_conv_2d": lambda x, o, w, m, b: vt.deform_conv2d(x, o, w, b, padding=1, mask=m),
+        "deform_conv_3d": lambda x, o, w, m, b: vt.deform_conv3d(x, o, w, b, padding=1, mask=m),
+        "resample2d": lambda x, flow: vt.resample2d(x, flow, 4),
+        "warp": vt.warp,
+        "window_partition": lambda x: vt.window_partition(x, 7, 3),
+        "window_merge": lambda x: vt.window_merge(x, 7, 56, 56, 3),
+        "window_attention": lambda qkv, table: vt.window_attention(qkv, table, 3, 7, 3),
+    }
+    laid_out = [x if x.dim() < 4 or name.startswith("window") or (name, i) == ("lga", 0)
+                else x.movedim(1, -1).contiguous().movedim(-1, 1) for i, x in enumerate(inputs)]
+    return [("vistape", ops[name], laid_out), ("vistape, contiguous", ops[name], inputs)]
+
+
+def measure(name: str, of_ours: bool) -> Iterator[dict[str, str | float]]:
     row = ROWS[name]()
     expected = row.definition(*row.inputs)
-    inputs = [x.requires_grad_() for x in row.inputs]
-    for peer, op in row.peers.items():
+    runs = ours(name, row.inputs) if of_ours else [(peer, op, row.inputs) for peer, op in row.peers.items()]
+    for peer, op, given in runs:
+        inputs = [x.requires_grad_() for x in given]
         output = op(*inputs).detach()
         error = float((output - expected).norm() / expected.norm())
         if not error < 2e-2:
@@ -214,12 +236,13 @@ def measure(name: str) -> Iterator[dict[str, str | float]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="*", metavar="ROW", help=f"the starts of: {', '.join(ROWS)}")
+    parser.add_argument("--ours", action="store_true", help="time the installed vistape package")
     parser.add_argument("--json", type=Path, help="also write the results here")
     flags = parser.parse_args()
     torch.backends.cuda.matmul.allow_tf32 = True
     torch.backends.cudnn.benchmark = True
     names = [name for name in ROWS if name.startswith(tuple(flags.rows) or "")]
-    results = [result for name in names for result in measure(name)]
+    results = [result for name in names for result in measure(name, flags.ours)]
     if flags.json:
         report = {"device": torch.cuda.get_device_name(), "torch": torch.__version__, "rows": results}
         flags.json.write_text(json.dumps(report, indent=1) + "\n")
