@@ -1,7 +1,8 @@
 """Time PyTorch's best versions of the benchmark's headline rows, as vistape_bench times ours.
 
 Each is first compared with the definition in tests/reference/vision_ops.py. With --ours, it times
-vistape.torch instead: in the layouts that vistape_bench uses, and then on contiguous tensors.
+vistape.torch instead: in the layouts that vistape_bench uses, and then on contiguous tensors. Its two more
+columns are both passes with autograd on the calling thread, and in a CUDA graph.
 """
 
 import argparse
@@ -227,10 +228,16 @@ def measure(name: str, of_ours: bool) -> Iterator[dict[str, str | float]]:
         error = float((output - expected).norm() / expected.norm())
         if not error < 2e-2:
             raise SystemExit(f"{name}, {peer}: differs from the definition by {error:.1e}")
-        total = milliseconds(functools.partial(both_passes, op, inputs, torch.randn_like(output)))
-        forward = milliseconds(functools.partial(op, *inputs))
-        print(f"{name:21}{forward:9.3f}{total:9.3f}  {peer}", flush=True)
-        yield {"name": name, "peer": peer, "forward_ms": forward, "total_ms": total}
+        both = functools.partial(both_passes, op, inputs, torch.randn_like(output))
+        times = {"forward_ms": milliseconds(functools.partial(op, *inputs)), "total_ms": milliseconds(both)}
+        if of_ours:
+            with torch.autograd.set_multithreading_enabled(False):
+                times["one_thread_ms"] = milliseconds(both)
+            with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+                both()
+            times["captured_ms"] = milliseconds(graph.replay)
+        print(f"{name:21}{''.join(f'{time:9.3f}' for time in times.values())}  {peer}", flush=True)
+        yield {"name": name, "peer": peer, **times}
 
 
 def main() -> None:

@@ -100,11 +100,13 @@ def test_deform_conv2d_is_torchvisions(seed, device):
     if seed % 4 == 0:
         inputs[1].zero_()  # As at the start of training.
 
-    def results(op):
+    def results(op, place):
         return both_passes(lambda *xs: op(**dict(zip(shapes, xs)), stride=stride, padding=padding, dilation=dilation),
-                           [x.requires_grad_() for x in inputs])
+                           [x.to(place).requires_grad_() for x in inputs])
 
-    assert_close(results(vt.deform_conv2d), results(torchvision.ops.deform_conv2d), check_stride=True)
+    # On a GPU, torchvision 0.26 ignores the current stream, and so races with itself on any other.
+    assert_close(results(vt.deform_conv2d, device), results(torchvision.ops.deform_conv2d, "cpu"),
+                 check_stride=True, check_device=False)
 
 
 def test_deform_layer_starts_and_loads_as_torchvisions(device):

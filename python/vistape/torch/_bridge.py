@@ -1,6 +1,6 @@
 """Runs an op on PyTorch's tensors, stream and allocator, under its autograd and its compiler."""
 
-import contextlib
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -19,16 +19,21 @@ def _format_of(x: Tensor, rank: int) -> torch.memory_format:
     return last if last and not x.is_contiguous() and x.is_contiguous(memory_format=last) else torch.contiguous_format
 
 
+# These run at every call, and small ops wait for the host: each step is skipped where it can be.
 def _exported(x: Tensor) -> object:
-    x = x.detach().resolve_neg().contiguous(memory_format=_format_of(x, x.dim()))
+    x = x.detach().resolve_neg()
+    if not x.is_contiguous():
+        x = x.contiguous(memory_format=_format_of(x, x.dim()))
     return torch.to_dlpack(x.clone() if x.data_ptr() % 16 else x)  # type: ignore[attr-defined]
 
 
 def _imported(result: tuple[Any, str, list[int], list[int]], like: Tensor) -> Tensor:
     storage, dtype, shape, strides = result
-    x = torch.empty(0, dtype=_DTYPES[dtype], device=like.device).set_(storage, 0, shape, strides)
-    memory_format = _format_of(like, x.dim())
-    x = x.to(like.dtype).contiguous(memory_format=memory_format)
+    x = like.new_empty(0, dtype=_DTYPES[dtype]).set_(storage, 0, shape, strides)
+    if x.dtype != like.dtype:
+        x = x.to(like.dtype)
+    memory_format = _format_of(like, len(shape))
+    x = x.contiguous(memory_format=memory_format)
     if 1 in shape:
         # contiguous() ignores the strides of such axes, but later ops pick their format by them.
         x.as_strided_(shape, torch.empty(shape, device="meta", memory_format=memory_format).stride())
@@ -36,13 +41,11 @@ def _imported(result: tuple[Any, str, list[int], list[int]], like: Tensor) -> Te
 
 
 def _call(function: Callable[..., Any], device: torch.device, *arguments: object) -> Any:
-    def allocate(size: int) -> UntypedStorage:
-        return UntypedStorage(size, device=device)  # type: ignore[no-untyped-call]
-
-    on_gpu = device.type == "cuda"
-    with torch.cuda.device(device) if on_gpu else contextlib.nullcontext():
-        stream = torch.cuda.current_stream().cuda_stream if on_gpu else 0
-        return function(*arguments, stream, allocate)
+    allocate = functools.partial(UntypedStorage, device=device)
+    if device.type != "cuda":
+        return function(*arguments, 0, allocate)
+    with torch.cuda.device(device.index):
+        return function(*arguments, torch.cuda.current_stream(device.index).cuda_stream, allocate)
 
 
 def _allows_tf32() -> bool:
@@ -147,4 +150,4 @@ def run(op: str, inputs: Sequence[Tensor], options: list[int], shape: Callable[[
     else:
         needed = [torch.is_grad_enabled() and x.requires_grad for x in given]
         output = VistapeOp.apply((op, options, sigma), needed, *given)  # type: ignore[no-untyped-call]
-    return output.to(first.dtype)
+    return output.half() if first.dtype == torch.float16 else output

@@ -20,7 +20,7 @@ def per_axis(op: str, axes: int, **options: Ints) -> list[int]:
         each = list(given) if isinstance(given, Sequence) else [given] * axes
         if len(each) != axes:
             raise Error(f"{op}: {name} takes one value or {axes}, got {given}")
-        values += map(operator.index, each)
+        values += [operator.index(value) for value in each]
     return values
 
 
