@@ -55,14 +55,16 @@ void add_nccl(Link& link) {
   ncclComm_t all = nullptr;
   check(NCCL(ncclCommInitRank)(&all, static_cast<int>(link.share.count), id,
                                static_cast<int>(link.share.index)));
-  link.sum = [all, device = link.device, reduce = NCCL(ncclAllReduce)](
+  // Averaging would make NCCL multiply a lone process's every value by 1.
+  const ncclRedOp_t mean = link.share.count > 1 ? ncclAvg : ncclSum;
+  link.sum = [all, mean, device = link.device, reduce = NCCL(ncclAllReduce)](
                  const std::vector<Tensor>& tensors, bool averages) {
     // A group is one launch, so a bucket needs no copy into one block.
     check(NCCL(ncclGroupStart)());
     for (const Tensor& x : tensors) {
       void* values = x.mutable_bytes();
       check(reduce(values, values, x.numel(), x.dtype() == DType::f64 ? ncclDouble : ncclFloat,
-                   averages ? ncclAvg : ncclSum, all, cuda_stream(device)));
+                   averages ? mean : ncclSum, all, cuda_stream(device)));
     }
     check(NCCL(ncclGroupEnd)());
   };
