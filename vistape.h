@@ -23,6 +23,7 @@
 #include <vistape/models/flownet_toy.h>
 #include <vistape/models/ganet.h>
 #include <vistape/models/ganet_toy.h>
+#include <vistape/models/predictor.h>
 #include <vistape/models/raft.h>
 #include <vistape/models/swin.h>
 #include <vistape/models/train.h>

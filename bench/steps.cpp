@@ -89,11 +89,12 @@ Json measure(const std::string& row, Device device, std::ostream* profile) {
 
   const Tensor first = slice(batch.first, 0, 0, 1);
   const Tensor second = batch.second.defined() ? slice(batch.second, 0, 0, 1) : Tensor();
-  CapturedStep predict(device, [&] { return model->predict(first, second); });
+  Predictor predict(*model);
+  predict(first, second);
   return {{"row", row},
           {"shape", {workload.scenes.batch, workload.scenes.height, workload.scenes.width}},
           {"step_ms", step_ms},
-          {"latency_ms", milliseconds(device, [&] { predict(); })},
+          {"latency_ms", milliseconds(device, [&] { predict(first, second); })},
           {"peak_gb", static_cast<double>(memory.peak) / 1e9},
           {"reserved_gb", static_cast<double>(memory.in_use + memory.cached) / 1e9},
           {"first_step_at", first_step_at},

@@ -32,6 +32,7 @@ class CapturedStep {
   Device device_;
   std::function<Tensor()> step_;
   bool is_warm_ = false;
+  int64_t bytes_needed_ = 0;
   std::unique_ptr<Recording> recording_;
 };
 

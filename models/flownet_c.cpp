@@ -11,13 +11,8 @@ constexpr double kFlowUnit = 20;
 
 // The published channel counts do not fill whole packs. Zeros added here, and matched in the
 // weights, spare each convolution a padded copy of its input.
-Tensor joined(std::vector<Tensor> parts) {
-  const Tensor like = parts[0];
-  int64_t channels = 0;
-  for (const Tensor& part : parts) channels += part.size(1);
-  const int64_t more = packed_size(like.device(), like.dtype(), channels, 8) - channels;
-  if (more > 0) parts.push_back(zeros(like.shape().with(1, more), like.options(like.layout())));
-  return concat(parts, 1);
+Tensor packed(const std::vector<Tensor>& parts) {
+  return joined(parts, 1, packed_size(parts[0].device(), parts[0].dtype(), 1, 8));
 }
 
 Tensor on_joined(Conv layer, const Tensor& x) {
@@ -62,12 +57,14 @@ Tensor FlowNetC::prepared(const Tensor& image) const {
 }
 
 std::vector<Tensor> FlowNetC::outputs(const Tensor& first, const Tensor& second) const {
+  Tensor other;
+  side_by_side([&] { other = conv3_(conv2_(conv1_(second))); });
   std::vector<Tensor> skips = {conv2_(conv1_(first))};
   const Tensor eighth = conv3_(skips[0]);
-  const Tensor costs = correlation(eighth, conv3_(conv2_(conv1_(second))),
-                                   {.pad_size = 20, .max_displacement = 20, .stride2 = 2});
+  const Tensor costs =
+      correlation(eighth, other, {.pad_size = 20, .max_displacement = 20, .stride2 = 2});
 
-  Tensor x = on_joined(conv3_1_, joined({redirect_(eighth), leaky_relu(costs, kLeak)}));
+  Tensor x = on_joined(conv3_1_, packed({redirect_(eighth), leaky_relu(costs, kLeak)}));
   for (const auto& [halve, keep] : contractions_) {
     skips.push_back(x);
     x = keep(halve(x));
@@ -78,7 +75,7 @@ std::vector<Tensor> FlowNetC::outputs(const Tensor& first, const Tensor& second)
     const Tensor skip = skips.back();
     skips.pop_back();
     const auto cut = [&](const Tensor& y) { return cropped(y, skip.size(2), skip.size(3)); };
-    x = joined({skip, cut(on_joined(level.features, x)), cut(level.flow(flows[0]))});
+    x = packed({skip, cut(on_joined(level.features, x)), cut(level.flow(flows[0]))});
     flows.insert(flows.begin(), on_joined(level.predict, x));
   }
   if (!is_training()) flows.resize(1);

@@ -1,5 +1,6 @@
 #include <vistape/models/maps.h>
 #include <vistape/ops/ops.h>
+#include <vistape/ops/support/prepared.h>
 
 namespace vt::detail {
 
@@ -12,7 +13,11 @@ Tensor per_colour(const Tensor& like, double red, double green, double blue) {
   const auto plane = [&](double value) {
     return full({1, 1, 1, like.size(3)}, value, like.options());
   };
-  return to(concat({plane(red), plane(green), plane(blue)}, 1), like.layout());
+  const std::string recipe = text(std::hexfloat, red, " ", green, " ", blue, " ", like.size(3),
+                                  like.device(), like.dtype(), like.layout() == kNhwc);
+  return prepared({}, recipe, [&] {
+    return to(concat({plane(red), plane(green), plane(blue)}, 1), like.layout());
+  });
 }
 
 }  // namespace vt::detail

@@ -59,9 +59,9 @@ class RaftSmall::Gru {
                      {2 * kHidden, kHidden}, 0);
   }
 
-  Tensor operator()(const Tensor& hidden, const Tensor& input) const {
+  Tensor operator()(const Tensor& hidden, const Tensor& motion, const Tensor& flow) const {
     const auto mixed = [&](const Tensor& state, const Tensor& weight) {
-      return conv(concat({state, input}, 1), weight, {}, {.padding = 1});
+      return conv(joined({state, motion, flow}, 1, weight.size(1)), weight, {}, {.padding = 1});
     };
     const std::vector<Tensor> gates = split(mixed(hidden, weights_[0]), 2, 1);
     const Tensor kept = pointwise("gru_reset", Reset{}, gates[1], fixed_[1], hidden);
@@ -129,8 +129,8 @@ std::vector<Tensor> RaftSmall::outputs(const Tensor& first, const Tensor& second
   const CorrelationPyramid pyramid(features_(first), features_(second), {.radius = 3});
   const std::vector<Tensor> start = split(context_(first), {kHidden, kContext}, 1);
   Tensor hidden = tanh(start[0]);
-  const int64_t flow_room = packed_size(device(), hidden.dtype(), 2);
-  const Gru gru(*this, relu(start[1]), kMotion + flow_room);
+  const int64_t input_channels = packed_size(device(), hidden.dtype(), kMotion + 2);
+  const Gru gru(*this, relu(start[1]), input_channels);
   const Tensor pixels =
       pixel_grid(hidden.size(2), hidden.size(3), hidden.options(options().dtype, kNhwc));
 
@@ -141,7 +141,7 @@ std::vector<Tensor> RaftSmall::outputs(const Tensor& first, const Tensor& second
     const Tensor rounded = to(flow, hidden.dtype());
     const Tensor motion = motion_(
         concat({from_costs_(pyramid(flow + pixels)), from_flow2_(from_flow1_(rounded))}, 1));
-    hidden = gru(hidden, concat({motion, fitted(rounded, 1, flow_room)}, 1));
+    hidden = gru(hidden, motion, rounded);
     flow += head2_(head1_(hidden));
     if (is_training() || i + 1 == iterations_) {
       flows.push_back(resize(to(flow * kStride, Layout::planar), first.shape().sub(2),

@@ -33,6 +33,20 @@ int64_t shared_bytes_limit(Device device);
 /// older than the card's own when the driver translates PTX.
 int code_architecture(Device device);
 
+/// Where the card and the kernel's code allow it, lets a captured kernel be scheduled while the one
+/// before it ends.
+void allow_early_start(cudaLaunchConfig_t& config, const void* kernel);
+
+#ifdef __CUDACC__
+/// For a kernel with KernelShape::starts_early, before it touches global memory.
+__device__ inline void await_earlier_kernels() {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+#endif
+
 template <class Kernel>
 void allow_shared_bytes(std::string_view name, Device device, Kernel kernel, int64_t bytes) {
   constexpr int64_t kWithoutAsking = 32 << 10;
@@ -50,6 +64,8 @@ struct KernelShape {
   int64_t blocks = 1;
   int threads = 256;
   int64_t shared_bytes = 0;
+  /// Only for a kernel whose threads all begin with detail::await_earlier_kernels().
+  bool starts_early = false;
 };
 
 /// Queues `kernel` on the device's stream, in a one-dimensional grid, and checks the launch.
@@ -65,6 +81,7 @@ void launch_kernel(std::string_view name, Device device, void (*kernel)(Paramete
   config.blockDim = dim3(static_cast<unsigned>(shape.threads));
   config.dynamicSmemBytes = static_cast<size_t>(shape.shared_bytes);
   detail::allow_shared_bytes(name, device, kernel, shape.shared_bytes);
+  if (shape.starts_early) detail::allow_early_start(config, reinterpret_cast<const void*>(kernel));
   check_cuda(cudaLaunchKernelEx(&config, kernel, arguments...), name);
   detail::note_kernel(name);
 }

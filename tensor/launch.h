@@ -148,6 +148,7 @@ inline constexpr int kFunctorThreads = 256;
 template <class Functor>
 __global__ void __launch_bounds__(kFunctorThreads)
     index_kernel(int64_t count, const __grid_constant__ Functor functor) {
+  await_earlier_kernels();
   const int64_t index = int64_t{blockIdx.x} * kFunctorThreads + threadIdx.x;
   if (index < count) functor(index);
 }
@@ -156,9 +157,14 @@ template <class Functor>
 __global__ void __launch_bounds__(kFunctorThreads)
     row_kernel(int64_t rows, int64_t width, int lane_bits,
                const __grid_constant__ Functor functor) {
+  await_earlier_kernels();
   const int64_t row = (int64_t{blockIdx.x} * kFunctorThreads + threadIdx.x) >> lane_bits;
   const int lanes = 1 << lane_bits;
   if (row < rows) functor(row, Lanes{threadIdx.x & (lanes - 1), width, lanes});
+}
+
+inline KernelShape functor_shape(int64_t threads) {
+  return {ceil_div(threads, kFunctorThreads), kFunctorThreads, 0, true};
 }
 
 /// Enough lanes to read whole sectors; beyond that, about four columns each, to spread the row's
@@ -179,9 +185,8 @@ template <class Functor>
 void launch(Device device, int64_t count, const Functor& functor, int64_t cost = 1) {
   if (!device.is_cuda()) return detail::run_on_cpu(count, cost, functor);
 #ifdef __CUDACC__
-  launch_kernel("launch", device, detail::index_kernel<Functor>,
-                {ceil_div(count, detail::kFunctorThreads), detail::kFunctorThreads}, count,
-                functor);
+  launch_kernel("launch", device, detail::index_kernel<Functor>, detail::functor_shape(count),
+                count, functor);
 #else
   detail::fail_not_compiled_for_gpu();
 #endif
@@ -197,8 +202,7 @@ void launch_rows(Device device, const Rows& rows, const Functor& functor) {
 #ifdef __CUDACC__
   const int bits = detail::lane_bits(rows);
   launch_kernel("launch", device, detail::row_kernel<Functor>,
-                {ceil_div(rows.count << bits, detail::kFunctorThreads), detail::kFunctorThreads},
-                rows.count, rows.width, bits, functor);
+                detail::functor_shape(rows.count << bits), rows.count, rows.width, bits, functor);
 #else
   detail::fail_not_compiled_for_gpu();
 #endif

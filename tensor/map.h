@@ -20,6 +20,9 @@ struct MapPlan {
 /// Unless `keep_strided`, inputs are expanded and reordered until the plan is aligned.
 MapPlan plan_map(std::string_view op, std::vector<Tensor> inputs, bool keep_strided);
 
+/// 16 bytes' worth on a GPU if each view's rows are whole packs or repeat one value; otherwise 1.
+int column_width(const std::vector<View>& views, const TensorOptions& options);
+
 template <class T, class Out, class Functor, size_t... I>
 struct AlignedMap {
   static constexpr int kWidth = 16 / sizeof(T);
@@ -50,16 +53,39 @@ struct AlignedMap {
   }
 };
 
+template <int V, class T>
+VT_HD Pack<Compute<T>, V> load_or_repeat(const T* row, int64_t column, int64_t step) {
+  if (step != 0) return load<V>(row + column);
+  Pack<Compute<T>, V> repeated;
+  for (int i = 0; i < V; ++i) repeated[i] = *row;
+  return repeated;
+}
+
 template <class T, class Out, class Functor, size_t... I>
 struct StridedMap {
   Functor functor;
   Out* out;
   const T* in[sizeof...(I)];
   Walk<sizeof...(I) + 1> walk;
+  int width;  // Of a column: 1, or a pack.
 
   VT_HD void operator()(int64_t row, Lanes lanes) const {
     int64_t start[sizeof...(I) + 1];
     walk.row_starts(row, start);
+#ifdef __CUDA_ARCH__
+    if constexpr (constexpr int V = 16 / sizeof(T); V > 2) {
+      if (width == V) {
+        for (const int64_t pack : lanes) {
+          const Pack<Compute<T>, V> packs[] = {
+              load_or_repeat<V>(in[I] + start[I + 1], pack * V, walk.steps[I + 1])...};
+          Pack<Out, V> results;
+          for (int i = 0; i < V; ++i) results[i] = static_cast<Out>(functor(packs[I][i]...));
+          store(out + start[0] + pack * V, results);
+        }
+        return;
+      }
+    }
+#endif
     for (const int64_t i : lanes) {
       out[start[0] + i] = static_cast<Out>(
           functor(static_cast<Compute<T>>(in[I][start[I + 1] + i * walk.steps[I + 1]])...));
@@ -83,11 +109,14 @@ Tensor run_map(const Functor& functor, const MapPlan& plan, std::index_sequence<
   Out* out = static_cast<Out*>(result.mutable_bytes());
   if constexpr (kStrided) {
     if (!plan.aligned) {
-      const Walk<sizeof...(I) + 1> walk(
-          simplified({View::of(result), View::of(plan.inputs[I]).broadcast_to(plan.shape)...}));
-      launch_grid(device, {walk.rows(), walk.width(), 2},
-                  StridedMap<T, Out, Functor, I...>{
-                      functor, out, {static_cast<const T*>(plan.inputs[I].bytes())...}, walk});
+      const std::vector<View> views =
+          simplified({View::of(result), View::of(plan.inputs[I]).broadcast_to(plan.shape)...});
+      const Walk<sizeof...(I) + 1> walk(views);
+      const int width = column_width(views, plan.options);
+      launch_grid(
+          device, {walk.rows(), walk.width() / width, 2},
+          StridedMap<T, Out, Functor, I...>{
+              functor, out, {static_cast<const T*>(plan.inputs[I].bytes())...}, walk, width});
       return result;
     }
   }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 
 #include <vistape/tensor/device.h>
 #include <vistape/tensor/hook.h>
@@ -32,10 +33,14 @@ MemoryOptions& memory_options();
 
 namespace detail {
 
+/// Runs `work`, and returns how far its peak of memory was above what is in use afterwards.
+int64_t bytes_needed_by(Device device, const std::function<void()>& work);
+
 /// A part of a device's pool. While it lives, blocks that were taken through it serve nothing else.
+/// The bytes that it expects replace the pool's cache, as one piece.
 class PrivatePool : Immovable {
  public:
-  explicit PrivatePool(Device device);
+  explicit PrivatePool(Device device, int64_t expected_bytes = 0);
   ~PrivatePool();
 
   int64_t id() const { return id_; }

@@ -52,7 +52,8 @@ struct Capturing : detail::Listed<Capturing>, detail::AccessHook {
 bool detail::is_capturing() { return Capturing::newest() != nullptr; }
 
 struct CapturedStep::Recording {
-  Recording(Device device, const std::function<Tensor()>& step) : pool(device) {
+  Recording(Device device, const std::function<Tensor()>& step, int64_t bytes)
+      : pool(device, bytes) {
     Capturing capturing(device, pool.id());
     if (!device.is_cuda()) {
       result = step();
@@ -103,12 +104,15 @@ CapturedStep::~CapturedStep() = default;
 Tensor CapturedStep::operator()() {
   const bool is_watched = detail::is_profiling() || mode().detect_anomalies;
   if (!is_warm_ || is_watched || detail::is_capturing()) {
-    Tensor result = copy_of(step_());
+    Tensor result;
+    bytes_needed_ = detail::bytes_needed_by(device_, [&] { result = copy_of(step_()); });
     is_warm_ = true;
     return result;
   }
   if (recording_ == nullptr) {
-    recording_ = std::make_unique<Recording>(device_, step_);
+    // A sixteenth more, for gaps and for what the branches hold.
+    const int64_t bytes = device_.is_cuda() ? bytes_needed_ + bytes_needed_ / 16 : 0;
+    recording_ = std::make_unique<Recording>(device_, step_, bytes);
   } else {
     recording_->require_unchanged();
     if (!device_.is_cuda()) return copy_of(step_());

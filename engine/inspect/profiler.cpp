@@ -15,7 +15,7 @@
 namespace vt {
 
 // Time is cut into laps, each of which ends when an op does and is booked to it.
-struct detail::Timeline : TapeHook {
+struct detail::Timeline : TapeHook, AccessHook {
   struct Label {
     std::string op = "other";
     bool is_backward = false;
@@ -48,13 +48,19 @@ struct detail::Timeline : TapeHook {
     work();
   }
 
+  void on_kernel(std::string_view name) override {
+    is_untuned |= device.is_cuda() && name == "untuned";
+  }
+
   Device device;
   bool by_shape;
+  bool is_untuned = false;
   std::vector<Lap> laps = {};
   int open_ranges = 0;
   Label outermost = {};
 
   void end_lap(Label label) {
+    if (std::exchange(is_untuned, false)) label.op += " (no tuned kernel)";
     laps.push_back({std::move(label), memory_stats(device).handed_out,
                     std::chrono::steady_clock::now(),
                     device.is_cuda() ? gpu::queue_event(device) : nullptr});

@@ -1,6 +1,7 @@
 // Zeroing and clipping.
 #include <cmath>
 
+#include <vistape/engine/capture.h>
 #include <vistape/engine/optim/table.h>
 #include <vistape/tensor/backend/totals.h>
 
@@ -46,7 +47,9 @@ struct LimitGradients {
 }  // namespace
 
 void Optimizer::zero_grad() {
-  detail::for_each_piece(table_to_write(false, true), moments_.dtype(), ZeroGradients{});
+  side_by_side([&] {
+    detail::for_each_piece(table_to_write(false, true), moments_.dtype(), ZeroGradients{});
+  });
   for (const Tensor& parameter : parameters_) {
     Tensor& gradient = detail::state_of(parameter).grad;
     if (!parameter.requires_grad()) gradient = {};

@@ -1,5 +1,7 @@
 #include <vistape/ops/ops.h>
 #include <vistape/ops/support/op.h>
+#include <vistape/ops/support/packing.h>
+#include <vistape/tensor/backend/strips.h>
 
 namespace vt {
 namespace {
@@ -136,27 +138,35 @@ Tensor slice(const Tensor& x, int axis, int64_t start, int64_t stop, int64_t ste
   const auto part = [=](const Tensor& whole) {
     return View::of(whole).narrowed(axis, start, length, step);
   };
-  return record("slice", {x}, gathered(x, part(x), x.layout()),
-                [part, shape = x.shape()](const Tensor& dy, Gradients& grads) {
-                  const Tensor dx = zeros(shape, dy.options(dy.layout()));
-                  copy_view(dx, part(dx), dy, View::of(dy));
-                  grads.add(0, dx);
-                });
+  const auto backward = [=, shape = x.shape()](const Tensor& dy, Gradients& grads) {
+    const Tensor dx = empty(shape, dy.options(dy.layout()));
+    if (step == 1) {
+      join_strips(dx, axis, {{{}, start}, {dy, length}, {{}, size - start - length}});
+    } else {
+      dx.fill(0);
+      copy_view(dx, part(dx), dy, View::of(dy));
+    }
+    grads.add(0, dx);
+  };
+  return record("slice", {x}, gathered(x, part(x), x.layout()), backward);
 }
 
 template <>
 std::vector<Tensor> split(const Tensor& x, const std::vector<int64_t>& sizes, int axis) {
   axis = x.shape().axis("split", axis);
   std::vector<Tensor> pieces;
+  std::vector<Strip> strips;
   int64_t start = 0;
   for (const int64_t size : sizes) {
     require(size >= 0 && size <= x.size(axis) - start, "split", "a piece of ", size, " at ", start,
             " does not fit axis ", axis, " of ", x.shape());
-    pieces.push_back(gathered(x, View::of(x).narrowed(axis, start, size), x.layout()));
+    pieces.push_back(empty(x.shape().with(axis, size), x.options(x.layout())));
+    strips.push_back({pieces.back(), size});
     start += size;
   }
   require(start == x.size(axis), "split", "the sizes add up to ", start, ", not to axis ", axis,
           " of ", x.shape());
+  cut_strips(x, axis, strips);
   return record_many("split", {x}, pieces, [axis](const std::vector<Tensor>& dy, Gradients& grads) {
     grads.add(0, concat(dy, axis));
   });
@@ -169,35 +179,41 @@ std::vector<Tensor> split(const Tensor& x, int64_t parts, int axis) {
   return split(x, std::vector(parts, x.size(axis) / parts), axis);
 }
 
-Tensor concat(const std::vector<Tensor>& parts, int axis) {
+Tensor concat(const std::vector<Tensor>& parts, int axis) { return joined(parts, axis, 1); }
+
+Tensor detail::joined(const std::vector<Tensor>& parts, int axis, int64_t multiple) {
   require(!parts.empty(), "concat", "needs at least one tensor");
   require_same_device("concat", parts);
   const Shape& first = parts[0].shape();
   axis = first.axis("concat", axis);
   TensorOptions options = parts[0].options();
-  std::vector<Shape> shapes;
+  std::vector<int64_t> sizes;
   int64_t total = 0;
   for (const Tensor& part : parts) {
     require(part.rank() == first.rank() && part.shape().with(axis, first[axis]) == first, "concat",
             "shapes may differ only in axis ", axis, ", got ", first, " and ", part.shape());
     options.dtype = std::max(options.dtype, part.dtype());
     options.layout = std::max(options.layout, part.layout());
-    shapes.push_back(part.shape());
+    sizes.push_back(part.size(axis));
     total += part.size(axis);
   }
 
-  const Tensor joined = empty(first.with(axis, total), options);
-  int64_t start = 0;
-  for (const Tensor& part : parts) {
-    const Tensor source = converted(part, options.dtype);
-    copy_view(joined, View::of(joined).narrowed(axis, start, part.size(axis)), source,
-              View::of(source));
-    start += part.size(axis);
-  }
-  return record("concat", parts, joined, [shapes, axis](const Tensor& dy, Gradients& grads) {
-    int64_t at = 0;
-    for (int i = 0; i < std::ssize(shapes); at += shapes[i++][axis])
-      if (grads.needed(i)) grads.add(i, slice(dy, axis, at, at + shapes[i][axis]));
+  std::vector<Strip> strips;
+  strips.reserve(parts.size() + 1);
+  for (const Tensor& part : parts)
+    strips.push_back({converted(part, options.dtype), part.size(axis)});
+  strips.push_back({{}, shortfall(total, multiple)});
+  const Tensor whole = empty(first.with(axis, total + strips.back().size), options);
+  join_strips(whole, axis, strips);
+  return record("concat", parts, whole, [sizes, axis](const Tensor& dy, Gradients& grads) {
+    std::vector<Strip> cuts(sizes.size());
+    for (int i = 0; i < std::ssize(sizes); ++i) {
+      cuts[i].size = sizes[i];
+      if (grads.needed(i))
+        cuts[i].part = empty(dy.shape().with(axis, sizes[i]), dy.options(dy.layout()));
+    }
+    cut_strips(dy, axis, cuts);
+    for (int i = 0; i < std::ssize(sizes); ++i) grads.add(i, std::exchange(cuts[i].part, {}));
   });
 }
 

@@ -1,9 +1,11 @@
 #include <cmath>
+#include <numeric>
 #include <utility>
 
 #include <vistape/ops/ops.h>
 #include <vistape/ops/support/along.h>
 #include <vistape/tensor/backend/totals.h>
+#include <vistape/tensor/map.h>
 
 namespace vt {
 namespace {
@@ -31,45 +33,89 @@ struct FoldRuns {
   const T* x;
   A* totals;
   int64_t length, inner, run_length, runs;
+  bool lanes_share_runs;  // Otherwise each lane takes some columns of a run.
 
-  VT_HD void operator()(int64_t row, Lanes lanes) const {
+  VT_HD void operator()(int64_t index, Lanes lanes) const {
+    const int64_t row = lanes_share_runs ? index / inner : index;
     const int64_t first = row % runs * run_length;
     const int64_t count = smaller(run_length, length - first);
     const T* run = x + (row / runs * length + first) * inner;
-    if (inner > 1) {
+    if (!lanes_share_runs) {
       return detail::fold_columns(
           lanes, 0, count, totals + row * inner, A(Combine::kStart),
           [&](int64_t i, int64_t column) { return A(run[i * inner + column]); }, Combine{});
     }
     A total = Combine::kStart;
     for (const int64_t i : Lanes{lanes.first, count, lanes.count})
-      total = Combine{}(total, A(run[i]));
+      total = Combine{}(total, A(inner == 1 ? run[i] : run[i * inner + index - row * inner]));
     total = lanes.fold(total, Combine{});
-    if (lanes.leads()) totals[row] = total;
+    if (lanes.leads()) totals[index] = total;
   }
 };
 
+// Folds each block of `size` packs onto its first `width`. Neighbouring threads read neighbouring
+// packs, however few the columns are.
+template <class T, int V, class Combine>
+struct FoldPacks {
+  const T* x;
+  Compute<T>* totals;
+  int64_t size, width;
+
+  VT_HD void operator()(int64_t index) const {
+    const T* block = x + index / width * size * V;
+    auto total = load<V>(block + index % width * V);
+    Lanes{index % width + width, size, static_cast<int>(width)}.move(
+        [&](int64_t pack) { return *reinterpret_cast<const Pack<T, V>*>(block + pack * V); },
+        [&](int64_t, const Pack<T, V>& terms) {
+          for (int i = 0; i < V; ++i) total[i] = Combine{}(total[i], Compute<T>(terms[i]));
+        });
+    store(totals + index * V, total);
+  }
+};
+
+// A GPU's first pass over a large tensor; it leaves `length` as the rows that remain.
 template <class Combine>
-Tensor fold_middle_axis(Tensor x, int64_t outer, int64_t length, int64_t inner) {
-  do {
+Tensor folded_by_packs(const Tensor& x, int64_t outer, int64_t& length, int64_t inner) {
+  constexpr int64_t kTerms = 32, kLarge = 1 << 18;
+  Tensor totals = x;
+  if (!detail::may_tune(x.device(), x.dtype()) || x.numel() < kLarge) return totals;
+  dispatch_packed("reduce", x.dtype(), length * inner, [&]<class T, int V>() {
+    if constexpr (V > 1) {
+      const int64_t whole_packs = V / std::gcd<int64_t>(V, inner);
+      const int64_t rows = ceil_div(length, kTerms * whole_packs) * whole_packs;
+      if (rows == length || rows * inner > INT32_MAX / 4) return;
+      totals = empty({outer * rows * inner}, x.options(DType::f32));
+      launch(x.device(), totals.numel() / V,
+             FoldPacks<T, V, Combine>{x.data<T>(x.layout()), totals.mutable_data<float>(),
+                                      length * inner / V, rows * inner / V});
+      length = rows;
+    }
+  });
+  return totals;
+}
+
+template <class Combine>
+Tensor fold_middle_axis(const Tensor& input, int64_t outer, int64_t length, int64_t inner) {
+  Tensor x = folded_by_packs<Combine>(input, outer, length, inner);
+  while (length != 1) {
+    // Reading across rows wastes most of each sector, but saves launches while the cache has them.
+    const bool lanes_share_runs =
+        inner == 1 || (x.device().is_cuda() && length > 32 && x.numel() <= 1 << 20);
     // Folding in runs, then the runs likewise, keeps rounding errors small.
-    const int64_t run_length = inner == 1 ? 1024 : 32;
+    const int64_t run_length = lanes_share_runs ? 1024 : 32;
     const int64_t runs = larger<int64_t>(1, ceil_div(length, run_length));
     const Tensor totals = empty({outer * runs * inner}, x.options(compute_dtype(x.dtype())));
     dispatch_float("reduce", x.dtype(), [&]<class T>() {
-      const FoldRuns<T, Combine> pass{x.data<T>(x.layout()),
-                                      totals.mutable_data<Compute<T>>(),
-                                      length,
-                                      inner,
-                                      run_length,
-                                      runs};
+      const FoldRuns<T, Combine> pass{
+          x.data<T>(x.layout()), totals.mutable_data<Compute<T>>(), length, inner, run_length, runs,
+          lanes_share_runs};
       const int64_t longest = smaller(length, run_length);
-      inner == 1 ? launch_rows(x.device(), {outer * runs, longest}, pass)
-                 : launch_grid(x.device(), {outer * runs, inner, longest}, pass);
+      lanes_share_runs ? launch_rows(x.device(), {totals.numel(), longest}, pass)
+                       : launch_grid(x.device(), {outer * runs, inner, longest}, pass);
     });
     x = totals;
     length = runs;
-  } while (length > 1);
+  }
   return x;
 }
 
@@ -143,6 +189,18 @@ Tensor largest(std::string_view op, const Tensor& x, const Ints& axes, bool keep
                         keepdim);
 }
 
+struct SquaredGap {
+  VT_HD auto operator()(auto x, auto centre) const { return (x - centre) * (x - centre); }
+};
+
+struct ScaledGap {
+  double scale;
+  template <class T>
+  VT_HD T operator()(T x, T centre, T factor) const {
+    return (x - centre) * factor * T(scale);
+  }
+};
+
 template <class T>
 struct ArgMax {
   const T* x;
@@ -188,7 +246,17 @@ Tensor mean(const Tensor& x, const Ints& axes, bool keepdim) {
 }
 
 Tensor variance(const Tensor& x, const Ints& axes, bool keepdim) {
-  return mean(square(x - mean(x, axes, true)), axes, keepdim);
+  if (!is_float(x.dtype())) return to(variance(as_float(x), axes, keepdim), DType::f32);
+  constexpr std::string_view kOp = "variance";
+  const Reduced reduced(kOp, x.shape(), axes);
+  const Tensor centre = mean(detach(x), axes, true);
+  // The gaps sum to zero, so nothing passes through the centre.
+  const auto backward = [=](const Tensor& dy, Gradients& grads) {
+    const ScaledGap slope{2 / static_cast<double>(reduced.count)};
+    grads.add(0, detail::map_as<true>(kOp, slope, x, centre, dy));
+  };
+  const Tensor y = mean(detail::map_as<true>(kOp, SquaredGap{}, x, centre), axes, true);
+  return reduced.finish(record(kOp, {x}, y, backward), keepdim);
 }
 
 Tensor norm(const Tensor& x, const Ints& axes, bool keepdim) {

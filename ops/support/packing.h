@@ -2,6 +2,7 @@
 
 #include <vistape/engine/capture/branches.h>
 #include <vistape/ops/layout.h>
+#include <vistape/ops/support/prepared.h>
 
 // On a GPU, zero channels that fill the last 16 bytes can cost far less than working without packs.
 namespace vt::detail {
@@ -21,15 +22,19 @@ inline int64_t packed_size(Device device, DType dtype, int64_t channels, int64_t
                          : 0);
 }
 
+/// concat, with zeros after the parts up to a multiple.
+Tensor joined(const std::vector<Tensor>& parts, int axis, int64_t multiple);
+
 /// With zeros added to, or elements cut from, the end of an axis. Undefined stays undefined.
 inline Tensor fitted(const Tensor& x, int axis, int64_t size) {
   if (!x.defined() || x.size(axis) == size) return x;
-  if (x.size(axis) > size) return slice(x, axis, 0, size);
-  return concat({x, zeros(x.shape().with(axis, size - x.size(axis)), x.options(x.layout()))}, axis);
+  return x.size(axis) > size ? slice(x, axis, 0, size) : joined({x}, axis, size);
 }
 
 inline Tensor fitted_weight(const Tensor& weight, int axis, int64_t size) {
-  return rearranged_weight([&] { return fitted(weight, axis, size); });
+  if (!weight.defined() || weight.size(axis) == size) return weight;
+  return prepared({weight}, text("fitted ", axis, " ", size),
+                  [&] { return fitted(weight, axis, size); });
 }
 
 }  // namespace vt::detail

@@ -67,6 +67,22 @@ cudaStream_t cuda_stream(Device device) {
   return detail::chosen_stream() != nullptr ? detail::chosen_stream() : usual;
 }
 
+void detail::allow_early_start(cudaLaunchConfig_t& config, const void* kernel) {
+  // Earlier runtimes cannot capture this.
+  if (CUDART_VERSION < 12030) return;
+  cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
+  check_cuda(cudaStreamIsCapturing(config.stream, &capture), "launch");
+  cudaFuncAttributes code = {};
+  if (capture == cudaStreamCaptureStatusActive)
+    check_cuda(cudaFuncGetAttributes(&code, kernel), "launch");
+  if (code.ptxVersion < 90) return;
+  thread_local cudaLaunchAttribute early = {};
+  early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+  early.val.programmaticStreamSerializationAllowed = 1;
+  config.attrs = &early;
+  config.numAttrs = 1;
+}
+
 void check_cuda(cudaError_t status, std::string_view op) {
   if (status == cudaSuccess) return;
   cudaGetLastError();  // Reported here, so that it does not fail the next launch too.

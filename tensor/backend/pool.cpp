@@ -11,6 +11,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include <vistape/tensor/backend/arena.h>
 #include <vistape/tensor/backend/gpu.h>
 #include <vistape/tensor/error.h>
 #include <vistape/tensor/memory.h>
@@ -27,47 +28,52 @@ int64_t size_class(int64_t bytes) {
   return (bytes + step - 1) / step * step;
 }
 
+// The shared pool keeps whole blocks by size. A private one is an arena, as its size is known
+// ahead.
 class Pool {
  public:
   explicit Pool(Device device) : device_(device) {}
 
   void* take(int64_t bytes, int64_t part) {
-    std::vector<void*>* spare = &parts_[part][bytes];
-    if (spare->empty()) spare = &parts_[kSharedPool][bytes];
-    void* block = nullptr;
-    if (spare->empty()) {
-      // Freeing waits for the device, which the work in a private pool may not do.
-      block = grow(bytes, part == kSharedPool);
-    } else {
-      block = spare->back();
-      spare->pop_back();
-      stats.cached -= bytes;
-    }
+    void* block = part == kSharedPool ? take_shared(bytes) : take_private(bytes, parts_[part]);
+    stats.cached -= bytes;
     stats.in_use += bytes;
     stats.handed_out += bytes;
     stats.peak = std::max(stats.peak, stats.in_use);
     most_ever_ = std::max(most_ever_, stats.in_use);
+    recent_peak = std::max(recent_peak, stats.in_use);
     return block;
   }
 
   void give(void* block, int64_t bytes, int64_t part) {
-    parts_[parts_.contains(part) ? part : kSharedPool][bytes].push_back(block);
     stats.in_use -= bytes;
     stats.cached += bytes;
+    if (part == kSharedPool) return spare_[bytes].push_back(block);
+    parts_[part].arena.give(static_cast<char*>(block), bytes);
+    if (parts_[part].is_closed) close_part(part);
   }
 
-  int64_t open_part() { return parts_.try_emplace(++last_part_).first->first; }
+  int64_t open_part(int64_t expected_bytes) {
+    detail::Arena arena;
+    if (expected_bytes > 0 && !memory_options().exact) {
+      release_cached();
+      // If the card has no such room, the arena grows block by block.
+      const int64_t bytes = size_class(expected_bytes);
+      if (void* segment = ask_system(bytes)) arena.add_segment(counted(segment, bytes), bytes);
+    }
+    parts_[++last_part_] = {arena};
+    return last_part_;
+  }
 
   void close_part(int64_t part) {
-    for (const auto& [bytes, blocks] : parts_[part]) {
-      std::vector<void*>& shared = parts_[kSharedPool][bytes];
-      shared.insert(shared.end(), blocks.begin(), blocks.end());
-    }
+    parts_[part].is_closed = true;
+    if (!parts_[part].arena.is_unused()) return;
+    for (const auto& [start, bytes] : parts_[part].arena.segments()) spare_[bytes].push_back(start);
     parts_.erase(part);
   }
 
   void release_cached() {
-    for (auto& [bytes, blocks] : parts_[kSharedPool]) {
+    for (auto& [bytes, blocks] : spare_) {
       while (!blocks.empty()) {
         void* block = blocks.back();
         blocks.pop_back();
@@ -75,15 +81,42 @@ class Pool {
         device_.is_cuda() ? detail::gpu::release(device_, block) : std::free(block);
       }
     }
-    parts_[kSharedPool].clear();
+    spare_.clear();
     if (!device_.is_cuda()) malloc_trim(0);
   }
 
   std::mutex mutex;
   MemoryStats stats;
+  int64_t recent_peak = 0;
 
  private:
-  void* grow(int64_t bytes, bool may_release) {
+  struct Part {
+    detail::Arena arena;
+    bool is_closed = false;
+  };
+
+  void* take_shared(int64_t bytes) {
+    if (spare_[bytes].empty()) return grow(bytes, true);
+    void* block = spare_[bytes].back();
+    spare_[bytes].pop_back();
+    return block;
+  }
+
+  void* take_private(int64_t bytes, Part& part) {
+    // Exact sizes would leave the next block unaligned.
+    if (char* block = part.arena.take(bytes, !memory_options().exact)) return block;
+    // Freeing waits for the device, which the work in a private pool may not do.
+    part.arena.add_segment(grow(bytes, false), bytes);
+    return part.arena.take(bytes, false);
+  }
+
+  char* counted(void* block, int64_t bytes) {
+    ++stats.system_allocations;
+    stats.cached += bytes;
+    return static_cast<char*>(block);
+  }
+
+  char* grow(int64_t bytes, bool may_release) {
     // Inputs of ever-changing size would otherwise fill the cache with blocks that never fit.
     constexpr int64_t kAlwaysKept = int64_t{256} << 20;
     constexpr int64_t kLargeBlock = int64_t{16} << 20, kLargeJob = int64_t{1} << 30;
@@ -103,8 +136,7 @@ class Pool {
       fail("allocate", device_, " is out of memory: asked for ", bytes, " bytes with ",
            stats.in_use, " in use and ", available, " free");
     }
-    ++stats.system_allocations;
-    return block;
+    return counted(block, bytes);
   }
 
   void* ask_system(int64_t bytes) const {
@@ -123,8 +155,8 @@ class Pool {
   Device device_;
   int64_t most_ever_ = 0;
   int64_t last_part_ = kSharedPool;
-  // The spare blocks of each part, by size.
-  std::map<int64_t, std::unordered_map<int64_t, std::vector<void*>>> parts_;
+  std::unordered_map<int64_t, std::vector<void*>> spare_;
+  std::map<int64_t, Part> parts_;
 };
 
 struct LockedPool {
@@ -159,7 +191,15 @@ MemoryOptions& memory_options() {
 
 namespace detail {
 
-PrivatePool::PrivatePool(Device device) : device_(device), id_(pool_of(device)->open_part()) {}
+int64_t bytes_needed_by(Device device, const std::function<void()>& work) {
+  pool_of(device)->recent_peak = 0;
+  work();
+  const LockedPool pool = pool_of(device);
+  return std::max<int64_t>(0, pool->recent_peak - pool->stats.in_use);
+}
+
+PrivatePool::PrivatePool(Device device, int64_t expected_bytes)
+    : device_(device), id_(pool_of(device)->open_part(expected_bytes)) {}
 PrivatePool::~PrivatePool() { pool_of(device_)->close_part(id_); }
 
 Block::Block(Device device, int64_t bytes, int64_t pool)

@@ -178,11 +178,11 @@ Plan fastest(cudnnHandle_t handle, Device device, const std::vector<Plan>& plans
   return *leader;
 }
 
-// Whether a Graph lives on this thread, even a paused one.
-bool has_graph() {
+// Whether this is training, even under a NoGrad, or a Predictor's work.
+bool will_repeat() {
   const Recorder* recorder = Recorder::newest();
   while (recorder != nullptr && recorder->tape == nullptr) recorder = recorder->next();
-  return recorder != nullptr;
+  return recorder != nullptr || PreparedStore::current != nullptr;
 }
 
 std::vector<int64_t> key_of(ConvPass pass, const ConvProblem& problem, DType dtype) {
@@ -190,7 +190,7 @@ std::vector<int64_t> key_of(ConvPass pass, const ConvProblem& problem, DType dty
                               mode().workspace_bytes, mode().deterministic,
                               problem.window.batch,   problem.window.rank,
                               problem.in_channels,    problem.out_channels,
-                              problem.groups,         has_graph()};
+                              problem.groups,         will_repeat()};
   for (const Sliding::Axis& axis : problem.window.axes)
     key.insert(key.end(), {axis.in, axis.kernel, axis.stride, axis.padding, axis.dilation});
   return key;
@@ -229,8 +229,8 @@ Tensor conv_by_cudnn(ConvPass pass, const ConvProblem& problem, const Tensor& fi
   const auto [entry, is_new] = cudnn.plans.try_emplace(key_of(pass, problem, first.dtype()));
   std::vector<Plan>& plans = entry->second;
   if (is_new) {
-    // A race can end differently in the next run, waits for the device, and pays only in training.
-    const bool may_race = !mode().deterministic && !is_capturing() && has_graph();
+    // A race can end differently in the next run, waits for the device, and takes long to pay.
+    const bool may_race = !mode().deterministic && !is_capturing() && will_repeat();
     plans = suggested_plans(cudnn.handle, describe_pass(pass, problem, first.dtype()),
                             may_race ? kMostRacers : 1);
     if (plans.size() > 1) plans = {fastest(cudnn.handle, first.device(), plans, tensors)};

@@ -24,15 +24,19 @@ Tensor run(ConvPass pass, const ConvProblem& problem, const Tensor& first, const
 
 Tensor recorded(const ConvProblem& problem, bool transposed, const ConvInputs& in,
                 Activation activation) {
-  const Tensor weight = converted(in.weight, in.x.options(Layout::channels_last));
+  const Tensor weight =
+      prepared_weight(in.weight, problem.weight_shape(), in.x.options(Layout::channels_last));
   const Tensor y =
       run(transposed ? ConvPass::input_gradient : ConvPass::output, problem, in.x, weight);
   add_bias(y, in.bias, activation);
   const Tensor saved = activation.is_none() ? Tensor() : y;
-  const auto backward = [=, x = in.x](const Tensor& gradient, Gradients& grads) {
+  const auto backward = [=, x = in.x, unpadded = in.weight.shape()](const Tensor& gradient,
+                                                                    Gradients& grads) {
     const Tensor dy = add_bias_backward(saved, gradient, activation, grads);
     add_weight_gradient(grads, 1, [&] {
-      return run(ConvPass::weight_gradient, problem, transposed ? dy : x, transposed ? x : dy);
+      const Tensor all =
+          run(ConvPass::weight_gradient, problem, transposed ? dy : x, transposed ? x : dy);
+      return all.shape() == unpadded ? all : gathered(all, {unpadded, all.strides()}, all.layout());
     });
     if (grads.needed(0))
       grads.add(0,
@@ -67,10 +71,12 @@ std::string detail::cudnn_name() { return {}; }
 
 Tensor detail::wide_conv(const ConvProblem& problem, bool transposed, const ConvInputs& in,
                          Activation activation) {
-  return in_whole_packs(problem, transposed, in,
-                        [&](const ConvProblem& packed, const ConvInputs& padded) {
-                          return recorded(packed, transposed, padded, activation);
-                        });
+  // The weight is padded off the tape, so that all its uses share that.
+  return in_whole_packs(
+      problem, transposed, {in.x, {}, in.bias},
+      [&](const ConvProblem& packed, const ConvInputs& padded) {
+        return recorded(packed, transposed, {padded.x, in.weight, padded.bias}, activation);
+      });
 }
 
 ConvProblem ConvProblem::of(std::string_view op, const Shape& input, const Shape& weight,

@@ -139,7 +139,9 @@ Tensor with_thin_input(const ConvProblem& problem, const Tensor& x, const Tensor
   if (blocks.taps() == 1 || blocks.taps() * problem.in_channels > kWidest ||
       !fits_workspace(blocks, problem.in_channels, x.dtype()))
     return {};
-  const Tensor wide = rearranged_weight([&] { return spread(weight_blocks, weight); });
+  const Tensor wide =
+      prepared({weight}, text("spread ", blocks.shape(0, &Sliding::Axis::kernel).sub(2)),
+               [&] { return spread(weight_blocks, weight); });
   return unpadded_conv({spread(blocks, x), wide, bias}, activation);
 }
 
@@ -155,7 +157,7 @@ Tensor with_thin_output(const ConvProblem& problem, bool transposed, const Tenso
   const Taps taps(window, weight.size(transposed ? 1 : 0));
   if (!fits_workspace(window, taps.thin, x.dtype())) return {};
   const Shape ones = Shape{1, 1, 1}.sub(0, window.rank);
-  const Tensor pointwise = rearranged_weight([&] {
+  const Tensor pointwise = prepared({weight}, text("by tap ", transposed), [&] {
     const Tensor by_tap = permute(reshape(weight, {weight.size(0), weight.size(1), -1}),
                                   transposed ? Ints{2, 1, 0} : Ints{2, 0, 1});
     return fitted(reshape(by_tap, Shape{-1, x.size(1)}.followed_by(ones)), 0, taps.wide);

@@ -1,0 +1,69 @@
+#include <list>
+#include <optional>
+
+#include <vistape/engine/capture.h>
+#include <vistape/models/predictor.h>
+#include <vistape/ops/support/prepared.h>
+#include <vistape/tensor/mode.h>
+
+namespace vt {
+namespace {
+
+std::string form_of(const Tensor& x) {
+  return x.defined() ? detail::text(x.shape(), x.dtype(), x.layout() == detail::kNhwc) : "none";
+}
+
+struct Size {
+  std::string form;
+  Tensor first = {}, second = {};
+  std::optional<CapturedStep> step = {};
+};
+
+}  // namespace
+
+struct Predictor::Kept {
+  Mode how = mode();
+  detail::PreparedStore weights;
+  std::list<Size> sizes;  // The latest first.
+};
+
+Predictor::Predictor(const Model& model, int64_t most_sizes)
+    : model_(model), most_sizes_(most_sizes) {
+  require(most_sizes > 0, "Predictor", "most_sizes must be positive, got ", most_sizes);
+}
+
+Predictor::~Predictor() = default;
+
+Tensor Predictor::operator()(const Tensor& first, const Tensor& second) {
+  // A caller's own capture would outlive what is kept here.
+  if (detail::is_capturing()) return model_.predict(first, second);
+  if (kept_ == nullptr || kept_->how != mode() || kept_->weights.is_stale())
+    kept_ = std::make_unique<Kept>();
+  std::list<Size>& sizes = kept_->sizes;
+  const std::string form = form_of(first) + form_of(second);
+  const auto size =
+      std::find_if(sizes.begin(), sizes.end(), [&](const Size& s) { return s.form == form; });
+  if (size == sizes.end()) {
+    Tensor result = model_.predict(first, second);
+    sizes.emplace_front().form = form;
+    if (std::ssize(sizes) > most_sizes_) sizes.pop_back();
+    return result;
+  }
+  sizes.splice(sizes.begin(), sizes, size);
+
+  const detail::Override keeping(detail::PreparedStore::current, &kept_->weights);
+  if (!model_.device().is_cuda()) return model_.predict(first, second);
+  for (const auto& [kept, given] : {std::pair(&size->first, first), {&size->second, second}}) {
+    if (!given.defined()) continue;
+    if (!kept->defined())
+      *kept = empty(given.shape(), {model_.device(), given.dtype(), given.layout()});
+    kept->copy_from(given);
+  }
+  if (!size->step) {
+    size->step.emplace(model_.device(),
+                       [this, size] { return model_.predict(size->first, size->second); });
+  }
+  return (*size->step)();
+}
+
+}  // namespace vt

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <vistape/models/model.h>
+
+namespace vt {
+
+/// Model::predict at the least latency, for inputs whose sizes recur. It keeps the weights as the
+/// kernels want them, and on a GPU a captured step for each of the last few sizes.
+///
+/// A size's first call is a plain predict, its second times the convolutions' plans, and its third
+/// captures; no other thread may use the GPU during that one. Later changes to the weights' values
+/// or to the mode are followed. One thread at a time may call it, and the model must outlive it.
+class Predictor {
+ public:
+  /// Each size that is kept holds the memory of one prediction.
+  explicit Predictor(const Model& model, int64_t most_sizes = 4);
+  ~Predictor();
+
+  Tensor operator()(const Tensor& first, const Tensor& second = {});
+
+ private:
+  struct Kept;
+  const Model& model_;
+  int64_t most_sizes_;
+  std::unique_ptr<Kept> kept_;
+};
+
+}  // namespace vt
