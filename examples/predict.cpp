@@ -27,6 +27,10 @@ int main() try {
   const vt::Tensor flow = model->predict(image_of(first), image_of(second));
   const std::vector<float> uv = vt::permute(flow, {0, 2, 3, 1}).to_vector();
 
+  vt::Predictor predictor(*model);
+  vt::Tensor latest;
+  for (int frame = 0; frame < 4; ++frame) latest = predictor(image_of(first), image_of(second));
+
   std::cout << "the centre moves " << uv[size_t{2} * (24 * 60 + 30)] << " pixels to the right\n";
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';
