@@ -1,8 +1,12 @@
+#include <vistape/engine/capture.h>
 #include <vistape/models/ganet.h>
 #include <vistape/models/layers.h>
 #include <vistape/models/maps.h>
+#include <vistape/ops/nn/fused.h>
 #include <vistape/ops/ops.h>
 #include <vistape/ops/support/op.h>
+#include <vistape/tensor/backend/gpu.h>
+#include <vistape/tensor/memory.h>
 
 namespace vt {
 namespace {
@@ -21,6 +25,27 @@ const ConvLayerOptions kHead = {.bias = false, .axes = 3};
 
 Tensor joined(const std::vector<Tensor>& parts) { return concat(parts, 1); }
 
+// Large tensors that are cheap to make are either kept for backward or made again, which saves
+// about an eighth of the memory and costs a tenth of the time.
+struct Thrift {
+  bool recomputes = true;
+
+  // A step that keeps everything takes about 50 times the size of a cost volume from the device.
+  static Thrift for_volumes(Device device, int64_t bytes) {
+    if (!device.is_cuda()) return {};
+    const MemoryStats pool = memory_stats(device);
+    return {detail::gpu::free_bytes(device) + pool.in_use + pool.cached < 80 * bytes};
+  }
+
+  Tensor operator()(const TensorFunction& function, const std::vector<Tensor>& inputs) const {
+    return recomputes ? recomputed(function, inputs) : function(inputs);
+  }
+  Tensor operator()(const ConvBlock& block, const TensorFunction& build,
+                    std::vector<Tensor> parts) const {
+    return recomputes ? block.on_recomputed(build, std::move(parts)) : block(build(parts));
+  }
+};
+
 // Brings x to the size of a skip connection and merges the two.
 struct Join {
   ConvBlock rescale, merge;
@@ -29,10 +54,8 @@ struct Join {
        bool with_relu = true)
       : rescale(scope / "conv1", in, out, options),
         merge(scope / "conv2", 2 * out, out, {.axes = options.axes}, with_relu) {}
-  Tensor operator()(const Tensor& x, const Tensor& skip) const {
-    // A volume is large enough to be worth making twice.
-    return x.rank() == 5 ? merge.on_recomputed(joined, {rescale(x), skip})
-                         : merge(joined({rescale(x), skip}));
+  Tensor operator()(const Tensor& x, const Tensor& skip, Thrift thrift = {false}) const {
+    return thrift(merge, joined, {rescale(x), skip});
   }
 };
 
@@ -57,13 +80,15 @@ struct Features {
     }
   }
 
-  Tensor operator()(const Tensor& image) const {
-    std::vector<Tensor> maps = {start[2](start[1](start[0](image)))};
+  // Most layers are too small to fill a GPU, so both views go through as one batch.
+  std::vector<Tensor> operator()(const Tensor& left, const Tensor& right) const {
+    const detail::Override apart(detail::stacked_batches, int64_t{2});
+    std::vector<Tensor> maps = {start[2](start[1](start[0](concat({left, right}, 0))))};
     for (int i = 0; i < kLevels; ++i) maps.push_back(down_a[i](maps[i]));
     for (int i = kLevels - 1; i >= 0; --i) maps[i] = up_a[i](maps[i + 1], maps[i]);
     for (int i = 0; i < kLevels; ++i) maps[i + 1] = down_b[i](maps[i], maps[i + 1]);
     for (int i = kLevels - 1; i >= 0; --i) maps[i] = up_b[i](maps[i + 1], maps[i]);
-    return maps[0];
+    return split(maps[0], 2, 0);
   }
 };
 
@@ -85,13 +110,27 @@ struct Guidance {
   Conv lg1_1{scope / "weight_lg1" / 1, 16, 75, kPlain},
       lg2_1{scope / "weight_lg2" / 1, 16, 75, kPlain};
 
-  Guides operator()(const Tensor& image, const Tensor& features) const {
-    const Tensor full = conv0.on_recomputed(joined, {image, features});
+  Guides operator()(const Tensor& image, const Tensor& features, Thrift thrift) const {
+    const Tensor full = thrift(conv0, joined, {image, features});
     const Tensor third_a = conv1_1(conv1_0(full));
-    const Tensor third_b = conv2(third_a);
-    const Tensor sixth_a = conv11_1(conv11_0(third_b));
-    return {sg1(third_a),          sg2(third_b),       sg11(sixth_a),
-            sg12(conv12(sixth_a)), lg1_1(lg1_0(full)), lg2_1(lg2_0(full))};
+    Guides guides;
+    guides.sg1 = sg1(third_a);
+    // The rest is not needed soon. In training, the norms' sums over processes must stay in order.
+    const auto later = [&](const std::function<void()>& work) {
+      conv0.is_training() ? work() : side_by_side(work);
+    };
+    later([&] {
+      const Tensor third_b = conv2(third_a);
+      const Tensor sixth_a = conv11_1(conv11_0(third_b));
+      guides.sg2 = sg2(third_b);
+      guides.sg11 = sg11(sixth_a);
+      guides.sg12 = sg12(conv12(sixth_a));
+    });
+    later([&] {
+      guides.lg1 = l1_normalize(to(lg1_1(lg1_0(full)), Layout::planar), 1);
+      guides.lg2 = l1_normalize(to(lg2_1(lg2_0(full)), Layout::planar), 1);
+    });
+    return guides;
   }
 };
 
@@ -111,33 +150,30 @@ struct CostAggregation {
   }
 
   static Tensor filtered(const Tensor& x, const Tensor& guide) {
-    return lga(x, l1_normalize(guide, 1), {.radius = 2, .repeats = 2});
+    return lga(x, guide, {.radius = 2, .repeats = 2});
   }
 
-  // The full-size volumes on the way are cheap to make twice, and would be the peak of memory.
-  static Tensor guided_disparity(const Tensor& coarse, const Guides& guides) {
+  static Tensor guided_disparity(const Tensor& coarse, const Guides& guides, Thrift thrift) {
     const Tensor chances =
-        softmax(recomputed([](const auto& in) { return filtered(full_size_cost(-in[0]), in[1]); },
-                           {coarse, guides.lg1}),
+        softmax(thrift([](const auto& in) { return filtered(full_size_cost(-in[0]), in[1]); },
+                       {coarse, guides.lg1}),
                 1);
     const Tensor weights =
-        recomputed([](const auto& in) { return filtered(in[0], in[1]); }, {chances, guides.lg2});
-    const TensorOptions exact = weights.options(compute_dtype(weights.dtype()));
-    return sum(
-        l1_normalize(to(weights, exact), 1) * reshape(arange(weights.size(1), exact), {-1, 1, 1}),
-        1);
+        thrift([](const auto& in) { return filtered(in[0], in[1]); }, {chances, guides.lg2});
+    return detail::mean_level(weights);
   }
 
   std::vector<Tensor> operator()(const Tensor& left, const Tensor& right, int64_t levels,
-                                 const Guides& guides, bool training) const {
+                                 const Guides& guides, bool training, Thrift thrift) const {
     const auto volume = [levels](const std::vector<Tensor>& maps) {
       return concat_volume(maps[0], maps[1], levels);
     };
-    const Tensor fine = sga1(start.on_recomputed(volume, {left, right}), guides.sg1);
+    const Tensor fine = sga1(thrift(start, volume, {left, right}), guides.sg1);
     const Tensor coarse = sga11(conv1a(fine), guides.sg11);
     const Tensor x =
-        sga2(deconv1a(sga12(deconv2a(conv2a(coarse), coarse), guides.sg12), fine), guides.sg2);
-    const Tensor disparity = guided_disparity(head1(x), guides);
+        sga2(deconv1a(sga12(deconv2a(conv2a(coarse), coarse, thrift), guides.sg12), fine, thrift),
+             guides.sg2);
+    const Tensor disparity = guided_disparity(head1(x), guides, thrift);
     if (!training) return {disparity};
     const Tensor early = squeeze(head0(fine), 1);
     return {soft_argmin(resize(early, disparity.shape().sub(1)), {.disparities = 3 * levels - 2}),
@@ -175,14 +211,17 @@ std::vector<Tensor> GaNet11::outputs(const Tensor& left, const Tensor& right) co
           "outputs() needs sides that are multiples of 48, got ", left.shape(),
           "; call the model itself to have them padded");
   const Parts& net = *parts_;
-  const Tensor features = net.features(left);
+  const std::vector<Tensor> features = net.features(left, right);
   const int64_t levels = (max_disparity_ + detail::shortfall(max_disparity_, 12)) / 3 + 1;
-  const Tensor of_left = net.conv_x(features);
-  const Tensor of_right = net.conv_y(net.features(right));
+  const Tensor of_left = net.conv_x(features[0]);
+  const Tensor of_right = net.conv_y(features[1]);
   const Tensor refined =
-      net.refine_norm(resize(net.refine(features), left.shape().sub(2)), Activation::relu());
+      net.refine_norm(resize(net.refine(features[0]), left.shape().sub(2)), Activation::relu());
+  const int64_t volume_bytes = of_left.numel() * levels * size_of(of_left.dtype());
+  const Thrift thrift = is_training() ? Thrift::for_volumes(device(), volume_bytes) : Thrift();
   return net.aggregate(of_left, of_right, levels,
-                       net.guidance(net.start1(net.start0(left)), refined), is_training());
+                       net.guidance(net.start1(net.start0(left)), refined, thrift), is_training(),
+                       thrift);
 }
 
 Tensor GaNet11::loss_of(const std::vector<Tensor>& outputs, const Tensor& truth) const {

@@ -154,7 +154,10 @@ std::vector<Tensor> GaNetToy::outputs(const Tensor& left, const Tensor& right) c
                                 {.align_corners = true});
   Tensor cost = resize(squeeze(between, 1), edges.shape().sub(2)) -
                 4 * exact(Parts::matches(net.describe_finely(half), 2 * levels - 1, 1));
-  if (net.guided) cost = lga(cost, l1_normalize(net.guided->filters(edges), 1), {.repeats = 2});
+  if (net.guided) {
+    const Tensor filters = to(net.guided->filters(edges), Layout::planar);
+    cost = lga(cost, l1_normalize(filters, 1), {.repeats = 2});
+  }
 
   const Tensor disparity =
       squeeze(convex_upsample(unsqueeze(best_level(cost) * 2, 1), net.upsampler(edges), 2), 1);

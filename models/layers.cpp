@@ -2,6 +2,7 @@
 
 #include <vistape/models/layers.h>
 #include <vistape/models/maps.h>
+#include <vistape/ops/nn/fused.h>
 #include <vistape/ops/ops.h>
 #include <vistape/ops/support/op.h>
 #include <vistape/tensor/random.h>
@@ -197,13 +198,19 @@ Tensor SwinBlock::operator()(const Tensor& x) const {
   const int64_t window = settings_.window;
   const int64_t shift =
       settings_.shifted && std::min(x.size(1), x.size(2)) > window ? window / 2 : 0;
-  const auto branch = [&](const Tensor& y) {
-    return stochastic_depth(y, settings_.stochastic_depth, is_training());
+  const double skipping = is_training() ? settings_.stochastic_depth : 0;
+  const auto joined = [&](const Tensor& residual, const Linear& last, const Tensor& y) {
+    if (skipping == 0) return linear(y, last.weight, last.bias, {.residual = residual});
+    const Tensor branch = last(y);
+    const DType dtype = std::max(residual.dtype(), branch.dtype());
+    return detail::add_unless_dropped(to(residual, dtype), to(branch, dtype), skipping);
   };
-  const Tensor mixed = window_attention(qkv_(tokens_padded(norm1_(x), window)), bias_table_,
+  const std::vector<Tensor> first = detail::layer_norm_and_skip(x, norm1_.weight, norm1_.bias);
+  const Tensor mixed = window_attention(qkv_(tokens_padded(first[0], window)), bias_table_,
                                         settings_.heads, {window, shift});
-  const Tensor y = x + branch(project_(detail::cropped(mixed, x.size(1), x.size(2), 1)));
-  return y + branch(narrow_(gelu(widen_(norm2_(y)))));
+  const Tensor y = joined(first[1], project_, detail::cropped(mixed, x.size(1), x.size(2), 1));
+  const std::vector<Tensor> second = detail::layer_norm_and_skip(y, norm2_.weight, norm2_.bias);
+  return joined(second[1], narrow_, linear(second[0], widen_.weight, widen_.bias, {.gelu = true}));
 }
 
 PatchMerging::PatchMerging(const Scope& scope, int64_t channels)

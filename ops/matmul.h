@@ -19,6 +19,17 @@ Tensor matmul(const Tensor& a, const Tensor& b, const MatmulOptions& options = {
 /// x [..., In], weight [Out, In], optional bias [Out] -> [..., Out].
 Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias = {});
 
+struct LinearOptions {
+  /// Apply gelu to the result.
+  bool gelu = false;
+  /// If defined, this is added last. It has the result's shape.
+  Tensor residual = {};
+};
+
+/// The values of the separate ops, with fewer passes over memory.
+Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias,
+              const LinearOptions& options);
+
 struct AttentionOptions {
   /// Broadcasts to [..., Queries, Keys]. A float mask is added to the scores; any other is non-zero
   /// where the key takes part. A query with no key left gives zeros.

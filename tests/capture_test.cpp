@@ -106,6 +106,17 @@ TEST_CASE("flownet-toy, whose levels are encoded on branches, replays as it runs
   }
 }
 
+TEST_CASE("ganet-11, whose guides are made on branches, predicts the same when replayed") {
+  for (const Device gpu : gpus()) {
+    const ModeScope scope({.precision = Precision::tf32, .deterministic = true});
+    const GaNet11 net(gpu, {.max_disparity = 24});
+    const Tensor left = rand({1, 3, 96, 144}, {gpu}), right = rand({1, 3, 96, 144}, {gpu});
+    CapturedStep step(gpu, [&] { return net.predict(left, right); });
+    const Tensor eager = step();
+    for (int replay = 0; replay < 10; ++replay) CHECK(all(equal(step(), eager)));
+  }
+}
+
 TEST_CASE("a capture that throws in backward leaves the device able to capture") {
   for (const Device device : devices()) {
     const Tensor x = leaf({1, 2}, device);

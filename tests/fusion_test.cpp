@@ -1,6 +1,7 @@
 // Each fused op against the composition that it stands for, at every precision.
 #include <vistape/models/maps.h>
 #include <vistape/ops/nn/conv/problem.h>
+#include <vistape/ops/nn/fused.h>
 
 #include "trial.h"
 
@@ -59,6 +60,74 @@ TEST_CASE("batch norm with residual and activation, and both norms over many row
                FUNCTION(in[0] + standardized(in[0], -1) * in[1] + in[2]),
                {randn({2000, channels}), randn({channels}), randn({channels})});
   }
+}
+
+TEST_CASE("batch norm of stacked batches, and its running statistics") {
+  for (const int64_t channels : {3, 16}) {
+    const auto stacked = [](const Inputs& in) {
+      const detail::Override apart(detail::stacked_batches, int64_t{2});
+      return batch_norm(in[0], in[1], in[2], in[3], in[4], {.activation = Activation::relu()});
+    };
+    const auto in_turn = [](const Inputs& in) {
+      Inputs halves = split(in[0], 2, 0);
+      for (Tensor& half : halves) half = relu(batch_norm(half, in[1], in[2], in[3], in[4]));
+      return concat(halves, 0);
+    };
+    const auto with_running = [=](const TensorFunction& norm) {
+      return [=](const Inputs& in) {
+        const Tensor mean = zeros({channels}, in[0].options(compute_dtype(in[0].dtype())));
+        const Tensor variance = mean + 1;
+        const Tensor y = norm({in[0], in[1], in[2], mean, variance});
+        return y + reshape(10 * (mean + variance - 1), {-1, 1, 1});
+      };
+    };
+    check_same(with_running(stacked), with_running(in_turn),
+               {randn({4, channels, 5, 7}) + reshape(arange(4), {4, 1, 1, 1}), randn({channels}),
+                randn({channels})});
+  }
+}
+
+TEST_CASE("layer norm with the way around it") {
+  for (const int64_t channels : {5, 24}) {
+    const auto fused = [](const Inputs& in) {
+      const Inputs both = detail::layer_norm_and_skip(in[0], in[1], in[2]);
+      return both[0] + 2 * both[1];
+    };
+    check_same(fused, FUNCTION(layer_norm(in[0], in[1], in[2]) + 2 * in[0]),
+               {randn({3, 50, channels}), randn({channels}), randn({channels})});
+  }
+}
+
+TEST_CASE("linear with GELU and a residual") {
+  for (const int64_t out : {5, 40}) {
+    const Inputs inputs = {randn({3, 900, 16}), randn({out, 16}) / 2, randn({out}),
+                           randn({3, 900, out})};
+    check_same(FUNCTION(linear(in[0], in[1], in[2], {.gelu = true})),
+               FUNCTION(gelu(linear(in[0], in[1], in[2]))), {inputs[0], inputs[1], inputs[2]});
+    check_same(FUNCTION(linear(in[0], in[1], in[2], {.residual = in[3]})),
+               FUNCTION(linear(in[0], in[1], in[2]) + in[3]), inputs);
+    check_same(FUNCTION(linear(in[0], in[1], {}, {.residual = in[2]})),
+               FUNCTION(linear(in[0], in[1]) + in[2]), {inputs[0], inputs[1], inputs[3]});
+    check_same(FUNCTION(linear(in[0], in[1], in[2], {.gelu = true, .residual = in[3]})),
+               FUNCTION(gelu(linear(in[0], in[1], in[2])) + in[3]), inputs);
+  }
+  CHECK_ERROR(linear(ones({2, 3}), ones({4, 3}), {}, {.residual = ones({2, 3})}), "linear",
+              "residual");
+}
+
+TEST_CASE("a residual with stochastic depth") {
+  for (const int64_t channels : {3, 8})
+    check_same(FUNCTION((manual_seed(1), detail::add_unless_dropped(in[0], in[1], 0.4))),
+               FUNCTION((manual_seed(1), in[0] + stochastic_depth(in[1], 0.4))),
+               {randn({20, 5, channels}), randn({20, 5, channels})});
+}
+
+TEST_CASE("mean_level") {
+  const auto composed = [](const Inputs& in) {
+    return sum(l1_normalize(in[0], 1) * reshape(arange(19, in[0].options()), {-1, 1, 1}), 1);
+  };
+  for (const int64_t width : {7, 8})
+    check_same(FUNCTION(detail::mean_level(in[0])), composed, {randn({2, 19, 3, width})});
 }
 
 TEST_CASE("sga_guides") {

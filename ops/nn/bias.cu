@@ -26,15 +26,18 @@ template <class T, int V>
 struct BiasTerms {
   const T *y, *dy;  // y is null without an activation.
   T* dx;
-  int64_t channels;
   Activation activation;
-  VT_HD Pack<Compute<T>, V> operator()(int64_t row, int64_t pack) const {
-    const int64_t at = row * channels + pack * V;
-    auto gradient = load<V>(dy + at);
+  struct Read {
+    Held<T, V> y, dy;
+  };
+  VT_HD Nothing prepare(int64_t) const { return {}; }
+  VT_HD Read read(Cell cell) const { return {hold<V>(y, cell.at), hold<V>(dy, cell.at)}; }
+  VT_HD Pack<Compute<T>, V> operator()(Cell cell, const Read& read, Nothing) const {
+    auto gradient = read.dy.widened();
     if (y == nullptr) return gradient;
-    const auto output = load<V>(y + at);
+    const auto output = read.y.widened();
     for (int i = 0; i < V; ++i) gradient[i] *= activation.slope(output[i]);
-    store(dx + at, gradient);
+    store(dx + cell.at * V, gradient);
     return gradient;
   }
 };
@@ -46,10 +49,10 @@ Tensor bias_gradient(const Tensor& y, const Tensor& dy, const Tensor& dx, int64_
   Tensor dbias = empty({channels}, dy.options(compute_dtype(dy.dtype())));
   dispatch_packed("bias", dy.dtype(), channels, [&]<class T, int V>() {
     using Sums = Pack<Compute<T>, V>;
-    total_columns(dy.device(), dy.numel() / larger<int64_t>(channels, 1), channels / V,
-                  BiasTerms<T, V>{data_or_null<T>(y, layout), dy.data<T>(layout),
-                                  mutable_data_or_null<T>(dx, layout), channels, activation},
-                  KeepTotals<Sums>{static_cast<Sums*>(dbias.mutable_bytes())});
+    walk_columns(dy.device(), {dy.numel() / larger<int64_t>(channels, 1), channels / V},
+                 BiasTerms<T, V>{data_or_null<T>(y, layout), dy.data<T>(layout),
+                                 mutable_data_or_null<T>(dx, layout), activation},
+                 KeepTotals<Sums>{static_cast<Sums*>(dbias.mutable_bytes())});
   });
   return dbias;
 }

@@ -1,7 +1,9 @@
 #include <vistape/engine/capture/branches.h>
+#include <vistape/ops/arithmetic.h>
 #include <vistape/ops/layout.h>
 #include <vistape/ops/matmul.h>
 #include <vistape/ops/nn/bias.h>
+#include <vistape/ops/nn/gelu.h>
 #include <vistape/ops/support/op.h>
 #include <vistape/tensor/backend/gemm.h>
 
@@ -25,16 +27,17 @@ struct Product {
         shape{left.size(flip_a ? -1 : -2), right.size(flip_b ? -2 : -1),
               left.size(flip_a ? -2 : -1), batch.numel()} {}
 
-  Tensor plus(const Tensor& bias) const {
+  Tensor plus(const Tensor& bias, const Tensor& residual) const {
     Tensor c = empty(batch.followed_by({shape.m, shape.n}), a.tensor.options());
     if constexpr (detail::kWithCuda) {
       if (bias.defined() && detail::may_tune(c.device(), c.dtype()) &&
-          detail::gemm_with_bias_cuda(shape, a, b, matrices(c), bias)) {
+          detail::gemm_with_bias_cuda(shape, a, b, matrices(c), bias, residual)) {
         return c;
       }
     }
     detail::gemm(shape, a, b, matrices(c));
     detail::add_bias(c, bias);
+    if (residual.defined()) detail::add_into(c, c, residual);
     return c;
   }
 
@@ -46,29 +49,39 @@ struct Product {
   }
 };
 
+// `after` has a GELU, or a residual just like the result, but not both.
 Tensor recorded_product(std::string_view op, const Tensor& left, const Tensor& right, bool flip_b,
-                        const Tensor& bias) {
+                        const Tensor& bias = {}, const LinearOptions& after = {}) {
   const ProfileRange range(op);
   const TensorOptions options = left.options(detail::factor_dtype(op, left, right));
   const Tensor a = to(left, options);
   const Tensor b = detail::converted(right, options);
   const DType db_dtype = right.dtype() == compute_dtype(b.dtype()) ? right.dtype() : b.dtype();
-  const auto backward = [=](const Tensor& gradient, Gradients& grads) {
-    const Tensor dc = to(gradient, Layout::planar);
+  const Tensor c = Product(a, false, b, flip_b).plus(bias, after.residual);
+  const auto backward = [=, before_gelu = after.gelu ? c : Tensor()](const Tensor& gradient,
+                                                                     Gradients& grads) {
+    grads.add(3, gradient);
+    const Tensor dc = before_gelu.defined() ? detail::gelu_backward(before_gelu, gradient, grads)
+                                            : to(gradient, Layout::planar);
     detail::add_weight_gradient(grads, 1, [&] {
       return (flip_b ? Product(dc, true, a, false) : Product(a, true, dc, false)).in(db_dtype);
     });
-    detail::add_weight_gradient(grads, 2, [&] { return detail::sum_by_channel(dc, dc.size(-1)); });
+    if (!before_gelu.defined())
+      detail::add_weight_gradient(grads, 2,
+                                  [&] { return detail::sum_by_channel(dc, dc.size(-1)); });
     if (grads.needed(0)) grads.add(0, Product(dc, false, b, !flip_b).in(b.dtype()));
   };
-  return record(op, {a, right, bias}, Product(a, false, b, flip_b).plus(bias), backward);
+  return record(op, {a, right, bias, after.residual}, after.gelu ? detail::gelu_of(c) : c,
+                backward);
 }
 
 // One matrix for the whole batch makes one large product instead of many small ones.
 Tensor times_one_matrix(std::string_view op, const Tensor& a, const Tensor& b, bool flip_b,
-                        const Tensor& bias) {
+                        const Tensor& bias = {}, LinearOptions after = {}) {
   const Shape leading = a.shape().sub(0, a.rank() - 1);
-  const Tensor c = recorded_product(op, reshape(a, {leading.numel(), a.size(-1)}), b, flip_b, bias);
+  const auto as_matrix = [&](const Tensor& x) { return reshape(x, {leading.numel(), x.size(-1)}); };
+  if (after.residual.defined()) after.residual = as_matrix(after.residual);
+  const Tensor c = recorded_product(op, as_matrix(a), b, flip_b, bias, after);
   return reshape(c, leading.followed_by(c.size(1)));
 }
 
@@ -82,7 +95,7 @@ Tensor matmul(const Tensor& a, const Tensor& b, const MatmulOptions& options) {
           "the inner sizes must be equal, got ", a.shape(), " and ", b.shape(),
           flip_b ? " transposed" : "");
   if (b.rank() == 1) return squeeze(matmul(a, unsqueeze(b, 1)), -1);
-  if (b.rank() == 2) return times_one_matrix("matmul", a, b, flip_b, {});
+  if (b.rank() == 2) return times_one_matrix("matmul", a, b, flip_b);
   if (a.rank() == 1) return squeeze(matmul(unsqueeze(a, 0), b, options), -2);
 
   const Shape batch = detail::broadcast_shapes("matmul", a.shape().sub(0, a.rank() - 2),
@@ -90,17 +103,28 @@ Tensor matmul(const Tensor& a, const Tensor& b, const MatmulOptions& options) {
   const auto batched = [&](const Tensor& x) {
     return expand(x, batch.followed_by(x.shape().sub(x.rank() - 2)));
   };
-  return recorded_product("matmul", batched(a), batched(b), flip_b, {});
+  return recorded_product("matmul", batched(a), batched(b), flip_b);
 }
 
 Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
+  return linear(x, weight, bias, {});
+}
+
+Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias,
+              const LinearOptions& options) {
   detail::require_rank("linear", "the weight", weight, 2, "[Out, In]");
   require(x.rank() > 0 && x.size(-1) == weight.size(1), "linear",
           "the input's last axis must match the weight's, got ", x.shape(), " and ",
           weight.shape());
   detail::require_shape("linear", "the bias", bias, {weight.size(0)});
-  detail::float_inputs("linear", {x, weight, bias});
-  return times_one_matrix("linear", x, weight, true, bias);
+  const Tensor& residual = options.residual;
+  detail::require_shape("linear", "the residual", residual,
+                        x.shape().with(x.rank() - 1, weight.size(0)));
+  detail::float_inputs("linear", {x, weight, bias, residual});
+  if (residual.defined() &&
+      (options.gelu || residual.dtype() != detail::factor_dtype("linear", x, weight)))
+    return residual + times_one_matrix("linear", x, weight, true, bias, {.gelu = options.gelu});
+  return times_one_matrix("linear", x, weight, true, bias, options);
 }
 
 }  // namespace vt

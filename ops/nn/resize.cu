@@ -4,14 +4,13 @@
 #include <vistape/ops/support/along.h>
 #include <vistape/ops/support/axis_map.h>
 #include <vistape/ops/support/sliding.h>
-#include <vistape/tensor/backend/totals.h>
 
 namespace vt {
 namespace {
 
 using namespace detail;
 
-template <class T>
+template <class T, int V>
 struct ResizeAxis {
   using A = Compute<T>;
   AxisMap map;
@@ -26,29 +25,36 @@ struct ResizeAxis {
     const T* below = x + (outer * map.in + low) * inner;
     T* out = y + row * inner;
     if (share == 0) {
-      for (const int64_t i : lanes) out[i] = below[i];
-    } else {
-      for (const int64_t i : lanes) out[i] = T((1 - share) * below[i] + share * below[inner + i]);
+      for (const int64_t i : lanes) store(out + i * V, load<V>(below + i * V));
+      return;
+    }
+    for (const int64_t i : lanes) {
+      auto values = load<V>(below + i * V) * (1 - share);
+      values += load<V>(below + inner + i * V) * share;
+      store(out + i * V, values);
     }
   }
 };
 
-template <class T>
+template <class T, int V>
 struct ResizeAxisBackward {
   using A = Compute<T>;
   AxisMap map;
   int64_t inner;
   const T* dy;
-  A* dx;
+  T* dx;
   VT_HD void operator()(int64_t row, Lanes lanes) const {
     const int64_t outer = row / map.in;
     const int64_t i = row - outer * map.in;
     const A scale = 1 / A(map.unit);
     const T* given = dy + outer * map.out * inner;
-    sum_columns(lanes, map.first_reading(i), map.first_past(i), dx + row * inner,
-                [&](int64_t o, int64_t column) {
-                  return A(map.weight(o, i)) * scale * given[o * inner + column];
-                });
+    const int64_t first = map.first_reading(i), last = map.first_past(i);
+    for (const int64_t pack : lanes) {
+      Pack<A, V> total = {};
+      for (int64_t o = first; o < last; ++o)
+        total += load<V>(given + o * inner + pack * V) * (A(map.weight(o, i)) * scale);
+      store(dx + row * inner + pack * V, total);
+    }
   }
 };
 
@@ -58,16 +64,16 @@ Tensor resize_axis(const Tensor& x, int axis, int64_t size, const ResizeOptions&
   const AxisMap map = AxisMap::of(along.length, size, options);
   const Layout layout = x.layout();
   const Tensor y = empty(x.shape().with(axis, size), x.options(layout));
-  dispatch_float("resize", x.dtype(), [&]<class T>() {
-    launch_grid(x.device(), {along.outer() * size, along.step, 4},
-                ResizeAxis<T>{map, along.step, x.data<T>(layout), y.mutable_data<T>(layout)});
+  dispatch_packed("resize", x.dtype(), along.step, [&]<class T, int V>() {
+    launch_grid(x.device(), {along.outer() * size, along.step / V, 4 * V},
+                ResizeAxis<T, V>{map, along.step, x.data<T>(layout), y.mutable_data<T>(layout)});
   });
   return record("resize", {x}, y, [=, shape = x.shape()](const Tensor& dy, Gradients& grads) {
-    const Tensor dx = empty(shape, dy.options(compute_dtype(dy.dtype()), layout));
-    dispatch_float("resize", dy.dtype(), [&]<class T>() {
-      launch_grid(dy.device(), {along.outer() * along.length, along.step, 8},
-                  ResizeAxisBackward<T>{map, along.step, dy.data<T>(layout),
-                                        dx.mutable_data<Compute<T>>(layout)});
+    const Tensor dx = empty(shape, dy.options(layout));
+    dispatch_packed("resize.backward", dy.dtype(), along.step, [&]<class T, int V>() {
+      launch_grid(dy.device(), {along.outer() * along.length, along.step / V, 8 * V},
+                  ResizeAxisBackward<T, V>{map, along.step, dy.data<T>(layout),
+                                           dx.mutable_data<T>(layout)});
     });
     grads.add(0, dx);
   });

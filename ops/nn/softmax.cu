@@ -8,46 +8,69 @@ namespace {
 
 using namespace detail;
 
-template <class T>
-struct Line {
-  T* values;
+// V lines that lie side by side.
+template <class T, int V>
+struct Lines {
+  using A = Compute<T>;
+  using Values = Pack<A, V>;
+  const T *in, *given;
+  T* out;
   int64_t step;
-  VT_HD Compute<std::remove_const_t<T>> operator[](int64_t i) const { return values[i * step]; }
-  VT_HD void set(int64_t i, Compute<std::remove_const_t<T>> value) const {
-    values[i * step] = T(value);
+  Lanes lanes;
+
+  VT_HD Values x(int64_t i) const { return load<V>(in + i * step); }
+  VT_HD Values dy(int64_t i) const { return load<V>(given + i * step); }
+  VT_HD void set(int64_t i, const Values& values) const { store(out + i * step, values); }
+  template <class Term>
+  VT_HD Values sum(const Term& term) const {
+    Values total = {};
+    for (const int64_t i : lanes) total += term(i);
+    return each(total, [&](A own) { return lanes.sum(own); });
+  }
+  template <class Function>
+  VT_HD static Values each(Values values, const Function& function) {
+    VT_UNROLL
+    for (int k = 0; k < V; ++k) values[k] = function(values[k]);
+    return values;
+  }
+  VT_HD static Values exp(const Values& values) {
+    return each(values, [](A value) { return exponential(value); });
   }
 };
 
-// A rule's backward reads the tensor that the op saved: its output, or its input.
+// A rule's backward has as x the tensor that the op saved: its output, or its input.
 struct Softmax {
   static constexpr bool kSavesOutput = true;
   bool logarithm;
 
-  template <class T, class A = Compute<T>>
-  VT_HD void forward(Line<const T> x, Line<T> y, Lanes lanes) const {
+  template <class T, int V, class A = Compute<T>>
+  VT_HD void forward(const Lines<T, V>& at) const {
     // Subtracting the peak keeps the exponentials in range.
-    A peak = -INFINITY;
-    for (const int64_t i : lanes) peak = larger(peak, x[i]);
-    peak = lanes.max(peak);
-    A total = 0;
-    for (const int64_t i : lanes) total += exponential(x[i] - peak);
-    total = lanes.sum(total);
+    auto peak = at.each({}, [](A) { return A(-INFINITY); });
+    for (const int64_t i : at.lanes) {
+      const auto values = at.x(i);
+      for (int k = 0; k < V; ++k) peak[k] = larger(peak[k], values[k]);
+    }
+    peak = at.each(peak, [&](A own) { return at.lanes.max(own); });
+    const auto total = at.sum([&](int64_t i) { return at.exp(at.x(i) - peak); });
     if (logarithm) {
-      const A log_total = std::log(total);
-      for (const int64_t i : lanes) y.set(i, x[i] - peak - log_total);
+      const auto log_total = at.each(total, [](A sum) { return std::log(sum); });
+      for (const int64_t i : at.lanes) at.set(i, at.x(i) - peak - log_total);
     } else {
-      const A scale = 1 / total;
-      for (const int64_t i : lanes) y.set(i, exponential(x[i] - peak) * scale);
+      const auto scale = at.each(total, [](A sum) { return 1 / sum; });
+      for (const int64_t i : at.lanes) at.set(i, at.exp(at.x(i) - peak) * scale);
     }
   }
 
-  template <class T, class A = Compute<T>>
-  VT_HD void backward(Line<const T> y, Line<const T> dy, Line<T> dx, Lanes lanes) const {
-    A dot = 0;
-    for (const int64_t i : lanes) dot += logarithm ? dy[i] : dy[i] * y[i];
-    dot = lanes.sum(dot);
-    for (const int64_t i : lanes)
-      dx.set(i, logarithm ? dy[i] - exponential(y[i]) * dot : y[i] * (dy[i] - dot));
+  template <class T, int V>
+  VT_HD void backward(const Lines<T, V>& at) const {
+    if (logarithm) {
+      const auto total = at.sum([&](int64_t i) { return at.dy(i); });
+      for (const int64_t i : at.lanes) at.set(i, at.dy(i) - at.exp(at.x(i)) * total);
+    } else {
+      const auto dot = at.sum([&](int64_t i) { return at.dy(i) * at.x(i); });
+      for (const int64_t i : at.lanes) at.set(i, at.x(i) * (at.dy(i) - dot));
+    }
   }
 };
 
@@ -56,69 +79,75 @@ struct Normalize {
   bool squared;
   double eps;
 
-  template <class T, class A = Compute<T>>
-  VT_HD A length(Line<const T> x, Lanes lanes) const {
-    A total = 0;
-    for (const int64_t i : lanes) total += squared ? x[i] * x[i] : std::abs(x[i]);
-    total = lanes.sum(total);
-    return squared ? std::sqrt(total) : total;
+  template <class T, int V, class A = Compute<T>>
+  VT_HD Pack<A, V> length(const Lines<T, V>& at) const {
+    const auto total = at.sum([&](int64_t i) {
+      return at.each(at.x(i), [&](A x) { return squared ? x * x : std::abs(x); });
+    });
+    return at.each(total, [&](A sum) { return squared ? std::sqrt(sum) : sum; });
   }
 
-  template <class T, class A = Compute<T>>
-  VT_HD void forward(Line<const T> x, Line<T> y, Lanes lanes) const {
-    const A scale = 1 / larger(length(x, lanes), A(eps));
-    for (const int64_t i : lanes) y.set(i, x[i] * scale);
+  template <class T, int V, class A = Compute<T>>
+  VT_HD void forward(const Lines<T, V>& at) const {
+    const auto scale = at.each(length(at), [&](A size) { return 1 / larger(size, A(eps)); });
+    for (const int64_t i : at.lanes) at.set(i, at.x(i) * scale);
   }
 
-  template <class T, class A = Compute<T>>
-  VT_HD void backward(Line<const T> x, Line<const T> dy, Line<T> dx, Lanes lanes) const {
-    const A size = length(x, lanes);
-    const A scale = 1 / larger(size, A(eps));
-    A dot = 0;
-    for (const int64_t i : lanes) dot += dy[i] * x[i];
-    dot = lanes.sum(dot) * (size < A(eps) ? 0 : scale);
-    for (const int64_t i : lanes) {
-      const A slope = squared ? x[i] * scale : A(x[i] > 0) - A(x[i] < 0);
-      dx.set(i, scale * (dy[i] - slope * dot));
+  template <class T, int V, class A = Compute<T>>
+  VT_HD void backward(const Lines<T, V>& at) const {
+    const auto sizes = length(at);
+    const auto scale = at.each(sizes, [&](A size) { return 1 / larger(size, A(eps)); });
+    auto dot = at.sum([&](int64_t i) { return at.dy(i) * at.x(i); });
+    for (int k = 0; k < V; ++k) dot[k] *= sizes[k] < A(eps) ? 0 : scale[k];
+    for (const int64_t i : at.lanes) {
+      auto slope = at.x(i);
+      for (int k = 0; k < V; ++k)
+        slope[k] = squared ? slope[k] * scale[k] : A(slope[k] > 0) - A(slope[k] < 0);
+      at.set(i, scale * (at.dy(i) - slope * dot));
     }
   }
 };
 
-template <class T, class Rule, bool kBackward>
+template <class T, int V, class Rule, bool kBackward>
 struct EachLine {
   Rule rule;
   Along along;
   const T *in, *dy;
   T* out;
-  VT_HD void operator()(int64_t line, Lanes lanes) const {
-    const int64_t at = along.start(line);
-    const Line<const T> x{in + at, along.step};
-    const Line<T> result{out + at, along.step};
-    if (!kBackward) return rule.forward(x, result, lanes);
-    rule.backward(x, Line<const T>{dy + at, along.step}, result, lanes);
+  VT_HD void operator()(int64_t pack, Lanes lanes) const {
+    const int64_t at = along.start(pack * V);
+    const Lines<T, V> lines{in + at, kBackward ? dy + at : nullptr, out + at, along.step, lanes};
+    if constexpr (kBackward)
+      rule.backward(lines);
+    else
+      rule.forward(lines);
   }
 };
+
+template <bool kBackward, class Rule>
+Tensor run(std::string_view op, const Rule& rule, const Along& along, const Tensor& x,
+           const Tensor& dy) {
+  const Layout layout = x.layout();
+  Tensor result = empty(x.shape(), x.options(layout));
+  dispatch_packed(op, x.dtype(), along.step, [&]<class T, int V>() {
+    // Long lines are shared among lanes, or packs would leave a GPU too few threads.
+    const Rows packs = {along.count / V, along.length, 8 * V, along.length >= 32 ? 8 : 1};
+    launch_rows(
+        x.device(), V > 1 ? packs : along.rows(8),
+        EachLine<T, V, Rule, kBackward>{rule, along, x.data<T>(layout), data_or_null<T>(dy, layout),
+                                        result.mutable_data<T>(layout)});
+  });
+  return result;
+}
 
 template <class Rule>
 Tensor rescale_lines(std::string_view op, const Tensor& x, int axis, const Rule& rule) {
   const ProfileRange range(op);
   const Along along(x, x.shape().axis(op, axis));
-  const Layout layout = x.layout();
-  const Tensor y = empty(x.shape(), x.options(layout));
-  dispatch_float(op, x.dtype(), [&]<class T>() {
-    launch_rows(x.device(), along.rows(8),
-                EachLine<T, Rule, false>{rule, along, x.data<T>(layout), nullptr,
-                                         y.mutable_data<T>(layout)});
-  });
+  const Tensor y = run<false>(op, rule, along, x, {});
   const Tensor saved = Rule::kSavesOutput ? y : x;
   return record(op, {x}, y, [=](const Tensor& dy, Gradients& grads) {
-    const Tensor dx = empty(dy.shape(), dy.options(layout));
-    dispatch_float(op, dy.dtype(), [&]<class T>() {
-      launch_rows(dy.device(), along.rows(4),
-                  EachLine<T, Rule, true>{rule, along, saved.data<T>(layout), dy.data<T>(layout),
-                                          dx.mutable_data<T>(layout)});
-    });
-    grads.add(0, dx);
+    grads.add(0, run<true>(op, rule, along, saved, dy));
   });
 }
 

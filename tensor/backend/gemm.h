@@ -33,9 +33,9 @@ void gemm(const GemmShape& shape, const Matrices& a, const Matrices& b, const Ma
 
 void gemm_cuda(const GemmShape& shape, const Matrices& a, const Matrices& b, const Matrices& c,
                bool accumulate);
-/// c = a b + bias [n] in one kernel, for one product of whole tensors in f32 or bf16. False, with
-/// nothing done, if cuBLASLt has no such kernel.
+/// c = a b + bias [n] + residual in one kernel, for one product of whole tensors in f32 or bf16.
+/// The residual is like c, or undefined. False, with nothing done, if cuBLASLt has no such kernel.
 bool gemm_with_bias_cuda(const GemmShape& shape, const Matrices& a, const Matrices& b,
-                         const Matrices& c, const Tensor& bias);
+                         const Matrices& c, const Tensor& bias, const Tensor& residual);
 
 }  // namespace vt::detail

@@ -90,7 +90,7 @@ void gemm_cuda(const GemmShape& shape, const Matrices& a, const Matrices& b, con
 }
 
 bool gemm_with_bias_cuda(const GemmShape& shape, const Matrices& a, const Matrices& b,
-                         const Matrices& c, const Tensor& bias) {
+                         const Matrices& c, const Tensor& bias, const Tensor& residual) {
   if (std::min({shape.m, shape.n, shape.k}) == 0 ||
       std::max({shape.m, shape.n, shape.k}) > INT32_MAX)
     return false;
@@ -117,6 +117,7 @@ bool gemm_with_bias_cuda(const GemmShape& shape, const Matrices& a, const Matric
   // All that wrap() promises.
   wish(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, uint32_t{16});
   wish(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, uint32_t{16});
+  if (residual.defined()) wish(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, uint32_t{16});
 
   auto first = layout_of(b, shape.k, shape.n);
   auto second = layout_of(a, shape.m, shape.k);
@@ -127,11 +128,11 @@ bool gemm_with_bias_cuda(const GemmShape& shape, const Matrices& a, const Matric
       cublas.light, &product, &first, &second, &result, &result, &wishes, 1, &best, &found);
   if (status != CUBLAS_STATUS_SUCCESS || found == 0) return false;
   const float one = 1;
-  const float zero = 0;
+  const float kept = residual.defined() ? 1 : 0;
   check_cublas(cublasLtMatmul(cublas.light, &product, &one, b.data(), &first, a.data(), &second,
-                              &zero, c.mutable_data(), &result, c.mutable_data(), &result,
-                              &best.algo, cublas.workspaces.at(cublas.stream), kWorkspaceBytes,
-                              cublas.stream));
+                              &kept, residual.defined() ? residual.bytes() : c.mutable_data(),
+                              &result, c.mutable_data(), &result, &best.algo,
+                              cublas.workspaces.at(cublas.stream), kWorkspaceBytes, cublas.stream));
   note_kernel("cublaslt");
   return true;
 }

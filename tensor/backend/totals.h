@@ -3,8 +3,8 @@
 #include <vistape/tensor/launch.h>
 #include <vistape/tensor/pack.h>
 
-// Totals down the columns of a tall matrix, such as [pixels, channels], in a fixed order. The rows
-// are shared among a few hundred parts, and a second pass adds up the parts.
+// Work down the columns of a tall matrix, such as [pixels, channels], and its totals in a fixed
+// order. The rows are shared among a few hundred parts, and a second pass adds up the parts.
 namespace vt::detail {
 
 /// totals[column] = term(first, column) combined with the terms up to `last`, for the lanes'
@@ -29,6 +29,40 @@ VT_HD void fold_columns(Lanes lanes, int64_t first, int64_t last, A* totals, A s
 template <class A, class Term>
 VT_HD void sum_columns(Lanes lanes, int64_t first, int64_t last, A* totals, const Term& term) {
   fold_columns(lanes, first, last, totals, A(0), term, [](A a, A b) { return a + b; });
+}
+
+/// A pack that has been read and not yet used. bf16 stays in pairs: a GPU would wait for the read
+/// to take them apart, and need twice the registers.
+template <class T, int V>
+struct Held {
+  static constexpr bool kInPairs = std::is_same_v<T, bf16> && V > 1;
+  using Words = std::conditional_t<kInPairs, Pack<uint32_t, V / 2>, Pack<T, V>>;
+  Words words;
+
+  VT_HD Pack<Compute<T>, V> widened() const {
+    if constexpr (kInPairs) {
+      Pack<float, V> values;
+      for (int i = 0; i < V; ++i) {
+        const uint32_t bits = i % 2 == 0 ? words[i / 2] << 16 : words[i / 2] & 0xFFFF0000U;
+        memcpy(&values[i], &bits, sizeof bits);
+      }
+      return values;
+    } else {
+      return load<V>(words.values);
+    }
+  }
+};
+
+/// Pack `index`, or zeros if `values` is null.
+template <int V, class T>
+VT_HD Held<T, V> hold(const T* values, int64_t index) {
+  Held<T, V> held = {};
+#ifdef __CUDA_ARCH__
+  if (values != nullptr) held = reinterpret_cast<const Held<T, V>*>(values)[index];
+#else
+  if (values != nullptr) memcpy(&held, values + index * V, sizeof held);
+#endif
+  return held;
 }
 
 template <class A, int V>
@@ -56,85 +90,190 @@ struct ReadTotals {
   }
 };
 
-template <class Terms, class Totals>
-struct TotalPart {
+/// Memory seen as [batches, rows, width]. Columns are counted on through the batches.
+struct Columns {
+  int64_t rows, width, batches = 1;
+  VT_HD int64_t count() const { return batches * width; }
+};
+
+struct Cell {
+  int64_t row, column;
+  int64_t at;  ///< Its place in memory.
+};
+
+struct Nothing {
+  VT_HD void operator+=(Nothing) {}
+  VT_HD void operator()(int64_t, Nothing) const {}
+};
+
+/// A work has three steps, so that a GPU thread keeps its column's constants in registers and has
+/// several reads under way before it writes. This one makes them of a plain `terms(row, column)`.
+template <class Terms>
+struct PlainWork {
   Terms terms;
-  int64_t rows, columns, parts;
-  Totals* totals;
-  void operator()(int64_t part) const {
-    Totals* mine = totals + part * columns;
-    std::fill_n(mine, columns, Totals{});
-    for (int64_t row = rows * part / parts; row < rows * (part + 1) / parts; ++row)
-      for (int64_t column = 0; column < columns; ++column) mine[column] += terms(row, column);
+  VT_HD Nothing prepare(int64_t /*column*/) const { return {}; }
+  VT_HD auto read(Cell cell) const { return terms(cell.row, cell.column); }
+  template <class Read>
+  VT_HD Read operator()(Cell, const Read& read, Nothing /*prepared*/) const {
+    return read;
+  }
+};
+
+template <class Work>
+using PreparedBy = decltype(std::declval<Work>().prepare(0));
+template <class Work>
+using ReadBy = decltype(std::declval<Work>().read({}));
+template <class Work>
+using TotalsOf = std::invoke_result_t<Work, Cell, ReadBy<Work>, PreparedBy<Work>>;
+
+template <class Work>
+struct WalkPart {
+  Work work;
+  Columns columns;
+  int64_t parts;
+  const PreparedBy<Work>* prepared;
+  TotalsOf<Work>* totals;
+  void operator()(int64_t index) const {
+    const auto [rows, width, batches] = columns;
+    const int64_t batch = index / parts, part = index % parts;
+    TotalsOf<Work>* mine = totals + part * columns.count();
+    for (int64_t row = rows * part / parts; row < rows * (part + 1) / parts; ++row) {
+      for (int64_t i = 0; i < width; ++i) {
+        const Cell cell{row, batch * width + i, (batch * rows + row) * width + i};
+        mine[cell.column] += work(cell, work.read(cell), prepared[cell.column]);
+      }
+    }
   }
 };
 
 #ifdef __CUDACC__
-// A block's threads are `across` columns by as many rows as fit, so that a warp reads along memory.
-template <class Terms, class Finish>
-__global__ void __launch_bounds__(kFunctorThreads)
-    column_kernel(int64_t rows, int64_t columns, int across, int parts,
-                  const __grid_constant__ Terms terms, const __grid_constant__ Finish finish) {
-  using Totals = decltype(terms(0, 0));
-  __shared__ Totals shared[kFunctorThreads];
-  const int down = kFunctorThreads / across;
-  const int line = static_cast<int>(threadIdx.x) / across;
-  const int64_t part = blockIdx.x % parts;
-  const int64_t column = int64_t{blockIdx.x / parts} * across + threadIdx.x % across;
-  const bool works = line < down && column < columns;
-  Totals total = {};
-  if (works) {
-#pragma unroll 2
-    for (int64_t row = part * down + line; row < rows; row += parts * down)
-      total += terms(row, column);
-  }
+inline constexpr int kRowsAhead = 4;
+
+/// For a block of `down` lines of `across` threads: gives line 0 the totals of all lines.
+template <class Totals>
+__device__ void add_lines(Totals& total, Totals* shared, int line, int down, int across) {
   for (int left = down; left > 1; left = (left + 1) / 2) {
     const int half = (left + 1) / 2;
     if (line >= half && line < left) shared[threadIdx.x] = total;
     __syncthreads();
     if (line + half < left) total += shared[threadIdx.x + half * across];
   }
-  if (works && line == 0) finish(part * columns + column, total);
+}
+
+// A block's threads are `across` columns by as many rows as fit, so that a warp reads along memory.
+// Totals start from the last row, which the kernel before left in the cache, and so leave the first
+// rows there for the kernel after.
+template <class Work, class Finish>
+__global__ void __launch_bounds__(kFunctorThreads, 2)
+    column_kernel(Columns columns, int across, int parts, const __grid_constant__ Work work,
+                  TotalsOf<Work>* of_parts, const __grid_constant__ Finish finish) {
+  using Totals = TotalsOf<Work>;
+  constexpr bool kTotals = !std::is_same_v<Totals, Nothing>;
+  const auto [rows, width, batches] = columns;
+  const int down = kFunctorThreads / across;
+  const int line = static_cast<int>(threadIdx.x) / across;
+  const int part = static_cast<int>(blockIdx.x % parts);
+  const int64_t column = int64_t{blockIdx.x / parts} * across + threadIdx.x % across;
+  const bool works = line < down && column < columns.count();
+  Totals total = {};
+  if (works) {
+    const auto prepared = work.prepare(column);
+    const int64_t top = batches == 1 ? column : column + column / width * (rows - 1) * width;
+    const auto cell = [=, rows = rows, width = width](int64_t step) {
+      const int64_t row = kTotals ? rows - 1 - step : step;
+      return Cell{row, column, top + row * width};
+    };
+    const int stretch = kRowsAhead * down;
+    for (int64_t step = int64_t{part} * stretch + line; step < rows; step += parts * stretch) {
+      ReadBy<Work> held[kRowsAhead] = {};
+      VT_UNROLL
+      for (int i = 0; i < kRowsAhead; ++i)
+        if (step + i * down < rows) held[i] = work.read(cell(step + i * down));
+      VT_UNROLL
+      for (int i = 0; i < kRowsAhead; ++i)
+        if (step + i * down < rows) total += work(cell(step + i * down), held[i], prepared);
+    }
+  }
+  if constexpr (kTotals) {
+    __shared__ Totals shared[kFunctorThreads];
+    add_lines(total, shared, line, down, across);
+    if (!works || line > 0) return;
+    if (parts == 1) return finish(column, total);
+    of_parts[part * columns.count() + column] = total;
+  } else if (works && line == 0 && part == 0) {
+    finish(column, total);
+  }
+}
+
+/// How many blocks of a kernel the device runs at once.
+template <class Kernel>
+int64_t resident_blocks(Device device, Kernel kernel, int threads) {
+  const int processors = multiprocessor_count(device);
+  int each = 0;
+  check_cuda(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&each, kernel, threads, 0), "launch");
+  return int64_t{each} * processors;
 }
 #endif
 
 inline namespace VT_COMPILER {
 
-/// Calls `finish(column, total)` with the total of `terms(row, column)`, which is called once for
-/// each element and may write. Its result needs += and must start from {}.
-template <class Terms, class Finish>
-void total_columns(Device device, int64_t rows, int64_t columns, const Terms& terms,
-                   const Finish& finish) {
-  using Totals = decltype(terms(0, 0));
-  if (columns == 0) return;
+/// Runs the work on each cell, and calls `finish(column, total)` with the total of its results,
+/// which need += and must start from {}. A work that only writes returns Nothing.
+template <class Work, class Finish = Nothing>
+void walk_columns(Device device, const Columns& columns, const Work& work,
+                  const Finish& finish = {}) {
+  using Totals = TotalsOf<Work>;
+  constexpr bool kTotals = !std::is_same_v<Totals, Nothing>;
+  const int64_t rows = columns.rows, count = columns.count();
+  if (count == 0) return;
   if (!device.is_cuda()) {
-    const int64_t parts = clamped<int64_t>(rows / 64, 1, 256);
-    std::vector<Totals> totals((parts + 1) * columns);
-    Totals* whole = &totals[parts * columns];
-    run_on_cpu(parts, rows / parts * columns * 8,
-               TotalPart<Terms, Totals>{terms, rows, columns, parts, totals.data()});
-    TotalPart<ReadTotals<Totals>, Totals>{{totals.data(), columns}, parts, columns, 1, whole}(0);
-    for (int64_t column = 0; column < columns; ++column) finish(column, whole[column]);
+    const int64_t parts = clamped<int64_t>(rows / 64, 1, ceil_div(256, columns.batches));
+    std::vector<PreparedBy<Work>> prepared(count);
+    for (int64_t column = 0; column < count; ++column) prepared[column] = work.prepare(column);
+    std::vector<Totals> totals(parts * count);
+    run_on_cpu(columns.batches * parts, rows / parts * columns.width * 8,
+               WalkPart<Work>{work, columns, parts, prepared.data(), totals.data()});
+    for (int64_t part = 1; part < parts; ++part)
+      for (int64_t column = 0; column < count; ++column)
+        totals[column] += totals[part * count + column];
+    for (int64_t column = 0; column < count; ++column) finish(column, totals[column]);
     return;
   }
 #ifdef __CUDACC__
-  const int64_t strips = ceil_div(columns, 32);
-  const int across = static_cast<int>(ceil_div(columns, strips));
-  const int parts = static_cast<int>(
-      clamped<int64_t>(rows / (4 * kFunctorThreads / across), 1,
-                       larger<int64_t>(1, 4 * multiprocessor_count(device) / strips)));
-  const Tensor scratch = empty({parts * columns, sizeof(Totals)}, {device, DType::u8});
-  auto* totals = static_cast<Totals*>(scratch.mutable_bytes());
-  launch_kernel("launch", device, column_kernel<Terms, KeepTotals<Totals>>,
-                {strips * parts, kFunctorThreads}, rows, columns, across, parts, terms,
-                KeepTotals<Totals>{totals});
-  const int narrow = parts > 64 ? 1 : 8;
-  launch_kernel("launch", device, column_kernel<ReadTotals<Totals>, Finish>,
-                {ceil_div(columns, narrow), kFunctorThreads}, int64_t{parts}, columns, narrow, 1,
-                ReadTotals<Totals>{totals, columns}, finish);
+  const auto kernel = column_kernel<Work, Finish>;
+  const int64_t resident = resident_blocks(device, kernel, kFunctorThreads);
+  constexpr int64_t kCellsAtOnce = kRowsAhead * kFunctorThreads;
+  // Narrow strips cost less than a second pass if a block can take all of their rows.
+  const bool is_one_part = kTotals && rows <= 2 * kCellsAtOnce;
+  const int64_t least = is_one_part ? ceil_div(count, resident)
+                                    : ceil_div(columns.width, ceil_div(columns.width, 64));
+  const auto across =
+      static_cast<int>(clamped<int64_t>(larger(least, kCellsAtOnce / larger<int64_t>(rows, 1)), 1,
+                                        smaller<int64_t>(count, kFunctorThreads)));
+  const int64_t strips = ceil_div(count, across);
+  const int64_t stretches = ceil_div(rows, kRowsAhead * (kFunctorThreads / across));
+  const auto parts =
+      static_cast<int>(is_one_part ? 1 : larger<int64_t>(1, smaller(stretches, resident / strips)));
+  const Tensor scratch =
+      kTotals && parts > 1 ? empty({parts * count, sizeof(Totals)}, {device, DType::u8}) : Tensor();
+  auto* of_parts = scratch.defined() ? static_cast<Totals*>(scratch.mutable_bytes()) : nullptr;
+  launch_kernel("launch", device, kernel, {strips * parts, kFunctorThreads}, columns, across, parts,
+                work, of_parts, finish);
+  if constexpr (kTotals) {
+    if (parts > 1)
+      walk_columns(device, {parts, count}, PlainWork<ReadTotals<Totals>>{{of_parts, count}},
+                   finish);
+  }
 #else
   fail_not_compiled_for_gpu();
 #endif
+}
+
+/// Totals `terms(row, column)`, which is called once for each element and may write.
+template <class Terms, class Finish>
+void total_columns(Device device, int64_t rows, int64_t columns, const Terms& terms,
+                   const Finish& finish) {
+  walk_columns(device, {rows, columns}, PlainWork<Terms>{terms}, finish);
 }
 
 }  // namespace VT_COMPILER

@@ -14,36 +14,42 @@ struct Pair {
   Geometry g;
   const T *left, *right;
   T* volume;
-  VT_HD void operator()(int64_t voxel, Lanes lanes) const {
-    const int64_t plane = g.height * g.width;
-    const int64_t d = voxel / plane % g.depth;
-    const int64_t pixel = voxel / plane / g.depth * plane + voxel % plane;
-    const bool seen = voxel % g.width >= d;
-    T* out = volume + voxel * 2 * g.channels;
-    for (const int64_t pack : lanes) {
-      const Pack<Compute<T>, V> nothing = {};
-      store(out + pack * V, seen ? load<V>(left + pixel * g.channels + pack * V) : nothing);
-      store(out + g.channels + pack * V,
-            seen ? load<V>(right + (pixel - d) * g.channels + pack * V) : nothing);
-    }
+  // A row of the launch is one row of the volume; its columns are (x, side, pack).
+  VT_HD void operator()(int64_t row, Lanes lanes) const {
+    const auto packs = static_cast<int>(g.channels / V);
+    const int64_t d = row / g.height % g.depth;
+    const int64_t start = (row / g.height / g.depth * g.height + row % g.height) * g.width;
+    lanes.move(
+        [&](int64_t i) {
+          const int64_t x = i / (2 * packs), pack = i - x * 2 * packs;
+          const T* from = pack < packs ? left + (start + x) * g.channels + pack * V
+                                       : right + (start + x - d) * g.channels + (pack - packs) * V;
+          return hold<V>(x >= d ? from : nullptr, 0);
+        },
+        [&](int64_t i, const Held<T, V>& held) {
+          store(volume + row * g.width * 2 * g.channels + i * V, held.widened());
+        });
   }
 };
 
-template <class T>
+template <class T, int V>
 struct PairBackward {
   Geometry g;
   bool of_right;
   const T* dy;
-  Compute<T>* gradient;
+  T* gradient;
   VT_HD void operator()(int64_t pixel, Lanes lanes) const {
     const int64_t plane = g.height * g.width;
     const int64_t x = pixel % g.width;
     const T* first = dy + (pixel / plane * g.depth * plane + pixel % plane) * 2 * g.channels +
                      (of_right ? g.channels : 0);
     const int64_t step = (of_right ? plane + 1 : plane) * 2 * g.channels;
-    sum_columns(lanes, 0, smaller(g.depth, of_right ? g.width - x : x + 1),
-                gradient + pixel * g.channels,
-                [&](int64_t d, int64_t c) { return Compute<T>(first[d * step + c]); });
+    const int64_t seen = smaller(g.depth, of_right ? g.width - x : x + 1);
+    for (const int64_t pack : lanes) {
+      Pack<Compute<T>, V> total = {};
+      for (int64_t d = 0; d < seen; ++d) total += load<V>(first + d * step + pack * V);
+      store(gradient + pixel * g.channels + pack * V, total);
+    }
   }
 };
 
@@ -132,19 +138,19 @@ Tensor concat_volume_tuned(const Tensor& left, const Tensor& right, const Shape&
   const int64_t pixels = shape[0] * g.height * g.width;
   const Tensor volume = empty(shape, left.options(kNhwc));
   dispatch_packed(kOp, left.dtype(), g.channels, [&]<class T, int V>() {
-    launch_rows(
-        left.device(), {pixels * g.depth, g.channels / V, 2 * V},
+    launch_grid(
+        left.device(), {shape[0] * g.depth * g.height, g.width * 2 * g.channels / V, V},
         Pair<T, V>{g, left.data<T>(kNhwc), right.data<T>(kNhwc), volume.mutable_data<T>(kNhwc)});
   });
   const auto backward = [=, map = left.shape()](const Tensor& gradient, Gradients& grads) {
     const Tensor dy = channels_last(gradient);
     for (const int side : {0, 1}) {
       if (!grads.needed(side)) continue;
-      const Tensor sums = empty(map, dy.options(compute_dtype(dy.dtype()), kNhwc));
-      dispatch_float(kOp, dy.dtype(), [&]<class T>() {
+      const Tensor sums = empty(map, dy.options(kNhwc));
+      dispatch_packed(kOp, dy.dtype(), g.channels, [&]<class T, int V>() {
         launch_rows(
-            dy.device(), {pixels, g.channels, g.depth},
-            PairBackward<T>{g, side == 1, dy.data<T>(kNhwc), sums.mutable_data<Compute<T>>(kNhwc)});
+            dy.device(), {pixels, g.channels / V, V * g.depth},
+            PairBackward<T, V>{g, side == 1, dy.data<T>(kNhwc), sums.mutable_data<T>(kNhwc)});
       });
       grads.add(side, sums);
     }

@@ -1,0 +1,287 @@
+#include <cmath>
+
+#include <vistape/engine/capture/branches.h>
+#include <vistape/ops/nn/normalizer.h>
+#include <vistape/ops/reduce.h>
+
+namespace vt::detail {
+namespace {
+
+// Chan's rule for merging, since a sum of squares about anything but the mean can cancel.
+template <class A, int V>
+struct Moments {
+  Pack<A, V> mean, squares;
+  A count;
+
+  VT_HD void operator+=(const Moments& other) {
+    const A share = other.count / larger(count + other.count, A(1));
+    for (int i = 0; i < V; ++i) {
+      const A gap = other.mean[i] - mean[i];
+      mean[i] += gap * share;
+      squares[i] += other.squares[i] + gap * (count * share) * gap;
+    }
+    count += other.count;
+  }
+};
+
+template <class T, int V>
+struct MomentTerms {
+  const T* x;
+  VT_HD Nothing prepare(int64_t) const { return {}; }
+  VT_HD Held<T, V> read(Cell cell) const { return hold<V>(x, cell.at); }
+  VT_HD Moments<Compute<T>, V> operator()(Cell, const Held<T, V>& read, Nothing) const {
+    return {read.widened(), {}, 1};
+  }
+};
+
+template <class A, int V>
+struct KeepMoments {
+  A *mean, *variance, *unbiased;
+  Moments<A, V>* whole = nullptr;  // If not null, they are only stored there.
+
+  VT_HD void operator()(int64_t column, const Moments<A, V>& moments) const {
+    if (whole != nullptr) {
+      whole[column] = moments;
+      return;
+    }
+    store(mean + column * V, moments.mean);
+    store(variance + column * V, moments.squares * (1 / moments.count));
+    store(unbiased + column * V, moments.squares * (1 / (moments.count - 1)));
+  }
+};
+
+template <class A, int V>
+struct MoveRunning {
+  Columns columns;
+  const A *mean, *variance;
+  A *running_mean, *running_var;
+  A momentum;
+
+  VT_HD void operator()(int64_t pack, Nothing) const {
+    if (running_mean == nullptr || pack >= columns.width) return;
+    auto new_mean = load<V>(running_mean + pack * V), new_var = load<V>(running_var + pack * V);
+    for (int64_t column = pack; column < columns.count(); column += columns.width) {
+      new_mean += (load<V>(mean + column * V) - new_mean) * momentum;
+      new_var += (load<V>(variance + column * V) - new_var) * momentum;
+    }
+    store(running_mean + pack * V, new_mean);
+    store(running_var + pack * V, new_var);
+  }
+};
+
+// The norm of one pack of maps.
+template <class A, int V>
+struct Line {
+  Pack<A, V> mean, gain, bias;
+
+  VT_HD Pack<A, V> operator()(const Pack<A, V>& x) const {
+    Pack<A, V> values = (x - mean) * gain;
+    values += bias;
+    return values;
+  }
+};
+
+template <class T, int V>
+struct Norm {
+  using A = Compute<T>;
+  const T* x;
+  const A *mean, *variance, *weight, *bias;
+  A eps;
+  Columns columns;
+  Activation activation;
+
+  explicit Norm(const Normalizer& of)
+      : x(of.x.data<T>(kNhwc)),
+        mean(of.mean.data<A>()),
+        variance(of.variance.data<A>()),
+        weight(data_or_null<A>(of.affine.weight)),
+        bias(data_or_null<A>(of.affine.bias)),
+        eps(A(of.eps)),
+        columns{of.pixels, of.x.size(1) / V, of.samples},
+        activation(of.activation) {}
+
+  VT_HD Pack<A, V> scale(int64_t column) const {
+    Pack<A, V> values = load<V>(variance + column * V);
+#ifdef __CUDA_ARCH__
+    for (int i = 0; i < V; ++i) values[i] = rsqrt(values[i] + eps);
+#else
+    for (int i = 0; i < V; ++i) values[i] = 1 / std::sqrt(values[i] + eps);
+#endif
+    return values;
+  }
+  VT_HD Line<A, V> prepare(int64_t column) const {
+    const int64_t pack = columns.batches == 1 ? column : column % columns.width;
+    return {load<V>(mean + column * V), scale(column) * pack_or<V>(weight, pack, 1),
+            pack_or<V>(bias, pack, 0)};
+  }
+  VT_HD Pack<A, V> before_activation(Pack<A, V> gradient, const Pack<A, V>& output) const {
+    for (int i = 0; i < V; ++i) gradient[i] *= activation.slope(output[i]);
+    return gradient;
+  }
+};
+
+template <class T, int V>
+struct Forward : Norm<T, V> {
+  const T* residual;
+  T* y;
+
+  struct Read {
+    Held<T, V> x, residual;
+  };
+  VT_HD Read read(Cell cell) const {
+    return {hold<V>(this->x, cell.at), hold<V>(residual, cell.at)};
+  }
+  VT_HD Nothing operator()(Cell cell, const Read& read, const Line<Compute<T>, V>& line) const {
+    auto values = line(read.x.widened());
+    values += read.residual.widened();
+    for (int i = 0; i < V; ++i) values[i] = this->activation(values[i]);
+    store(y + cell.at * V, values);
+    return {};
+  }
+};
+
+// Computing the output again is cheaper than reading it, but needs the residual if there was one.
+template <class T, int V>
+struct GradientTerms : Norm<T, V> {
+  using A = Compute<T>;
+  const T *dy, *y;
+  T* before;
+
+  struct Read {
+    Held<T, V> x, dy, y;
+  };
+  VT_HD Read read(Cell cell) const {
+    return {hold<V>(this->x, cell.at), hold<V>(dy, cell.at), hold<V>(y, cell.at)};
+  }
+  VT_HD TwoSums<A, V> operator()(Cell cell, const Read& read, const Line<A, V>& line) const {
+    const auto values = read.x.widened();
+    const auto gradient =
+        this->before_activation(read.dy.widened(), y != nullptr ? read.y.widened() : line(values));
+    if (y != nullptr) store(before + cell.at * V, gradient);
+    return {gradient * (values - line.mean), gradient};
+  }
+};
+
+template <class T, int V>
+struct KeepSums : Norm<T, V> {
+  SplitSums<Compute<T>, V> keep;
+  VT_HD void operator()(int64_t column, const TwoSums<Compute<T>, V>& sums) const {
+    keep(column, {sums.first * this->scale(column), sums.second});
+  }
+};
+
+template <class T, int V>
+struct InputGradient : Norm<T, V> {
+  using A = Compute<T>;
+  const T* dy;
+  const A *along, *plain;
+  A share;
+  bool sums_have_weight;
+  T* dx;
+
+  struct Lines {
+    Line<A, V> output;
+    Pack<A, V> tilt, shift;
+  };
+  struct Read {
+    Held<T, V> x, dy;
+  };
+  VT_HD Lines prepare(int64_t column) const {
+    const Line<A, V> output = Norm<T, V>::prepare(column);
+    const Pack<A, V> scale = this->scale(column);
+    const Pack<A, V> factor = sums_have_weight ? scale * share : output.gain * share;
+    return {output, load<V>(along + column * V) * factor * scale,
+            load<V>(plain + column * V) * factor};
+  }
+  VT_HD Read read(Cell cell) const { return {hold<V>(this->x, cell.at), hold<V>(dy, cell.at)}; }
+  VT_HD Nothing operator()(Cell cell, const Read& read, const Lines& lines) const {
+    const auto values = read.x.widened();
+    const auto gradient = this->before_activation(read.dy.widened(), lines.output(values));
+    store(dx + cell.at * V,
+          gradient * lines.output.gain - lines.shift - (values - lines.output.mean) * lines.tilt);
+    return {};
+  }
+};
+
+}  // namespace
+
+Tensor Normalizer::measure(const Ranks* ranks) {
+  mean = per_map();
+  variance = per_map();
+  Tensor unbiased = per_map();
+  dispatch_packed(op, x.dtype(), x.size(1), [&]<class T, int V>() {
+    using A = Compute<T>;
+    using Part = Moments<A, V>;
+    const Columns columns{pixels, x.size(1) / V, samples};
+    const MomentTerms<T, V> terms{x.data<T>(kNhwc)};
+    const KeepMoments<A, V> finish{mean.mutable_data<A>(), variance.mutable_data<A>(),
+                                   unbiased.mutable_data<A>()};
+    if (ranks == nullptr) return walk_columns(x.device(), columns, terms, finish);
+    // Each process fills its own row of a table, so that a sum gives all rows to all.
+    const auto [index, count] = ranks->share();
+    const int64_t width = columns.count();
+    const Tensor table = zeros({count, width, sizeof(Part) / sizeof(A)}, mean.options());
+    auto* parts = static_cast<Part*>(table.mutable_bytes());
+    KeepMoments<A, V> in_table = finish;
+    in_table.whole = parts + index * width;
+    walk_columns(x.device(), columns, terms, in_table);
+    ranks->sum({table});
+    total_columns(x.device(), count, width, ReadTotals<Part>{parts, width}, finish);
+  });
+  return unbiased;
+}
+
+Tensor Normalizer::output(const Tensor& residual, const Running& running) const {
+  Tensor y = empty(x.shape(), x.options(kNhwc));
+  const Tensor addend = converted(residual, y.options(kNhwc));
+  dispatch_packed(op, x.dtype(), x.size(1), [&]<class T, int V>() {
+    using A = Compute<T>;
+    const Norm<T, V> norm(*this);
+    walk_columns(x.device(), norm.columns,
+                 Forward<T, V>{norm, data_or_null<T>(addend, kNhwc), y.mutable_data<T>(kNhwc)},
+                 MoveRunning<A, V>{norm.columns, norm.mean, data_or_null<A>(running.unbiased),
+                                   mutable_data_or_null<A>(running.mean),
+                                   mutable_data_or_null<A>(running.variance), A(running.momentum)});
+  });
+  return y;
+}
+
+Normalizer::Sums Normalizer::sums(const Tensor& dy, const Tensor& y, const Tensor& before) const {
+  Sums found{per_map(), per_map()};
+  dispatch_packed(text(op, ".backward"), x.dtype(), x.size(1), [&]<class T, int V>() {
+    using A = Compute<T>;
+    const Norm<T, V> norm(*this);
+    walk_columns(
+        x.device(), norm.columns,
+        GradientTerms<T, V>{norm, dy.data<T>(kNhwc), data_or_null<T>(y, kNhwc),
+                            mutable_data_or_null<T>(before, kNhwc)},
+        KeepSums<T, V>{norm, {found.along.mutable_data<A>(), found.plain.mutable_data<A>()}});
+  });
+  return found;
+}
+
+void Normalizer::add_affine_gradients(const Sums& sums, Gradients& grads) const {
+  for (const int input : {1, 2}) {
+    const Tensor& of_maps = input == 1 ? sums.along : sums.plain;
+    if (samples == 1)
+      grads.add(input, of_maps);
+    else
+      add_weight_gradient(grads, input, [&] {
+        return sum(alias(of_maps, {samples, x.size(1)}), 0);
+      });
+  }
+}
+
+void Normalizer::input_gradient(const Tensor& dx, const Tensor& dy, const Sums& sums, double share,
+                                bool sums_have_weight) const {
+  dispatch_packed(op, x.dtype(), x.size(1), [&]<class T, int V>() {
+    using A = Compute<T>;
+    const Norm<T, V> norm(*this);
+    walk_columns(
+        x.device(), norm.columns,
+        InputGradient<T, V>{norm, dy.data<T>(kNhwc), sums.along.data<A>(), sums.plain.data<A>(),
+                            A(share), sums_have_weight, dx.mutable_data<T>(kNhwc)});
+  });
+}
+
+}  // namespace vt::detail
