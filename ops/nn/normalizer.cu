@@ -52,7 +52,7 @@ struct KeepMoments {
 
 template <class A, int V>
 struct MoveRunning {
-  Columns columns;
+  ColumnShape columns;
   const A *mean, *variance;
   A *running_mean, *running_var;
   A momentum;
@@ -87,7 +87,7 @@ struct Norm {
   const T* x;
   const A *mean, *variance, *weight, *bias;
   A eps;
-  Columns columns;
+  ColumnShape columns;
   Activation activation;
 
   explicit Norm(const Normalizer& of)
@@ -212,7 +212,7 @@ Tensor Normalizer::measure(const Ranks* ranks) {
   dispatch_packed(op, x.dtype(), x.size(1), [&]<class T, int V>() {
     using A = Compute<T>;
     using Part = Moments<A, V>;
-    const Columns columns{pixels, x.size(1) / V, samples};
+    const ColumnShape columns{pixels, x.size(1) / V, samples};
     const MomentTerms<T, V> terms{x.data<T>(kNhwc)};
     const KeepMoments<A, V> finish{mean.mutable_data<A>(), variance.mutable_data<A>(),
                                    unbiased.mutable_data<A>()};

@@ -91,7 +91,7 @@ struct ReadTotals {
 };
 
 /// Memory seen as [batches, rows, width]. Columns are counted on through the batches.
-struct Columns {
+struct ColumnShape {
   int64_t rows, width, batches = 1;
   VT_HD int64_t count() const { return batches * width; }
 };
@@ -129,7 +129,7 @@ using TotalsOf = std::invoke_result_t<Work, Cell, ReadBy<Work>, PreparedBy<Work>
 template <class Work>
 struct WalkPart {
   Work work;
-  Columns columns;
+  ColumnShape columns;
   int64_t parts;
   const PreparedBy<Work>* prepared;
   TotalsOf<Work>* totals;
@@ -165,7 +165,7 @@ __device__ void add_lines(Totals& total, Totals* shared, int line, int down, int
 // rows there for the kernel after.
 template <class Work, class Finish>
 __global__ void __launch_bounds__(kFunctorThreads, 2)
-    column_kernel(Columns columns, int across, int parts, const __grid_constant__ Work work,
+    column_kernel(ColumnShape columns, int across, int parts, const __grid_constant__ Work work,
                   TotalsOf<Work>* of_parts, const __grid_constant__ Finish finish) {
   using Totals = TotalsOf<Work>;
   constexpr bool kTotals = !std::is_same_v<Totals, Nothing>;
@@ -220,10 +220,9 @@ inline namespace VT_COMPILER {
 /// Runs the work on each cell, and calls `finish(column, total)` with the total of its results,
 /// which need += and must start from {}. A work that only writes returns Nothing.
 template <class Work, class Finish = Nothing>
-void walk_columns(Device device, const Columns& columns, const Work& work,
+void walk_columns(Device device, const ColumnShape& columns, const Work& work,
                   const Finish& finish = {}) {
   using Totals = TotalsOf<Work>;
-  constexpr bool kTotals = !std::is_same_v<Totals, Nothing>;
   const int64_t rows = columns.rows, count = columns.count();
   if (count == 0) return;
   if (!device.is_cuda()) {
@@ -240,6 +239,7 @@ void walk_columns(Device device, const Columns& columns, const Work& work,
     return;
   }
 #ifdef __CUDACC__
+  constexpr bool kTotals = !std::is_same_v<Totals, Nothing>;
   const auto kernel = column_kernel<Work, Finish>;
   const int64_t resident = resident_blocks(device, kernel, kFunctorThreads);
   constexpr int64_t kCellsAtOnce = kRowsAhead * kFunctorThreads;
