@@ -45,6 +45,26 @@ __device__ __forceinline__ int take_coordinate(int& index, int size) {
   return coordinate;
 }
 
+__device__ __forceinline__ bool has_bit(uint32_t bits, int place) {
+  return (bits >> place & 1U) != 0;
+}
+
+/// The bits from `first` up to `end`, of the lowest `count`, which is under 32.
+__device__ __forceinline__ uint32_t bits_from(int first, int end, int count) {
+  return ((1U << clamped(end, 0, count)) - 1) & ~0U << clamped(first, 0, count);
+}
+
+/// The same pointer to global memory, but kept whole in registers: indexing it is then a single
+/// instruction, where the compiler would work the whole address out again.
+template <class T>
+__device__ __forceinline__ T* anchored(T* pointer) {
+#ifdef __CUDA_ARCH__
+  asm volatile("" : "+l"(pointer));
+  __builtin_assume(__isGlobal(pointer));
+#endif
+  return pointer;
+}
+
 /// Starts copying 16 bytes to shared memory, or zeros unless `present`; then `from` is not read.
 /// Before sm_80 the copy is an ordinary one.
 __device__ __forceinline__ void copy_async(void* to, const void* from, bool present) {

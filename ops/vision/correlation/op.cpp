@@ -1,11 +1,72 @@
 #include <vistape/ops/correlation.h>
-#include <vistape/ops/layout.h>
+#include <vistape/ops/support/packing.h>
 #include <vistape/ops/vision/correlation/problem.h>
 
 namespace vt {
 namespace {
 
 using namespace detail;
+
+template <auto gradient>
+void one_by_one(const CorrelationProblem& p, const Tensor& a, const Tensor& b, const Tensor& dy,
+                Gradients& grads) {
+  if (grads.needed(0)) grads.add(0, gradient(p, false, a, b, dy));
+  if (grads.needed(1)) grads.add(1, gradient(p, true, b, a, dy));
+}
+
+struct Kernels {
+  decltype(&correlation_costs) costs = correlation_costs;
+  decltype(&correlation_gradients_cuda) gradients = one_by_one<correlation_gradient>;
+  bool is_cuda() const { return costs != correlation_costs; }
+};
+
+// A template, so that a build without CUDA instantiates nothing that calls its kernels.
+template <bool kCuda = kWithCuda>
+Kernels pointwise_kernels([[maybe_unused]] const CorrelationProblem& p,
+                          [[maybe_unused]] const Tensor& a) {
+  if constexpr (kCuda) {
+    if (correlation_cuda_handles(p, a)) return {correlation_cuda, correlation_gradients_cuda};
+    if (distance_cuda_handles(p, a)) return {distance_cuda, one_by_one<distance_gradient_cuda>};
+  }
+  return {};
+}
+
+Tensor recorded(std::string_view op, const CorrelationProblem& p, Kernels kernels, const Tensor& a,
+                const Tensor& b) {
+  return record(op, {a, b}, kernels.costs(p, a, b), [=](const Tensor& gradient, Gradients& grads) {
+    kernels.gradients(p, a, b, channels_last(gradient), grads);
+  });
+}
+
+// Any window is a box sum over the costs of single pixels.
+Tensor by_single_pixels(std::string_view op, const CorrelationProblem& p, const Tensor& a,
+                        const Tensor& b) {
+  CorrelationProblem single = p;
+  Sliding box = p.window;
+  Ints margins;
+  for (const int axis : {2, 1}) {
+    // Outside the map a product is zero, but a difference is not.
+    const int64_t margin = p.multiply ? 0 : larger<int64_t>(box.axes[axis].padding, 0);
+    box.axes[axis].in += 2 * margin;
+    box.axes[axis].padding -= margin;
+    single.window.axes[axis] = {box.axes[axis].in, box.axes[axis].in};
+    margins.push_back(margin);
+    margins.push_back(margin);
+  }
+  const Kernels kernels = pointwise_kernels(single, a);
+  // The functors compare only the pairs that the window reads, but take far longer over each.
+  const double share = static_cast<double>(box.taps()) * static_cast<double>(box.out_pixels()) /
+                       static_cast<double>(box.in_pixels());
+  if (share < (kernels.is_cuda() ? 1.0 / 32 : 2)) return recorded(op, p, {}, a, b);
+
+  if (kernels.is_cuda()) single.channels = packed_size(a.device(), a.dtype(), p.channels);
+  const auto prepared = [&](const Tensor& map) {
+    const Tensor padded = box.in_pixels() == p.window.in_pixels() ? map : pad(map, margins);
+    return to(fitted(padded, 1, single.channels), Layout::channels_last);
+  };
+  const Tensor costs = recorded(op, single, kernels, prepared(a), prepared(b));
+  return box.is_pointwise() ? costs : box_sums(op, box, costs);
+}
 
 Tensor correlate(std::string_view op, const CorrelationProblem& p, const Tensor& first,
                  const Tensor& second) {
@@ -15,15 +76,7 @@ Tensor correlate(std::string_view op, const CorrelationProblem& p, const Tensor&
   const Tensor a = to(first, options);
   const Tensor b = to(second, options);
   if (mode().reference_kernels) return to(correlation_reference(op, p, a, b), options);
-  auto kernels = std::pair(&correlation_costs, &correlation_gradient);
-  if constexpr (kWithCuda) {
-    if (correlation_cuda_handles(p, a)) kernels = {correlation_cuda, correlation_gradient_cuda};
-  }
-  return record(op, {a, b}, kernels.first(p, a, b), [=](const Tensor& gradient, Gradients& grads) {
-    const Tensor dy = channels_last(gradient);
-    if (grads.needed(0)) grads.add(0, kernels.second(p, false, a, b, dy));
-    if (grads.needed(1)) grads.add(1, kernels.second(p, true, b, a, dy));
-  });
+  return a.numel() == 0 ? recorded(op, p, {}, a, b) : by_single_pixels(op, p, a, b);
 }
 
 void require_pair(std::string_view op, const Tensor& a, const Tensor& b) {

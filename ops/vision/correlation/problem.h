@@ -31,9 +31,19 @@ Tensor correlation_costs(const CorrelationProblem& p, const Tensor& a, const Ten
 Tensor correlation_gradient(const CorrelationProblem& p, bool of_b, const Tensor& mine,
                             const Tensor& other, const Tensor& dy);
 
+/// Recorded. The sums over each place of the window, of costs for every input pixel.
+Tensor box_sums(std::string_view op, const Sliding& window, const Tensor& costs);
+
+// The GPU's kernels give costs for every input pixel, and take channels in whole packs.
+
 bool correlation_cuda_handles(const CorrelationProblem& p, const Tensor& a);
-Tensor correlation_cuda(const CorrelationProblem& p, const Tensor& first, const Tensor& second);
-Tensor correlation_gradient_cuda(const CorrelationProblem& p, bool of_b, const Tensor& mine,
-                                 const Tensor& other_map, const Tensor& dy);
+Tensor correlation_cuda(const CorrelationProblem& p, const Tensor& a, const Tensor& b);
+void correlation_gradients_cuda(const CorrelationProblem& p, const Tensor& a, const Tensor& b,
+                                const Tensor& dy, Gradients& grads);
+
+bool distance_cuda_handles(const CorrelationProblem& p, const Tensor& a);
+Tensor distance_cuda(const CorrelationProblem& p, const Tensor& a, const Tensor& b);
+Tensor distance_gradient_cuda(const CorrelationProblem& p, bool of_b, const Tensor& mine,
+                              const Tensor& other, const Tensor& dy);
 
 }  // namespace vt::detail
