@@ -33,6 +33,7 @@ Kernels pointwise_kernels([[maybe_unused]] const CorrelationProblem& p,
 
 Tensor recorded(std::string_view op, const CorrelationProblem& p, Kernels kernels, const Tensor& a,
                 const Tensor& b) {
+  if (a.device().is_cuda() && !kernels.is_cuda()) note_kernel("untuned");
   return record(op, {a, b}, kernels.costs(p, a, b), [=](const Tensor& gradient, Gradients& grads) {
     kernels.gradients(p, a, b, channels_last(gradient), grads);
   });

@@ -13,6 +13,7 @@ Tensor one_pass(const LgaVolume& v, const Tensor& x, const Tensor& filters) {
   if constexpr (kWithCuda) {
     if (lga_cuda_handles(v, x)) kernels = {lga_filter_cuda, lga_filter_gradient_cuda};
   }
+  if (x.device().is_cuda() && kernels.first == lga_filter) note_kernel("untuned");
   return record("lga", {x, filters}, kernels.first(v, false, x, filters),
                 [=](const Tensor& gradient, Gradients& grads) {
                   const Tensor dy = to(gradient, Layout::planar);
