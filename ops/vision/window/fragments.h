@@ -43,7 +43,8 @@ struct Fragments<bf16> {
     return {w[0], w[2], w[1], w[3]};
   }
   /// A step of a warp's sums, as an `a` whose terms are in the order of columns().
-  __device__ __forceinline__ static Words of_sums(const Sums<8>& s, int step) {
+  template <int N>
+  __device__ __forceinline__ static Words of_sums(const Sums<N>& s, int step) {
     return {two_bf16(s[2 * step][0], s[2 * step][1]), two_bf16(s[2 * step][2], s[2 * step][3]),
             two_bf16(s[2 * step + 1][0], s[2 * step + 1][1]),
             two_bf16(s[2 * step + 1][2], s[2 * step + 1][3])};
@@ -65,15 +66,18 @@ struct Fragments<float> {
   }
 
   __device__ __forceinline__ static Words rows(const float* corner, int pitch) {
-    const float* mine = corner + thread_index() % 32 / 4 * pitch + thread_index() % 4;
-    return {rounded(mine[0]), rounded(mine[8 * pitch]), rounded(mine[4]),
-            rounded(mine[8 * pitch + 4])};
+    // Two bf16 are moved as one word, so the same instruction serves.
+    Words w = load_tile<false>(reinterpret_cast<const bf16*>(corner), 2 * pitch);
+#pragma unroll
+    for (int i = 0; i < 4; ++i) w[i] = rounded(__uint_as_float(w[i]));
+    return w;
   }
   __device__ __forceinline__ static Words columns(const float* corner, int pitch) {
     const float* mine = corner + thread_index() % 4 * 2 * pitch + thread_index() % 32 / 4;
     return {rounded(mine[0]), rounded(mine[8]), rounded(mine[pitch]), rounded(mine[pitch + 8])};
   }
-  __device__ __forceinline__ static Words of_sums(const Sums<8>& s, int step) {
+  template <int N>
+  __device__ __forceinline__ static Words of_sums(const Sums<N>& s, int step) {
     return {rounded(s[step][0]), rounded(s[step][2]), rounded(s[step][1]), rounded(s[step][3])};
   }
 
@@ -81,7 +85,9 @@ struct Fragments<float> {
   // The hardware truncates, which would shrink the result at each of backward's three products.
   __device__ __forceinline__ static uint32_t rounded(float value) {
     uint32_t bits = __float_as_uint(value);
-#if __CUDA_ARCH__ >= 800
+#if __CUDA_ARCH__ >= 900
+    asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(bits) : "f"(value));  // One instruction, not three.
+#elif __CUDA_ARCH__ >= 800
     asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(value));
 #endif
     return bits;

@@ -63,11 +63,12 @@ Tensor attention_by_products(const WindowGrid& grid, const std::vector<Tensor>& 
                              const Tensor& table);
 
 bool attention_cuda_handles(const WindowGrid& grid, const Tensor& qkv, int64_t heads);
-/// The head size must be a multiple of 8. `scale` multiplies the products of q and k.
+/// Recorded. The head size must be a multiple of 8. `scale` multiplies the products of q and k.
 Tensor attention_cuda(const WindowGrid& grid, double scale, const Tensor& qkv, const Tensor& table);
-/// Of qkv and of the table.
-std::pair<Tensor, Tensor> attention_gradients_cuda(const WindowGrid& grid, double scale,
-                                                   const Tensor& qkv, const Tensor& table,
-                                                   const Tensor& dy);
+
+/// Their part for windows of more than 64 tokens.
+bool streamed_attention_fits(const WindowGrid& grid, const Tensor& qkv, int64_t heads);
+Tensor streamed_attention(const WindowGrid& grid, double scale, const Tensor& qkv,
+                          const Tensor& table);
 
 }  // namespace vt::detail

@@ -17,13 +17,7 @@ Tensor attend_fused(const Tensor& given, const Tensor& table, int64_t heads,
   const Shape map = given.shape().with(3, -1);
   const int64_t padded_size = packed_size(given.device(), given.dtype(), head_size, 8);
   const Tensor qkv = reshape(fitted(reshape(given, {-1, head_size}), 1, padded_size), map);
-  const Tensor mixed =
-      record("window_attention", {qkv, table}, attention_cuda(grid, scale, qkv, table),
-             [=](const Tensor& dy, Gradients& grads) {
-               const auto [dqkv, dtable] = attention_gradients_cuda(grid, scale, qkv, table, dy);
-               grads.add(0, dqkv);
-               grads.add(1, dtable);
-             });
+  const Tensor mixed = attention_cuda(grid, scale, qkv, table);
   return reshape(fitted(reshape(mixed, {-1, padded_size}), 1, head_size), map);
 }
 #endif

@@ -7,8 +7,7 @@
 //
 // Where two buffers of tf32 do not fit, as on cards with 100 KiB, a single one loads between tiles.
 #include <vistape/ops/reduce.h>
-#include <vistape/ops/vision/window/fragments.h>
-#include <vistape/ops/vision/window/grid.h>
+#include <vistape/ops/vision/window/token_tile.h>
 
 namespace vt::detail {
 namespace {
@@ -16,29 +15,13 @@ namespace {
 constexpr int kThreads = 128;
 constexpr int kSlots = 64;
 template <class T>
-constexpr int kPiece = 16 / sizeof(T);
-template <class T>
 constexpr int kScorePitch = kSlots + kPiece<T>;
-constexpr float kLog2E = 1.44269504F;
+template <class T, int kHead>
+using Tile = TokenTile<T, kHead, kSlots>;
 
-struct Problem {
-  WindowGrid grid;
-  int across, down, windows, heads, head_size, tokens, per_tile, tiles;
-  float scale;
+struct Problem : Attention {
+  int per_tile, tiles;
 };
-
-__device__ __forceinline__ float quad_sum(float value) {
-  value += __shfl_xor_sync(kWholeWarp, value, 1);
-  return value + __shfl_xor_sync(kWholeWarp, value, 2);
-}
-
-// One instruction; exp2f adds three more for results under 1e-38.
-__device__ __forceinline__ float fast_exp2(float x) {
-#ifdef __CUDA_ARCH__
-  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
-#endif
-  return x;
-}
 
 // A slot of the tile: which of its windows, and where in that.
 struct Token {
@@ -48,8 +31,7 @@ struct Token {
 };
 
 // Where a thread's two slots lie in the map for one tile.
-struct Located {
-  int pixel[2];        // -1 for an empty slot.
+struct Located : Pixels {
   uint32_t penalised;  // A bit for each of the thread's scores.
 };
 
@@ -112,89 +94,13 @@ struct Scorer {
       float total = 0;
 #pragma unroll
       for (int e = 0; e < 16; ++e) peak = fmaxf(peak, s[e / 2][half + e % 2]);
-      peak = fmaxf(peak, __shfl_xor_sync(kWholeWarp, peak, 1));
-      peak = fmaxf(peak, __shfl_xor_sync(kWholeWarp, peak, 2));
+      peak = quad_max(peak);
 #pragma unroll
       for (int e = 0; e < 16; ++e)
         total += s[e / 2][half + e % 2] = fast_exp2(s[e / 2][half + e % 2] - peak);
       const float share = __fdividef(1, quad_sum(total));
 #pragma unroll
       for (int e = 0; e < 16; ++e) s[e / 2][half + e % 2] *= share;
-    }
-  }
-};
-
-// 64 tokens of one head in shared memory, padded with zeros to kHead channels.
-template <class T, int kHead>
-struct Tile {
-  static constexpr int kPitch = kHead + kPiece<T>;
-  static constexpr int kSize = kSlots * kPitch;
-  using Result = Sums<kHead / 8>;
-  using Parts = Fragments<T>;
-  T* data;
-
-  // Each warp moves its own 16 rows, in pieces of 16 bytes. `first` is the head's start in pixel 0,
-  // and `stride` is between pixels.
-  template <class Global, class Move>
-  __device__ __forceinline__ void for_each_piece(const Problem& p, const Located& at, Global* first,
-                                                 int stride, const Move& move) const {
-#pragma unroll
-    for (int i = 0; i < 2 * ((kHead / kPiece<T> + 3) / 4); ++i) {
-      const int channel = (i / 2 * 4 + thread_index() % 4) * kPiece<T>;
-      if (channel >= kHead) continue;
-      move(data + slot_of(i % 2 * 2) * kPitch + channel,
-           first + int64_t{at.pixel[i % 2]} * stride + channel,
-           at.pixel[i % 2] >= 0 && channel < p.head_size);
-    }
-  }
-
-  __device__ __forceinline__ void request(const Problem& p, const Located& at, const T* first,
-                                          int stride) const {
-    for_each_piece(p, at, first, stride,
-                   [](T* to, const T* from, bool present) { copy_async(to, from, present); });
-  }
-
-  /// Passes the warp's sums through its rows of this tile, which no other warp may be reading.
-  __device__ __forceinline__ void write(const Problem& p, const Located& at, const Result& sums,
-                                        float scale, T* first, int stride) const {
-    __syncwarp();
-#pragma unroll
-    for (int e = 0; e < kHead / 2; e += 2) {
-      Parts::store_pair(data + slot_of(e % 4) * kPitch + key_of(e / 4, 0),
-                        sums[e / 4][e % 4] * scale, sums[e / 4][e % 4 + 1] * scale);
-    }
-    __syncwarp();
-    for_each_piece(p, at, first, stride, [](const T* from, T* to, bool present) {
-      if (present) *reinterpret_cast<Words*>(to) = *reinterpret_cast<const Words*>(from);
-    });
-  }
-
-  /// sums = the warp's rows of this tile, times each row of `other`.
-  __device__ __forceinline__ void times_rows_of(const Tile& other, Sums<8>& sums) const {
-#pragma unroll
-    for (int k = 0; k < kHead; k += Parts::kDepth) {
-      const Words a = Parts::rows(data + warp_row() * kPitch + k, kPitch);
-#pragma unroll
-      for (int n = 0; n < 8; n += 2) {
-        const Words b = Parts::rows(other.data + 8 * n * kPitch + k, kPitch);
-        Parts::multiply(sums[n], a, b[0], b[2]);
-        Parts::multiply(sums[n + 1], a, b[1], b[3]);
-      }
-    }
-  }
-
-  /// sums = 16x64 weights, whose step k is weights(k), times this tile.
-  template <class Weights>
-  __device__ __forceinline__ void mix(const Weights& weights, Result& sums) const {
-#pragma unroll
-    for (int k = 0; k < kSlots / Parts::kDepth; ++k) {
-      const Words a = weights(k);
-#pragma unroll
-      for (int n = 0; n < kHead / 8; n += 2) {
-        const Words b = Parts::columns(data + Parts::kDepth * k * kPitch + 8 * n, kPitch);
-        Parts::multiply(sums[n], a, b[0], b[2]);
-        Parts::multiply(sums[n + 1], a, b[1], b[3]);
-      }
     }
   }
 };
@@ -337,19 +243,8 @@ __global__ void __launch_bounds__(kThreads, 2)
 }
 
 Problem problem_of(const WindowGrid& grid, const Tensor& qkv, int64_t heads, double scale) {
-  const int tokens = grid.window * grid.window;
-  const auto windows = static_cast<int>(qkv.size(0) * grid.per_sample());
-  const auto head_size = static_cast<int>(qkv.size(3) / 3 / heads);
-  return {grid,
-          grid.across(),
-          grid.down(),
-          windows,
-          static_cast<int>(heads),
-          head_size,
-          tokens,
-          kSlots / tokens,
-          static_cast<int>(ceil_div(windows, kSlots / tokens)),
-          static_cast<float>(scale)};
+  const Attention p = Attention::of(grid, qkv, heads, scale);
+  return {p, kSlots / p.tokens, static_cast<int>(ceil_div(p.windows, kSlots / p.tokens))};
 }
 
 // As many blocks as run at once, so that each sets up its bias only once.
@@ -380,21 +275,7 @@ void dispatch_form(const Tensor& qkv, int64_t heads, const Body& body) {
   });
 }
 
-}  // namespace
-
-bool attention_cuda_handles(const WindowGrid& grid, const Tensor& qkv, int64_t heads) {
-  const bool is_small = grid.window <= 8 && qkv.size(3) <= 3 * heads * 64 &&
-                        qkv.shape().sub(0, 3).numel() < 1 << 30 && heads <= 1024;
-  if (!is_small || !may_tune(qkv) || (qkv.dtype() == DType::f32 && !allows_tf32()) ||
-      !has_mma(qkv.device()))
-    return false;
-  bool fits = false;
-  dispatch_form(qkv, heads, [&]<class T, int kHead, int kBuffers>() { fits = true; });
-  return fits;
-}
-
-Tensor attention_cuda(const WindowGrid& grid, double scale, const Tensor& qkv,
-                      const Tensor& table) {
+Tensor attend(const WindowGrid& grid, double scale, const Tensor& qkv, const Tensor& table) {
   const Problem p = problem_of(grid, qkv, table.size(1), scale);
   Tensor out = empty(qkv.shape().with(3, qkv.size(3) / 3), qkv.options());
   dispatch_form(qkv, p.heads, [&]<class T, int kHead, int kBuffers>() {
@@ -407,9 +288,9 @@ Tensor attention_cuda(const WindowGrid& grid, double scale, const Tensor& qkv,
   return out;
 }
 
-std::pair<Tensor, Tensor> attention_gradients_cuda(const WindowGrid& grid, double scale,
-                                                   const Tensor& qkv, const Tensor& table,
-                                                   const Tensor& dy) {
+// Of qkv and of the table.
+std::pair<Tensor, Tensor> gradients_of(const WindowGrid& grid, double scale, const Tensor& qkv,
+                                       const Tensor& table, const Tensor& dy) {
   const Problem p = problem_of(grid, qkv, table.size(1), scale);
   const Tensor dqkv = empty(qkv.shape(), qkv.options());
   Tensor dtables;
@@ -423,6 +304,31 @@ std::pair<Tensor, Tensor> attention_gradients_cuda(const WindowGrid& grid, doubl
                   dtables.mutable_data<float>());
   });
   return {dqkv, sum(dtables, 0)};
+}
+
+}  // namespace
+
+bool attention_cuda_handles(const WindowGrid& grid, const Tensor& qkv, int64_t heads) {
+  const bool is_small =
+      qkv.size(3) <= 3 * heads * 64 && qkv.shape().sub(0, 3).numel() < 1 << 30 && heads <= 1024;
+  if (!is_small || !may_tune(qkv) || (qkv.dtype() == DType::f32 && !allows_tf32()) ||
+      !has_mma(qkv.device()))
+    return false;
+  if (grid.window * grid.window > kSlots) return streamed_attention_fits(grid, qkv, heads);
+  bool fits = false;
+  dispatch_form(qkv, heads, [&]<class T, int kHead, int kBuffers>() { fits = true; });
+  return fits;
+}
+
+Tensor attention_cuda(const WindowGrid& grid, double scale, const Tensor& qkv,
+                      const Tensor& table) {
+  if (grid.window * grid.window > kSlots) return streamed_attention(grid, scale, qkv, table);
+  return record("window_attention", {qkv, table}, attend(grid, scale, qkv, table),
+                [=](const Tensor& dy, Gradients& grads) {
+                  const auto [dqkv, dtable] = gradients_of(grid, scale, qkv, table, dy);
+                  grads.add(0, dqkv);
+                  grads.add(1, dtable);
+                });
 }
 
 }  // namespace vt::detail
