@@ -22,32 +22,14 @@ Tensor sga(const Tensor& input, const Tensor& down, const Tensor& up, const Tens
   }
   const Tensor x = channels_last(input);
   for (Tensor& guide : guides) guide = converted(guide, x.options(kNhwc));
-  auto passes = std::pair(&sga_reference, &sga_reverse_reference);
-  if constexpr (kWithCuda) {
-    if (sga_cuda_handles(x)) passes = {sga_cuda, sga_reverse_cuda};
-  }
-  const SgaResult result = passes.first(x, guides);
-
-  const auto backward = [x, guides, winners = result.winners, reverse = passes.second](
-                            const Tensor& dy, Gradients& grads) {
-    const TensorOptions sums = x.options(compute_dtype(x.dtype()), kNhwc);
-    SgaReversal r{.x = x,
-                  .winners = winners,
-                  .dy = channels_last(dy),
-                  .path = empty(x.shape(), sums),
-                  .dx = empty(x.shape(), sums)};
-    for (int direction = 0; direction < 4; ++direction) {
-      if (!grads.needed(0) && !grads.needed(1 + direction)) continue;
-      r.guide = guides[direction];
-      r.dguide = empty(r.guide.shape(), x.options(kNhwc));
-      reverse(SgaScan::of(x.shape(), direction), r);
-      grads.add(1 + direction, r.dguide);
-      r.accumulate = true;
+  const std::vector<Tensor> inputs = {input, down, up, right, left};
+  const auto [y, backward] = [&] {
+    if constexpr (kWithCuda) {
+      if (sga_cuda_handles(x)) return sga_cuda(x, guides, will_record(inputs));
     }
-    r.path = {};
-    grads.add(0, r.dx);
-  };
-  return record(kOp, {input, down, up, right, left}, converted(result.best, x.dtype()), backward);
+    return sga_reference(x, guides);
+  }();
+  return record(kOp, inputs, y, backward);
 }
 
 std::vector<Tensor> sga_guides(const Tensor& weights) {

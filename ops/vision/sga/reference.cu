@@ -152,6 +152,30 @@ void aggregate(const SgaScan& scan, const Tensor& x, const Tensor& guide, const 
          8 * scan.steps * scan.depth);
 }
 
+// Computes each path again: that is one volume of scratch, where saving them would keep four.
+void differentiate(const Tensor& x, const SgaGuides& guides, const Tensor& winners,
+                   const Tensor& dy, Gradients& grads) {
+  const Tensor dx = zeros(x.shape(), x.options(compute_dtype(x.dtype()), kNhwc));
+  for (int direction = 0; direction < 4; ++direction) {
+    if (!grads.needed(0) && !grads.needed(1 + direction)) continue;
+    const SgaScan scan = SgaScan::of(x.shape(), direction);
+    const Tensor& guide = guides[direction];
+    const Tensor path = empty(x.shape(), dx.options(kNhwc));
+    const Tensor dguide = empty(guide.shape(), x.options(kNhwc));
+    dispatch_float("sga", x.dtype(), [&]<class T>() {
+      using A = Compute<T>;
+      aggregate<T>(scan, x, guide, path);
+      launch(x.device(), count_lines(scan),
+             AggregateBackward<T>{scan, x.data<T>(kNhwc), guide.data<T>(kNhwc), dy.data<T>(kNhwc),
+                                  winners.data<uint8_t>(kNhwc), path.mutable_data<A>(kNhwc),
+                                  dx.mutable_data<A>(kNhwc), dguide.mutable_data<T>(kNhwc)},
+             16 * scan.steps * scan.depth);
+    });
+    grads.add(1 + direction, dguide);
+  }
+  grads.add(0, dx);
+}
+
 }  // namespace
 
 SgaResult sga_reference(const Tensor& x, const SgaGuides& guides) {
@@ -167,21 +191,9 @@ SgaResult sga_reference(const Tensor& x, const SgaGuides& guides) {
                          winners.mutable_data<uint8_t>(kNhwc), direction});
     }
   });
-  return {best, winners};
-}
-
-void sga_reverse_reference(const SgaScan& scan, const SgaReversal& r) {
-  if (!r.accumulate) r.dx.fill(0);
-  dispatch_float("sga", r.x.dtype(), [&]<class T>() {
-    using A = Compute<T>;
-    aggregate<T>(scan, r.x, r.guide, r.path);
-    launch(
-        r.x.device(), count_lines(scan),
-        AggregateBackward<T>{scan, r.x.data<T>(kNhwc), r.guide.data<T>(kNhwc), r.dy.data<T>(kNhwc),
-                             r.winners.data<uint8_t>(kNhwc), r.path.mutable_data<A>(kNhwc),
-                             r.dx.mutable_data<A>(kNhwc), r.dguide.mutable_data<T>(kNhwc)},
-        16 * scan.steps * scan.depth);
-  });
+  return {converted(best, x.dtype()), [=](const Tensor& dy, Gradients& grads) {
+            differentiate(x, guides, winners, channels_last(dy), grads);
+          }};
 }
 
 }  // namespace vt::detail

@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include <vistape/tensor/tensor.h>
+#include <vistape/engine/graph.h>
 
 namespace vt::detail {
 
@@ -38,24 +38,14 @@ inline constexpr int kSgaWeights = 5;
 using SgaGuides = std::array<Tensor, 4>;
 
 struct SgaResult {
-  Tensor best;     ///< In f32 or f64.
-  Tensor winners;  ///< The direction that won, in a form that only the same code reads.
+  Tensor y;
+  Backward backward;  ///< For x and then the guides.
 };
 
-/// One direction's backward pass. It computes the path again: that is one volume of scratch, where
-/// saving the paths would keep four.
-struct SgaReversal {
-  Tensor x, winners, dy;
-  Tensor path, dx;  ///< In f32 or f64.
-  Tensor guide = {}, dguide = {};
-  bool accumulate = false;  ///< Whether dx already holds something.
-};
-
+/// All tensors are channels-last, and of one dtype.
 SgaResult sga_reference(const Tensor& x, const SgaGuides& guides);
-void sga_reverse_reference(const SgaScan& scan, const SgaReversal& r);
 
 bool sga_cuda_handles(const Tensor& x);
-SgaResult sga_cuda(const Tensor& x, const SgaGuides& guides);
-void sga_reverse_cuda(const SgaScan& scan, const SgaReversal& r);
+SgaResult sga_cuda(const Tensor& x, const SgaGuides& guides, bool for_backward);
 
 }  // namespace vt::detail

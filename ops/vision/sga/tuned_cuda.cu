@@ -1,378 +1,355 @@
-// A block walks 32 (line, channel) pairs, which are neighbours in channels-last memory whichever
-// way the scan runs. Each warp takes five disparities of all of them and keeps those in registers.
-// The neighbours across warps and the best disparity go through shared memory, at one barrier a
-// step. No step can start before the last has ended, so its inputs are loaded several steps ahead.
+// SGA is bound by memory, so the two opposite scans of an axis share their reads and writes.
 //
-// The winning direction takes two bits. Backward computes each path again, and walks it in reverse.
-#include <vistape/ops/support/tiles.h>
-#include <vistape/ops/vision/sga/scan.h>
+// A scouting kernel walks one way and stores only a checkpoint for each segment. The main kernel
+// walks the other way, and in each segment computes the first scan again from its checkpoint.
+// Backward does the same with the two gradients, and takes both paths from forward's checkpoints.
+#include <vistape/ops/vision/sga/recurrence.h>
 
 namespace vt::detail {
+namespace scans {
 namespace {
 
-constexpr int kRun = 5;  // Disparities to a thread.
-constexpr int kMostThreads = 512;
-constexpr int kFewestColumns = 8;
-// Times a direction: that direction in all five two-bit slots.
-constexpr uint32_t kEachSlot = 0x155;
+// A run's winners are one word: bit k says that side 1 won, and bit 16 + k that a row's scan did.
+constexpr int kRowBits = 16;
 
-struct ScanPlan {
-  SgaScan scan;
-  int slots = 16;       // Room for the groups of one column.
-  int columns, groups;  // Deep volumes have fewer columns, to fit the block.
-
-  explicit ScanPlan(const SgaScan& given)
-      : scan(given), columns(32), groups(static_cast<int>(ceil_div(given.depth, kRun))) {
-    for (; slots < groups; slots *= 2) columns /= 2;
-  }
-  KernelShape shape() const {
-    return {ceil_div(scan.batch * scan.lines * scan.channels, columns), columns * groups};
-  }
-};
-
-struct alignas(8) Peak {
-  float value;
-  int disparity;
-};
-
-// Threads past the edge read their nearest neighbour's inputs and store nothing: no load is tested.
-struct Place {
-  int columns, groups, column, group, first, plane, steps, stride;
-  int top;                // The last disparity, counted from the thread's first.
-  int owned;              // How many of the thread's disparities it stores.
-  int offsets[kRun + 2];  // Of its planes, and of a neighbour at each end.
-  int64_t sample, start;
-
-  __device__ explicit Place(const ScanPlan& walk)
-      : columns(walk.columns),
-        groups(walk.groups),
-        column(thread_index() % columns),
-        group(thread_index() / columns),
-        first(group * kRun),
-        plane(static_cast<int>(walk.scan.plane)),
-        steps(static_cast<int>(walk.scan.steps)),
-        stride(static_cast<int>(walk.scan.step_stride)),
-        top(static_cast<int>(walk.scan.depth) - 1 - first) {
-    const SgaScan& scan = walk.scan;
-    const int64_t wanted = int64_t{block_index()} * columns + column;
-    const int64_t index = smaller(wanted, scan.batch * scan.lines * scan.channels - 1);
-    sample = index / scan.channels / scan.lines;
-    start =
-        scan.first + index / scan.channels % scan.lines * scan.line_stride + index % scan.channels;
-    owned = index == wanted ? top + 1 : 0;
-#pragma unroll
-    for (int k = 0; k < kRun + 2; ++k) offsets[k] = clamped(first + k - 1, 0, first + top) * plane;
-  }
-
-  /// The line's start in a tensor with this many planes to a sample.
-  template <class T>
-  __device__ T* in(T* tensor, int64_t planes, int at_plane = 0) const {
-    T* line = tensor + start + (sample * planes + at_plane) * plane;
-#ifdef __CUDA_ARCH__
-    // Otherwise the compiler takes the sum apart again, and adds in 64 bits at every access.
-    asm("" : "+l"(line));
-    __builtin_assume(__isGlobal(line));
-#endif
-    return line;
-  }
-
-  /// Five values are the thread's own; seven include the neighbours.
-  template <class T, int kCount>
-  __device__ __forceinline__ void read(T (&values)[kCount], const T* line, int step) const {
-#pragma unroll
-    for (int k = 0; k < kCount; ++k)
-      values[k] = line[step * stride + offsets[kCount == kRun ? k + 1 : k]];
-  }
-
-  template <class T>
-  __device__ __forceinline__ void read_weights(T (&weights)[kSgaWeights], const T* line,
-                                               int step) const {
-#pragma unroll
-    for (int k = 0; k < kSgaWeights; ++k) weights[k] = line[step * stride + k * plane];
-  }
-};
-
-// One value from each thread, arranged so that a column's sixteen groups load as four vectors.
-struct ColumnShare {
-  static constexpr int kPad = 4;
-  alignas(16) float cells[kMostThreads + 32 * kPad];
-
-  __device__ void clear(float neutral) {
-    for (int i = thread_index(); i < kMostThreads + 32 * kPad; i += static_cast<int>(blockDim.x))
-      cells[i] = neutral;
-  }
-  __device__ static int row_of(const ScanPlan& walk, const Place& at) {
-    return at.column * (walk.slots + kPad);
-  }
-
-  /// Calls visit(first group, sixteen values) for the column that starts at `row`.
-  template <class Visit>
-  __device__ __forceinline__ void read(const Place& at, int row, const Visit& visit) const {
-    visit(0, load<16>(cells + row));
-#pragma unroll 1
-    for (int first = 16; first < at.groups; first += 16)
-      visit(first, load<16>(cells + row + first));
-  }
-
-  template <class Combine>
-  __device__ __forceinline__ float fold(const Place& at, int row, const Combine& combine) const {
-    float total = 0;
-    read(at, row, [&](int first, Pack<float, 16> values) {
-    // A tree: each result goes where a later pair will find it.
-#pragma unroll
-      for (int i = 0; i < 15; ++i)
-        values[i] = combine(values[2 * i % 16], values[(2 * i + 1) % 16]);
-      total = first == 0 ? values[14] : combine(total, values[14]);
-    });
-    return total;
-  }
-};
-
-// Calls use(i, inputs) for i from 0 up to count, where fetch(i, inputs) ran kAhead calls earlier.
-template <class Inputs, int kAhead, class Fetch, class Use>
-__device__ __forceinline__ void with_lookahead(int count, const Fetch& fetch, const Use& use) {
-  Inputs ring[kAhead];
-#pragma unroll
-  for (int i = 0; i < kAhead; ++i) fetch(smaller(i, count - 1), ring[i]);
-  for (int first = 0; first < count; first += kAhead) {
-#pragma unroll
-    for (int i = 0; i < kAhead; ++i) {
-      if (first + i >= count) return;
-      use(first + i, ring[i]);
-      fetch(smaller(first + i + kAhead, count - 1), ring[i]);
-    }
-  }
-}
-
-using Weights = Pack<float, 8>;
-
-// Where a path starts, x stands in for every neighbour, so all the weight is on x.
 template <class T>
-__device__ __forceinline__ Weights weights_at(int step, const T (&given)[kSgaWeights]) {
-  if (step > 0) return {given[0], given[1], given[2], given[3], given[4]};
-  return {given[0] + given[1] + given[2] + given[3] + given[4], 0, 0, 0, 0};
-}
+struct Axis {
+  AxisPlan plan;
+  bool is_first;  // Rows go first. Columns combine their result with what the rows left.
+  const T* x;
+  const T* guides[2] = {};
+  float* peaks[2] = {};
+  Checkpoint<T>* paths[2] = {};
+  Checkpoint<float>* scouted;
+  uint32_t* winners;
+};
 
-enum class Keep { first_direction, the_better, path_and_peaks };
+template <class T>
+struct ScoutMemory {
+  Staged<T, kRun> volume;
+  Staged<uint32_t, 1> winners;
+};
 
-template <class T, Keep kKeep>
-__global__ void __launch_bounds__(kMostThreads, 1)
-    scan_kernel(const __grid_constant__ ScanPlan walk, const T* x, const T* guide, float* out,
-                uint16_t* winners, Peak* peaks) {
-  __shared__ float lowest[2][kMostThreads], highest[2][kMostThreads];
-  __shared__ int largest_at[2][kMostThreads];
-  __shared__ ColumnShare largest[2];
-  const Place at(walk);
-  const int me = thread_index();
-  const int row = ColumnShare::row_of(walk, at);
-  const int below = at.group > 0 ? me - at.columns : me;
-  const int above = at.group + 1 < at.groups ? me + at.columns : me;
-  x = at.in(x, walk.scan.depth);
-  out = at.in(out, walk.scan.depth);
-  guide = at.in(guide, kSgaWeights);
-  if (kKeep == Keep::path_and_peaks) peaks = at.in(peaks, 1);
-  if (kKeep != Keep::path_and_peaks) winners = at.in(winners, at.groups, at.group);
-  for (ColumnShare& share : largest) share.clear(-INFINITY);
-  __syncthreads();
-
-  struct Inputs {
-    T x[kRun], weights[kSgaWeights];
-    float best[kRun];
-    uint16_t winners;
+template <class T>
+__global__ void __launch_bounds__(32 * kMostWarps, 2)
+    scout_path_kernel(const __grid_constant__ Axis<T> p) {
+  const Scanner<T, Larger> at(p.plan);
+  auto& staged = at.template warp_memory<ScoutMemory<T>>();
+  const auto request = [&](int segment, int buffer) {
+    at.request(staged.volume, p.x, at.depth, segment);
+    at.request_guidance(0, p.guides[0], nullptr, segment, buffer);
   };
-  const auto fetch = [&](int step, Inputs& in) {
-    at.read(in.x, x, step);
-    at.read_weights(in.weights, guide, step);
-    if (kKeep != Keep::the_better) return;
-    at.read(in.best, static_cast<const float*>(out), step);
-    in.winners = winners[step * at.stride];
-  };
-
-  float last[kRun + 2] = {};  // With a neighbour at each end.
-  float peak = 0;
-  with_lookahead<Inputs, 4>(at.steps, fetch, [&](int step, const Inputs& in) {
-    const Weights w = weights_at(step, in.weights);
-    float path[kRun];
-    Peak mine = {-INFINITY, 0};
-    uint32_t wins = 0;
-#pragma unroll
-    for (int k = 0; k < kRun; ++k) {
-      const float here = in.x[k];
-      path[k] = w[0] * here + w[1] * last[k + 1] +
-                w[2] * (k == 0 && at.group == 0 ? here : last[k]) +
-                w[3] * (k == at.top ? here : last[k + 2]) + w[4] * peak;
-      if (k <= at.top && path[k] > mine.value) mine = {path[k], k};
-      const bool is_better =
-          kKeep != Keep::the_better || path[k] > in.best[k] || path[k] != path[k];
-      wins |= is_better ? 3U << 2 * k : 0;
-      if (k < at.owned)
-        out[step * at.stride + at.offsets[k + 1]] = is_better ? path[k] : in.best[k];
-    }
-    if (kKeep != Keep::path_and_peaks && at.owned > 0) {
-      const uint32_t kept = kKeep == Keep::the_better ? in.winners & ~wins : 0;
-      winners[step * at.stride] =
-          static_cast<uint16_t>(kept | (wins & kEachSlot * walk.scan.direction));
-    }
-
-    const int side = step & 1;
-    lowest[side][me] = path[0];
-    highest[side][me] = path[kRun - 1];
-    largest[side].cells[row + at.group] = mine.value;
-    if (kKeep == Keep::path_and_peaks) largest_at[side][me] = at.first + mine.disparity;
-    __syncthreads();
-#pragma unroll
-    for (int k = 0; k < kRun; ++k) last[k + 1] = path[k];
-    last[0] = highest[side][below];
-    last[kRun + 1] = lowest[side][above];
-    peak = largest[side].fold(at, row, [](float a, float b) { return fmaxf(a, b); });
-    if (kKeep != Keep::path_and_peaks || at.group > 0 || at.owned == 0) return;
-    int holder = at.groups - 1;
-    largest[side].read(at, row, [&](int first, const Pack<float, 16>& values) {
-#pragma unroll
-      for (int i = 0; i < 16; ++i) holder = smaller(holder, values[i] == peak ? first + i : holder);
-    });
-    peaks[step * at.stride] = {peak, largest_at[side][holder * at.columns + at.column]};
+  Run<float> path = {};
+  at.template for_each_segment<0>(request, [&](int segment, int buffer, const auto& release) {
+    Run<float> x[kSteps];
+    staged.volume.read(x);
+    release();
+    at.checkpoint(p.scouted, segment).write(path);
+    if (std::is_same_v<T, bf16> && p.paths[0]) at.checkpoint(p.paths[0], segment).write(path);
+    at.template scan<0>(segment, buffer, x, path, p.peaks[0], [](int) {});
   });
 }
 
 template <class T>
-struct Backward {
-  const T *x, *guide, *dy;
-  const float* path;
-  const Peak* peaks;
-  const uint16_t* winners;
-  float* dx;
-  T* dguide;
+struct ForwardMemory {
+  Staged<T, kRun> x;
+  Staged<float, kRun> of_rows;
+  Staged<uint32_t, 1> winners;
+  Checkpoint<float> scouted;
 };
 
-template <class T, bool kAccumulate>
-__global__ void __launch_bounds__(kMostThreads, 1)
-    reverse_kernel(const __grid_constant__ ScanPlan walk, const Backward<T> given) {
-  __shared__ float lowest[2][kMostThreads], highest[2][kMostThreads];
-  __shared__ ColumnShare parts[2][kSgaWeights];
-  const Place at(walk);
-  const int me = thread_index();
-  const int row = ColumnShare::row_of(walk, at);
-  const int64_t depth = walk.scan.depth;
-  const Backward<T> p = {at.in(given.x, depth),  at.in(given.guide, kSgaWeights),
-                         at.in(given.dy, depth), at.in(given.path, depth),
-                         at.in(given.peaks, 1),  at.in(given.winners, at.groups, at.group),
-                         at.in(given.dx, depth), at.in(given.dguide, kSgaWeights)};
-  for (int i = 0; i < 2 * kSgaWeights; ++i) parts[i % 2][i / 2].clear(0);
-  __syncthreads();
+// Keeps the later scan's value where that is larger or NaN, and returns those places as bits.
+__device__ __forceinline__ uint32_t keep_better(Run<float>& best, const Run<float>& later) {
+  uint32_t bits = 0;
+#pragma unroll
+  for (int k = 0; k < kRun; ++k) {
+    const bool wins = later[k] > best[k] || later[k] != later[k];
+    best[k] = wins ? later[k] : best[k];
+    bits |= wins ? 1U << k : 0;
+  }
+  return bits;
+}
 
-  struct Inputs {
-    T x[kRun], dy[kRun], weights[kSgaWeights];
-    float last[kRun + 2];
-    Peak peak;
-    uint16_t winners;
+template <class T>
+__global__ void __launch_bounds__(32 * kMostWarps, 1)
+    forward_kernel(const __grid_constant__ Axis<T> p, float* of_rows, T* y) {
+  const Scanner<T, Larger> at(p.plan);
+  auto& staged = at.template warp_memory<ForwardMemory<T>>();
+  const auto request = [&](int segment, int buffer) {
+    at.request(staged.x, p.x, at.depth, segment);
+    staged.scouted.request(at.checkpoint(p.scouted, segment));
+    at.request_guidance(0, p.guides[0], p.peaks[0], segment, buffer);
+    at.request_guidance(1, p.guides[1], nullptr, segment, buffer);
+    if (p.is_first) return;
+    at.request(staged.of_rows, of_rows, at.depth, segment);
+    at.request(staged.winners, p.winners, p.plan.runs, segment);
   };
-  const auto fetch = [&](int done, Inputs& in) {
-    const int step = at.steps - 1 - done;
-    at.read(in.x, p.x, step);
-    at.read(in.dy, p.dy, step);
-    at.read_weights(in.weights, p.guide, step);
-    at.read(in.last, p.path, larger(step - 1, 0));
-    in.peak = p.peaks[larger(step - 1, 0) * at.stride];
-    in.winners = p.winners[step * at.stride];
-  };
-
-  float carried[kRun] = {};  // What the next pixel's gradient sends to this one.
-  with_lookahead<Inputs, 2>(at.steps, fetch, [&](int done, const Inputs& in) {
-    const int step = at.steps - 1 - done;
-    const Weights w = weights_at(step, in.weights);
-    const uint32_t losses = in.winners ^ kEachSlot * walk.scan.direction;
-    float dpath[kRun + 2];
-    float sums[kSgaWeights] = {};
+  Run<float> path = {};
+  at.template for_each_segment<1>(request, [&](int segment, int buffer, const auto& release) {
+    Run<float> x[kSteps], rows[kSteps], best[kSteps], scouted;
+    uint32_t row_sides[kSteps];
+    staged.x.read(x);
+    staged.scouted.read(scouted);
+    if (!p.is_first) {
+      staged.of_rows.read(rows);
 #pragma unroll
-    for (int k = 0; k < kRun; ++k) {
-      const float here = in.x[k];
-      const bool at_bottom = k == 0 && at.group == 0;
-      const float g = dpath[k + 1] =
-          k <= at.top ? carried[k] + ((losses & 3U << 2 * k) == 0 ? float(in.dy[k]) : 0) : 0;
-      sums[0] += g * here;
-      sums[1] += g * in.last[k + 1];
-      sums[2] += g * (at_bottom ? here : in.last[k]);
-      sums[3] += g * (k == at.top ? here : in.last[k + 2]);
-      sums[4] += g;
-      const float dx = g * (w[0] + (at_bottom ? w[2] : 0) + (k == at.top ? w[3] : 0));
-      float* target = p.dx + (step * at.stride + at.offsets[k + 1]);
-      // Each element has one writer: the atomic only saves waiting for the old value.
-      if (k < at.owned && kAccumulate) atomicAdd(target, dx);
-      if (k < at.owned && !kAccumulate) *target = dx;
+      for (int i = 0; i < kSteps; ++i) row_sides[i] = staged.winners.at(0, i);
     }
-
-    const int side = step & 1;
-    lowest[side][me] = dpath[1];
-    highest[side][me] = dpath[kRun];
+    release();
+    if (p.paths[1]) at.checkpoint(p.paths[1], segment).write(path);
+    at.template rescan<0>(segment, buffer, x, scouted, [&](int i, const Neighbours&) {
 #pragma unroll
-    for (int k = 0; k < kSgaWeights; ++k) parts[side][k].cells[row + at.group] = sums[k];
-    __syncthreads();
-    dpath[0] = at.group > 0 ? highest[side][me - at.columns] : 0;
-    dpath[kRun + 1] = at.group + 1 < at.groups ? lowest[side][me + at.columns] : 0;
-    const auto sum_of = [&](int k) {
-      return parts[side][k].fold(at, row, [](float a, float b) { return a + b; });
-    };
-    const float total = sum_of(4);
-#pragma unroll
-    for (int k = 0; k < kRun; ++k) {
-      carried[k] = w[1] * dpath[k + 1] + w[2] * dpath[k + 2] + w[3] * dpath[k] +
-                   (k == in.peak.disparity - at.first ? w[4] * total : 0);
-    }
-#pragma unroll 1
-    for (int k = at.owned > 0 ? at.group : kSgaWeights; k < kSgaWeights; k += at.groups) {
-      p.dguide[step * at.stride + k * at.plane] =
-          T(step > 0 && k == 4 ? total * in.peak.value : sum_of(step > 0 ? k : 0));
-    }
+      for (int k = 0; k < kRun; ++k) best[i][k] = scouted[k];
+    });
+    at.template scan<1>(segment, buffer, x, path, p.peaks[1], [&](int i) {
+      const int step = segment * kSteps + i;
+      uint32_t winners = keep_better(best[i], path);
+      if (p.is_first) {
+        at.write(of_rows, step, best[i]);
+      } else {
+        const uint32_t by_rows = keep_better(best[i], rows[i]);
+        winners = (winners & ~by_rows) | (row_sides[i] & by_rows) | by_rows << kRowBits;
+        at.write(y, step, best[i]);
+      }
+      if (at.mine.exists && at.mine.top >= 0 && step < at.steps)
+        at.pixel(p.winners, p.plan.runs, at.mine, step)[at.mine.run * at.plane] = winners;
+    });
   });
 }
 
-// Raw storage for this many items at each pixel and channel.
-template <class Item>
-Tensor per_pixel(const Tensor& x, int64_t planes) {
-  return empty({x.shape().with(2, planes).numel(), sizeof(Item)}, x.options(DType::u8));
+// The bits of the elements that one side of an axis won.
+__device__ __forceinline__ void read_wins(const Staged<uint32_t, 1>& staged, bool in_rows, int side,
+                                          uint32_t (&won)[kSteps]) {
+#pragma unroll
+  for (int i = 0; i < kSteps; ++i) {
+    const uint32_t word = staged.at(0, i);
+    won[i] = (side == 1 ? word : ~word) & (in_rows ? word : ~word) >> kRowBits;
+  }
+}
+
+template <class T>
+__global__ void __launch_bounds__(32 * kMostWarps, 2)
+    scout_gradient_kernel(const __grid_constant__ Axis<T> p, const T* dy) {
+  const Scanner<T, Plus> at(p.plan);
+  auto& staged = at.template warp_memory<ScoutMemory<T>>();
+  const auto request = [&](int segment, int buffer) {
+    at.request(staged.volume, dy, at.depth, segment);
+    at.request(staged.winners, p.winners, p.plan.runs, segment);
+    at.request_guidance(1, p.guides[1], p.peaks[1], segment, buffer);
+  };
+  Run<float> carried = {};
+  at.template for_each_segment<0>(request, [&](int segment, int buffer, const auto& release) {
+    Run<float> incoming[kSteps];
+    uint32_t won[kSteps];
+    staged.volume.read(incoming);
+    read_wins(staged.winners, p.is_first, 1, won);
+    release();
+    at.checkpoint(p.scouted, segment).write(carried);
+    const auto nothing = [](const auto&...) {};
+    at.template reverse<1>(segment, buffer, incoming, won, carried, nothing, nothing);
+  });
+}
+
+template <class T>
+struct BackwardMemory {
+  Staged<T, kRun> x, dy, dx;
+  Staged<uint32_t, 1> winners;
+  Checkpoint<T> paths[2];
+  Checkpoint<float> scouted;
+};
+
+struct SegmentGradients {
+  Run<float> x[kSteps], dy[kSteps], dx[kSteps];
+  uint32_t won[2][kSteps];
+};
+
+// One side of a segment: adds to dx, and stores the guide's gradient.
+template <int kSide, class T>
+__device__ __forceinline__ void differentiate(const Scanner<T, Plus>& at, int segment, int buffer,
+                                              SegmentGradients& s, Run<float>& path,
+                                              Run<float>& carried, T* dguide) {
+  Neighbours last[kSteps];
+  at.template rescan<kSide>(segment, buffer, s.x, path, [&](int i, const Neighbours& found) {
+#pragma unroll
+    for (int k = 0; k < kRun + 2; ++k) last[i][k] = found[k];
+  });
+  const auto multiply = [&](int i, const Weights& w, const Run<float>& g, auto& parts) {
+    float sums[4] = {};
+#pragma unroll
+    for (int k = 0; k < kRun; ++k) {
+      sums[0] += g[k] * s.x[i][k];
+      sums[1] += g[k] * last[i][k + 1];
+      sums[2] += g[k] * last[i][k];
+      sums[3] += g[k] * last[i][k + 2];
+      s.dx[i][k] += g[k] * (k == at.mine.top ? w[0] + w[3] : w[0]);
+    }
+    if (at.mine.run == 0) s.dx[i][0] += g[0] * w[2];
+#pragma unroll
+    for (int k = 0; k < 4; ++k) parts[k][thread_index()] = sums[k];
+  };
+  const auto report = [&](int i, const auto& parts) {
+    const int step = segment * kSteps + i;
+#pragma unroll 1
+    for (int k = warp_index(); k < kSgaWeights; k += block_warps()) {
+      const int term = at.starts(kSide, step) ? 0 : k;
+      const float factor = term == 4 ? at.shared.guidance[buffer][kSide].peaks.at(0, i) : 1;
+      const float total = factor * at.combined(parts[term]);
+      if (at.reports(step)) at.pixel(dguide, kSgaWeights, at.mine, step)[k * at.plane] = T(total);
+    }
+  };
+  at.template reverse<kSide>(segment, buffer, s.dy, s.won[kSide], carried, multiply, report);
+}
+
+template <class T>
+__global__ void __launch_bounds__(32 * kMostWarps, 1)
+    backward_kernel(const __grid_constant__ Axis<T> p, const T* dy, T* dx, T* dguide0, T* dguide1) {
+  const Scanner<T, Plus> at(p.plan);
+  auto& staged = at.template warp_memory<BackwardMemory<T>>();
+  const auto request = [&](int segment, int buffer) {
+    at.request(staged.x, p.x, at.depth, segment);
+    at.request(staged.dy, dy, at.depth, segment);
+    if (!p.is_first) at.request(staged.dx, dx, at.depth, segment);
+    at.request(staged.winners, p.winners, p.plan.runs, segment);
+    staged.scouted.request(at.checkpoint(p.scouted, segment));
+#pragma unroll
+    for (int side = 0; side < 2; ++side) {
+      staged.paths[side].request(at.checkpoint(p.paths[side], segment));
+      at.request_guidance(side, p.guides[side], p.peaks[side], segment, buffer);
+    }
+  };
+  Run<float> carried = {};
+  at.template for_each_segment<1>(request, [&](int segment, int buffer, const auto& release) {
+    SegmentGradients s = {};
+    Run<float> paths[2], scouted;
+    staged.x.read(s.x);
+    staged.dy.read(s.dy);
+    if (!p.is_first) staged.dx.read(s.dx);
+    staged.scouted.read(scouted);
+#pragma unroll
+    for (int side = 0; side < 2; ++side) {
+      staged.paths[side].read(paths[side]);
+      read_wins(staged.winners, p.is_first, side, s.won[side]);
+    }
+    release();
+    differentiate<0>(at, segment, buffer, s, paths[0], carried, dguide0);
+    differentiate<1>(at, segment, buffer, s, paths[1], scouted, dguide1);
+#pragma unroll
+    for (int i = 0; i < kSteps; ++i) at.write(dx, segment * kSteps + i, s.dx[i]);
+  });
+}
+
+template <template <class> class WarpMemory, class T>
+KernelShape shape_with(const AxisPlan& plan) {
+  return {plan.blocks(), 32 * plan.warps(),
+          static_cast<int64_t>(sizeof(BlockMemory<T>) + plan.warps() * sizeof(WarpMemory<T>))};
+}
+
+// What forward leaves for backward, by direction. Undefined if there will be none.
+struct Saved {
+  Tensor x, winners;
+  SgaGuides guides, peaks, paths;
+};
+
+template <class T>
+AxisPlan plan_for(const Tensor& x, int direction) {
+  const SgaScan scan = SgaScan::of(x.shape(), direction);
+  AxisPlan plan{scan, static_cast<int>(ceil_div(scan.depth, kRun)),
+                static_cast<int>(ceil_div(scan.steps, kSteps))};
+  while (plan.columns > 1 &&
+         (plan.warps() > kMostWarps ||
+          shape_with<BackwardMemory, T>(plan).shared_bytes > shared_bytes_limit(x.device())))
+    plan.columns /= 2;
+  return plan;
+}
+
+template <class T>
+Tensor checkpoints_for(const AxisPlan& plan, Device device) {
+  return empty({plan.blocks(), plan.segments, plan.warps(), kRun, 32}, {device, dtype_of<T>()});
+}
+
+template <class T>
+Axis<T> axis_of(const AxisPlan& plan, const Saved& saved, Access access, const Tensor& scouted) {
+  const auto address = [access](const Tensor& storage) -> void* {
+    if (!storage.defined()) return nullptr;
+    return access == Access::write ? storage.mutable_bytes() : const_cast<void*>(storage.bytes());
+  };
+  Axis<T> axis{.plan = plan,
+               .is_first = plan.scan.direction == 2,
+               .x = saved.x.data<T>(kNhwc),
+               .scouted = static_cast<Checkpoint<float>*>(scouted.mutable_bytes()),
+               .winners = static_cast<uint32_t*>(address(saved.winners))};
+  for (int side = 0; side < 2; ++side) {
+    const int direction = plan.scan.direction + side;
+    axis.guides[side] = saved.guides[direction].data<T>(kNhwc);
+    axis.peaks[side] = static_cast<float*>(address(saved.peaks[direction]));
+    axis.paths[side] = static_cast<Checkpoint<T>*>(address(saved.paths[direction]));
+  }
+  return axis;
+}
+
+template <class T>
+void run_backward(const Saved& saved, const Tensor& given, Gradients& grads) {
+  const Tensor& x = saved.x;
+  const Tensor dy = channels_last(given);
+  const Tensor dx = empty(x.shape(), x.options(kNhwc));
+  for (const int first : {2, 0}) {
+    const AxisPlan plan = plan_for<T>(x, first);
+    const Tensor scouted = checkpoints_for<float>(plan, x.device());
+    const Axis<T> axis = axis_of<T>(plan, saved, Access::read, scouted);
+    const Tensor dguide0 = empty(saved.guides[0].shape(), x.options(kNhwc));
+    const Tensor dguide1 = empty(saved.guides[0].shape(), x.options(kNhwc));
+    launch_kernel("sga.scout", x.device(), scout_gradient_kernel<T>,
+                  shape_with<ScoutMemory, T>(plan), axis, dy.data<T>(kNhwc));
+    launch_kernel("sga.backward", x.device(), backward_kernel<T>,
+                  shape_with<BackwardMemory, T>(plan), axis, dy.data<T>(kNhwc),
+                  dx.mutable_data<T>(kNhwc), dguide0.mutable_data<T>(kNhwc),
+                  dguide1.mutable_data<T>(kNhwc));
+    grads.add(1 + first, dguide0);
+    grads.add(2 + first, dguide1);
+  }
+  grads.add(0, dx);
+}
+
+template <class T>
+SgaResult run_forward(const Tensor& x, const SgaGuides& guides, bool for_backward) {
+  constexpr bool kIsFloat = std::is_same_v<T, float>;
+  const Device device = x.device();
+  const Tensor y = empty(x.shape(), x.options(kNhwc));
+  // Rounded values would tie, and give the gradient to the wrong scan.
+  const Tensor of_rows = kIsFloat ? y : empty(x.shape(), x.options(DType::f32, kNhwc));
+  const Tensor winners = empty(x.shape().with(2, ceil_div(x.size(2), kRun)), {device, DType::i32});
+  Saved saved{x, winners, guides, {}, {}};
+  for (const int first : {2, 0}) {
+    const AxisPlan plan = plan_for<T>(x, first);
+    const Tensor scouted = checkpoints_for<float>(plan, device);
+    for (int side = 0; side < (for_backward ? 2 : 1); ++side) {
+      saved.peaks[first + side] = empty(x.shape().with(2, kPeakPlanes), {device, DType::f32});
+      if (!for_backward) continue;
+      saved.paths[first + side] =
+          kIsFloat && side == 0 ? scouted : checkpoints_for<T>(plan, device);
+    }
+    const Axis<T> axis = axis_of<T>(plan, saved, Access::write, scouted);
+    launch_kernel("sga.scout", device, scout_path_kernel<T>, shape_with<ScoutMemory, T>(plan),
+                  axis);
+    launch_kernel("sga.forward", device, forward_kernel<T>, shape_with<ForwardMemory, T>(plan),
+                  axis, of_rows.mutable_data<float>(kNhwc), y.mutable_data<T>(kNhwc));
+  }
+  return {y, [saved](const Tensor& dy, Gradients& grads) { run_backward<T>(saved, dy, grads); }};
 }
 
 }  // namespace
+}  // namespace scans
 
 bool sga_cuda_handles(const Tensor& x) {
-  const bool fits_int = x.shape().with(0, 1).with(2, x.size(2) + 2 * kRun).numel() <= INT32_MAX;
-  return may_tune(x) && ceil_div(x.size(2), kRun) * kFewestColumns <= kMostThreads && fits_int;
+  constexpr int kDeepest = 64 * scans::kRun;  // Two warps fit any card.
+  const Shape& s = x.shape();
+  return may_tune(x) && s[2] <= kDeepest && s[0] * s[1] * larger(s[3], s[4]) < 1 << 30 &&
+         s.with(0, 1).with(2, s[2] + 2 * scans::kSteps).numel() <= INT32_MAX;
 }
 
-SgaResult sga_cuda(const Tensor& x, const SgaGuides& guides) {
-  SgaResult result{empty(x.shape(), x.options(DType::f32, kNhwc)),
-                   per_pixel<uint16_t>(x, ceil_div(x.size(2), kRun))};
-  dispatch_tuned(x.dtype(), [&]<class T>() {
-    for (int direction = 0; direction < 4; ++direction) {
-      const ScanPlan walk(SgaScan::of(x.shape(), direction));
-      launch_kernel(
-          "sga.forward", x.device(),
-          direction == 0 ? scan_kernel<T, Keep::first_direction> : scan_kernel<T, Keep::the_better>,
-          walk.shape(), walk, x.data<T>(kNhwc), guides[direction].data<T>(kNhwc),
-          result.best.mutable_data<float>(kNhwc),
-          static_cast<uint16_t*>(result.winners.mutable_bytes()), static_cast<Peak*>(nullptr));
-    }
-  });
-  return result;
-}
-
-void sga_reverse_cuda(const SgaScan& scan, const SgaReversal& r) {
-  const ScanPlan walk(scan);
-  const Tensor storage = per_pixel<Peak>(r.x, 1);
-  auto* peaks = static_cast<Peak*>(storage.mutable_bytes());
-  dispatch_tuned(r.x.dtype(), [&]<class T>() {
-    launch_kernel("sga.path", r.x.device(), scan_kernel<T, Keep::path_and_peaks>, walk.shape(),
-                  walk, r.x.data<T>(kNhwc), r.guide.data<T>(kNhwc),
-                  r.path.mutable_data<float>(kNhwc), static_cast<uint16_t*>(nullptr), peaks);
-    launch_kernel("sga.backward", r.x.device(),
-                  r.accumulate ? reverse_kernel<T, true> : reverse_kernel<T, false>, walk.shape(),
-                  walk,
-                  Backward<T>{r.x.data<T>(kNhwc), r.guide.data<T>(kNhwc), r.dy.data<T>(kNhwc),
-                              r.path.data<float>(kNhwc), peaks,
-                              static_cast<const uint16_t*>(r.winners.bytes()),
-                              r.dx.mutable_data<float>(kNhwc), r.dguide.mutable_data<T>(kNhwc)});
-  });
+SgaResult sga_cuda(const Tensor& x, const SgaGuides& guides, bool for_backward) {
+  return x.dtype() == DType::bf16 ? scans::run_forward<bf16>(x, guides, for_backward)
+                                  : scans::run_forward<float>(x, guides, for_backward);
 }
 
 }  // namespace vt::detail
