@@ -2,6 +2,8 @@
 
 TEST_SUITE_BEGIN("gpu_parity");
 
+static const Paths kScans = {"sga.scout", "sga.forward", "sga.backward"};
+
 TEST_CASE("sga") {
   for (const Device gpu : gpus()) {
     const auto trial = [&](const Shape& shape) {
@@ -9,15 +11,19 @@ TEST_CASE("sga") {
       return Trial{FUNCTION(sga(in[0], in[1], in[2], in[3], in[4])),
                    {randn(shape, {gpu}), guide(), guide(), guide(), guide()}};
     };
-    const Paths paths = {"sga.forward", "sga.scout", "sga.backward"};
     for (const Shape& shape :
          {Shape{2, 3, 7, 4, 5}, Shape{1, 35, 17, 3, 2}, Shape{1, 2, 131, 2, 7},
           Shape{1, 2, 320, 3, 3}, Shape{3, 12, 18, 9, 6}, Shape{2, 4, 1, 1, 13},
           Shape{1, 8, 73, 5, 8}, Shape{1, 4, 576, 2, 5}}) {
-      check_parity(trial(shape), paths, {Precision::f32, Precision::bf16});
+      check_parity(trial(shape), kScans, {Precision::f32, Precision::bf16});
     }
+  }
+}
+
+TEST_CASE("sga on a large volume") {
+  for (const Device gpu : gpus()) {
     const Inputs large = cli::sga_inputs_with_clear_maxima({1, 32, 65, 20, 53}, gpu);
-    check_parity({FUNCTION(sga(in[0], in[1], in[2], in[3], in[4])), large}, paths,
+    check_parity({FUNCTION(sga(in[0], in[1], in[2], in[3], in[4])), large}, kScans,
                  {Precision::f32, Precision::bf16});
   }
 }

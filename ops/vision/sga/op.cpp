@@ -2,6 +2,7 @@
 #include <vistape/ops/sga.h>
 #include <vistape/ops/softmax.h>
 #include <vistape/ops/support/op.h>
+#include <vistape/ops/support/packing.h>
 #include <vistape/ops/vision/sga/scan.h>
 
 namespace vt {
@@ -20,6 +21,13 @@ Tensor sga(const Tensor& input, const Tensor& down, const Tensor& up, const Tens
     require(guide.defined(), kOp, "a guide is undefined");
     require_shape(kOp, "each guide", guide, input.shape().with(2, kSgaWeights));
   }
+  // The kernels load ahead by four channels or by one, and one bf16 is too small for that.
+  const int64_t channels = input.size(1), padded = channels + shortfall(channels, 4);
+  if (input.dtype() == DType::bf16 && may_tune(input.device(), input.dtype()) &&
+      padded > channels) {
+    const auto pad = [&](const Tensor& t) { return fitted(to(t, kNhwc), 1, padded); };
+    return fitted(sga(pad(input), pad(down), pad(up), pad(right), pad(left)), 1, channels);
+  }
   const Tensor x = channels_last(input);
   for (Tensor& guide : guides) guide = converted(guide, x.options(kNhwc));
   const std::vector<Tensor> inputs = {input, down, up, right, left};
@@ -27,6 +35,7 @@ Tensor sga(const Tensor& input, const Tensor& down, const Tensor& up, const Tens
     if constexpr (kWithCuda) {
       if (sga_cuda_handles(x)) return sga_cuda(x, guides, will_record(inputs));
     }
+    if (may_tune(x.device(), x.dtype()) && x.numel() > 0) note_kernel("untuned");
     return sga_reference(x, guides);
   }();
   return record(kOp, inputs, y, backward);
