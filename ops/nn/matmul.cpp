@@ -5,6 +5,7 @@
 #include <vistape/ops/nn/bias.h>
 #include <vistape/ops/nn/gelu.h>
 #include <vistape/ops/support/op.h>
+#include <vistape/ops/support/prepared.h>
 #include <vistape/tensor/backend/gemm.h>
 
 namespace vt {
@@ -31,7 +32,9 @@ struct Product {
     Tensor c = empty(batch.followed_by({shape.m, shape.n}), a.tensor.options());
     if constexpr (detail::kWithCuda) {
       if (bias.defined() && detail::may_tune(c.device(), c.dtype()) &&
-          detail::gemm_with_bias_cuda(shape, a, b, matrices(c), bias, residual)) {
+          detail::gemm_with_bias_cuda(shape, a, b, matrices(c),
+                                      detail::prepared_weight(bias, bias.shape(), c.options()),
+                                      residual)) {
         return c;
       }
     }
@@ -55,7 +58,7 @@ Tensor recorded_product(std::string_view op, const Tensor& left, const Tensor& r
   const ProfileRange range(op);
   const TensorOptions options = left.options(detail::factor_dtype(op, left, right));
   const Tensor a = to(left, options);
-  const Tensor b = detail::converted(right, options);
+  const Tensor b = detail::prepared_weight(right, right.shape(), options);
   const DType db_dtype = right.dtype() == compute_dtype(b.dtype()) ? right.dtype() : b.dtype();
   const Tensor c = Product(a, false, b, flip_b).plus(bias, after.residual);
   const auto backward = [=, before_gelu = after.gelu ? c : Tensor()](const Tensor& gradient,
