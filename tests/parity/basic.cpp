@@ -60,3 +60,15 @@ TEST_CASE("broadcasts and large reductions") {
                  {"reduce"});
   }
 }
+
+TEST_CASE("the profiler names a GPU op that had no tuned kernel") {
+  for (const Device gpu : gpus()) {
+    for (const DType dtype : {DType::f32, DType::f64}) {
+      const Tensor x = randn({1, 4, 5, 6}, {gpu, dtype}),
+                   filters = randn({1, 75, 5, 6}, x.options());
+      const Profiler profiler(gpu);
+      lga(x, filters);
+      CHECK(has(detail::text(profiler), "lga (no tuned kernel)") == (dtype == DType::f64));
+    }
+  }
+}
