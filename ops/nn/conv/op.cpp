@@ -2,6 +2,7 @@
 #include <vistape/ops/conv.h>
 #include <vistape/ops/layout.h>
 #include <vistape/ops/nn/bias.h>
+#include <vistape/ops/nn/conv/depthwise.h>
 #include <vistape/ops/nn/conv/problem.h>
 
 namespace vt {
@@ -10,6 +11,7 @@ namespace {
 using namespace detail;
 
 Tensor run(ConvPass pass, const ConvProblem& problem, const Tensor& first, const Tensor& second) {
+  if (Tensor result = conv_depthwise(pass, problem, first, second); result.defined()) return result;
 #ifdef VISTAPE_WITH_CUDNN
   // Exact f32 stays with cuBLAS, since cuDNN may pick transforms that lose digits.
   const bool rounded =
