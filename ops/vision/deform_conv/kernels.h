@@ -10,4 +10,28 @@ Tensor deform_conv_reference(const ConvProblem& problem, const ConvInputs& in, c
 Tensor deform_conv_tuned(const ConvProblem& problem, const ConvInputs& in, const Tensor& offset,
                          const Tensor& mask);
 
+/// What the patches are sampled from, all channels-last.
+struct Sampling {
+  ConvProblem problem;
+  int64_t deformable_groups;
+  Tensor x, offset, mask;
+
+  int64_t per_group() const { return problem.in_channels / problem.groups; }
+  int64_t per_deformable_group() const { return problem.in_channels / deformable_groups; }
+  /// A row is one tap of one pixel, in one deformable group.
+  int64_t rows(int64_t pixels) const { return pixels * deformable_groups * problem.window.taps(); }
+};
+
+/// Each is undefined if it is not needed. dx is added to, and the rest are set.
+struct SamplingGradients {
+  Tensor dx, doffset, dmask, dweight;
+  bool need_patches() const { return dx.defined() || doffset.defined() || dmask.defined(); }
+};
+
+/// The chunk's rows, with those of a cell together. Undefined unless the next function pays.
+Tensor rows_by_cell_cuda(const Sampling& sampling, Patches::Chunk chunk);
+/// Fills the patches. Given `gradients`, it first takes the patches' gradient from them.
+void sample_by_cell_cuda(const Sampling& sampling, Patches::Chunk chunk, const Tensor& order,
+                         const Tensor& patches, const SamplingGradients* gradients);
+
 }  // namespace vt::detail

@@ -161,10 +161,9 @@ struct SamplePatchesBackward {
   }
 };
 
-struct DeformPasses {
-  ConvProblem problem;
-  int64_t deformable_groups;
-  Tensor x, offset, mask, weight;
+struct DeformPasses : Sampling {
+  Tensor weight;
+  std::vector<Tensor> orders = {};  // Each chunk's rows by cell, where tuned_cuda.cu handles it.
 
   Patches patches() const {
     constexpr int64_t kCpuBytes = int64_t{32} << 20;
@@ -175,71 +174,92 @@ struct DeformPasses {
   // Calls body<T, V, axes>(sampler, rows) for a chunk.
   template <int kWidest, class Body>
   void dispatch(Patches::Chunk chunk, const Body& body) const {
-    const int64_t per_group = problem.in_channels / problem.groups;
-    const int64_t per_deformable_group = problem.in_channels / deformable_groups;
-    dispatch_packed(kWidest == kScatterWidth ? "deform_conv.backward" : kOp, x.dtype(),
-                    std::gcd(per_group, per_deformable_group), [&]<class T, int kWidth>() {
-                      static constexpr int V = std::min(kWidth, kWidest);
-                      const auto run = [&]<int kAxes>() {
-                        body.template operator()<T, V, kAxes>(
-                            Sampler<T, kAxes>{problem.window, problem.in_channels, per_group,
-                                              per_deformable_group, deformable_groups, chunk.first,
-                                              x.data<T>(kNhwc), offset.data<Compute<T>>(kNhwc),
-                                              data_or_null<Compute<T>>(mask, kNhwc)},
-                            Rows{chunk.count * deformable_groups * problem.window.taps(),
-                                 per_deformable_group / V, V << kAxes});
-                      };
-                      problem.window.rank == 2 ? run.template operator()<2>()
-                                               : run.template operator()<3>();
-                    });
+    dispatch_packed(
+        kWidest == kScatterWidth ? "deform_conv.backward" : kOp, x.dtype(),
+        std::gcd(per_group(), per_deformable_group()), [&]<class T, int kWidth>() {
+          static constexpr int V = std::min(kWidth, kWidest);
+          const auto run = [&]<int kAxes>() {
+            body.template operator()<T, V, kAxes>(
+                Sampler<T, kAxes>{problem.window, problem.in_channels, per_group(),
+                                  per_deformable_group(), deformable_groups, chunk.first,
+                                  x.data<T>(kNhwc), offset.data<Compute<T>>(kNhwc),
+                                  data_or_null<Compute<T>>(mask, kNhwc)},
+                Rows{rows(chunk.count), per_deformable_group() / V, V << kAxes});
+          };
+          problem.window.rank == 2 ? run.template operator()<2>() : run.template operator()<3>();
+        });
   }
 
-  Tensor forward() const {
+  void fill(Patches::Chunk chunk, const Tensor& values) {
+    orders.emplace_back();
+    if constexpr (kWithCuda) {
+      orders.back() = rows_by_cell_cuda(*this, chunk);
+      if (orders.back().defined())
+        return sample_by_cell_cuda(*this, chunk, orders.back(), values, nullptr);
+    }
+    dispatch<8>(chunk, [&]<class T, int V, int kAxes>(const Sampler<T, kAxes>& s, const Rows& all) {
+      if (V == 1 && may_tune(x.device(), x.dtype())) note_kernel("untuned");
+      launch_rows(x.device(), all, SamplePatches<T, V, kAxes>{s, values.mutable_data<T>()});
+    });
+  }
+
+  void scatter(Patches::Chunk chunk, [[maybe_unused]] const Tensor& order, const Tensor& values,
+               const SamplingGradients& to) const {
+    if constexpr (kWithCuda) {
+      if (order.defined() && !mode().deterministic)
+        return sample_by_cell_cuda(*this, chunk, order, values, &to);
+    }
+    const int64_t sample = problem.window.out_pixels();
+    const int64_t runs =
+        chunk.first % sample == 0 && chunk.count % sample == 0 ? chunk.count / sample : 1;
+    dispatch<kScatterWidth>(
+        chunk, [&]<class T, int V, int kAxes>(const Sampler<T, kAxes>& s, const Rows& all) {
+          using A = Compute<T>;
+          scatter_add<A>(x.device(), to.dx, {all, runs, kNhwc},
+                         SamplePatchesBackward<T, V, kAxes>{
+                             s, values.mutable_data<T>(), to.need_patches(), to.dweight.defined(),
+                             mutable_data_or_null<A>(to.doffset, kNhwc),
+                             mutable_data_or_null<A>(to.dmask, kNhwc)});
+        });
+  }
+
+  Tensor forward() {
     const Patches buffer = patches();
-    const Tensor weights = weights_for_patches(problem, weight);
+    // Tensor cores are fastest when both factors run along the sum, as a channels-last weight does.
+    const bool is_cuda = x.device().is_cuda();
+    const Tensor weights = is_cuda ? channels_last(weight) : weights_for_patches(problem, weight);
+    const int64_t groups = problem.groups, width = problem.out_channels / groups;
+    const int64_t depth = weight.numel() / problem.out_channels;
+    const Matrices factor{weights, is_cuda ? depth : width, depth * width, 0, is_cuda};
     Tensor y = empty(problem.output_shape(), x.options(kNhwc));
     for (const Patches::Chunk chunk : buffer.chunks()) {
-      dispatch<8>(chunk, [&]<class T, int V, int kAxes>(const Sampler<T, kAxes>& sampler,
-                                                        const Rows& rows) {
-        launch_rows(x.device(), rows,
-                    SamplePatches<T, V, kAxes>{sampler, buffer.values().mutable_data<T>()});
-      });
-      buffer.to_output(chunk, weights, y);
+      fill(chunk, buffer.values());
+      gemm({chunk.count, width, depth, groups}, {buffer.values(), groups * depth, depth}, factor,
+           {y, groups * width, width, chunk.first * groups * width});
     }
     return y;
   }
 
   void backward(const Tensor& dy, Gradients& grads) const {
     const TensorOptions sums = offset.options(kNhwc);
-    const Tensor dx = grads.needed(0) ? zeros(x.shape(), sums) : Tensor();
-    const Tensor doffset = grads.needed(1) ? empty(offset.shape(), sums) : Tensor();
-    const Tensor dweight = grads.needed(2) ? zeros(weight.shape(), sums) : Tensor();
-    const Tensor dmask = grads.needed(3) ? empty(mask.shape(), sums) : Tensor();
-    const bool through_patches = dx.defined() || doffset.defined() || dmask.defined();
-    if (!through_patches && !dweight.defined()) return;
+    const SamplingGradients to{grads.needed(0) ? zeros(x.shape(), sums) : Tensor(),
+                               grads.needed(1) ? empty(offset.shape(), sums) : Tensor(),
+                               grads.needed(3) ? empty(mask.shape(), sums) : Tensor(),
+                               grads.needed(2) ? zeros(weight.shape(), sums) : Tensor()};
+    if (!to.need_patches() && !to.dweight.defined()) return;
 
     const Patches buffer = patches();
-    const Tensor weights = through_patches ? weights_for_patches(problem, weight) : Tensor();
-    const int64_t sample = problem.window.out_pixels();
+    const Tensor weights = to.need_patches() ? weights_for_patches(problem, weight) : Tensor();
+    auto order = orders.begin();
     for (const Patches::Chunk chunk : buffer.chunks()) {
-      if (through_patches) buffer.from_output_gradient(chunk, weights, dy);
-      const int64_t runs =
-          chunk.first % sample == 0 && chunk.count % sample == 0 ? chunk.count / sample : 1;
-      dispatch<kScatterWidth>(chunk, [&]<class T, int V, int kAxes>(
-                                         const Sampler<T, kAxes>& sampler, const Rows& rows) {
-        using A = Compute<T>;
-        scatter_add<A>(
-            x.device(), dx, {rows, runs, kNhwc},
-            SamplePatchesBackward<T, V, kAxes>{
-                sampler, buffer.values().mutable_data<T>(), through_patches, dweight.defined(),
-                mutable_data_or_null<A>(doffset, kNhwc), mutable_data_or_null<A>(dmask, kNhwc)});
-      });
-      if (dweight.defined()) buffer.to_weight_gradient(chunk, dy, dweight);
+      if (to.need_patches()) buffer.from_output_gradient(chunk, weights, dy);
+      scatter(chunk, *order++, buffer.values(), to);
+      if (to.dweight.defined()) buffer.to_weight_gradient(chunk, dy, to.dweight);
     }
-    grads.add(0, dx);
-    grads.add(1, doffset);
-    grads.add(2, dweight);
-    grads.add(3, dmask);
+    grads.add(0, to.dx);
+    grads.add(1, to.doffset);
+    grads.add(2, to.dweight);
+    grads.add(3, to.dmask);
   }
 };
 
@@ -248,12 +268,9 @@ struct DeformPasses {
 Tensor detail::deform_conv_tuned(const ConvProblem& problem, const ConvInputs& in,
                                  const Tensor& offset, const Tensor& mask) {
   const TensorOptions coordinates = in.x.options(compute_dtype(in.x.dtype()), kNhwc);
-  const DeformPasses passes{problem,
-                            offset.size(1) / problem.window.taps() / problem.window.rank,
-                            in.x,
-                            converted(offset, coordinates),
-                            converted(mask, coordinates),
-                            converted(in.weight, in.x.dtype())};
+  DeformPasses passes{{problem, offset.size(1) / problem.window.taps() / problem.window.rank, in.x,
+                       converted(offset, coordinates), converted(mask, coordinates)},
+                      converted(in.weight, in.x.dtype())};
   const Tensor y = passes.forward();
   add_bias(y, in.bias);
   return record(kOp, {in.x, offset, in.weight, mask, in.bias}, y,
