@@ -21,6 +21,69 @@ TEST_CASE("warp and resample2d") {
   }
 }
 
+TEST_CASE("resample2d of large maps") {
+  for (const Device gpu : gpus()) {
+    const Tensor x = randn({2, 72, 157, 181}, {gpu});
+    // At the borders, the lists overflow.
+    const Tensor flow = random_offsets({2, 2, 163, 183}, 9, gpu);
+    const Tensor with_sigma = concat({flow, rand({2, 1, 163, 183}, {gpu}) + 0.5}, 1);
+    const std::vector<Precision> both = {Precision::f32, Precision::bf16};
+    const Paths paths = if_mma(gpu, {"sample.gather"});
+    check_parity({FUNCTION(resample2d(in[0], in[1], {6, 3, 2.5})), {slice(x, 1, 37), flow}, {1}},
+                 {"sample.sweep", "sample.sweep.backward"}, both);
+    const Trial usual{FUNCTION(resample2d(in[0], in[1])), {x, with_sigma}, {1}};
+    check_parity(usual, paths, both);
+    check_parity({FUNCTION(resample2d(in[0], in[1], {2, 2})), {x, with_sigma}, {1}}, paths, both);
+
+    // What is not finite goes no further than in the scatter, which deterministic mode uses.
+    Trial wild = usual;
+    wild.inputs[1] = with_sigma + sqrt(rand(with_sigma.shape(), {gpu}) - 0.01) * 0;
+    const Shape y = flow.shape().with(1, 72);
+    Tensor dy = sqrt(rand(y, {gpu}) - 0.001);
+    const Tensor actual = wild.run({Precision::f32}, dy)[1];
+    const Tensor expected = wild.run({.precision = Precision::f32, .deterministic = true}, dy)[1];
+    CHECK(all(equal(isfinite(actual), isfinite(expected))));
+    CHECK(sum(to(abs(actual - expected) > 1e-3 * (1 + abs(expected)), DType::f32)).item() == 0);
+  }
+}
+
+TEST_CASE("deform_conv by cell") {
+  for (const Device gpu : gpus()) {
+    const Paths paths = {"deform_conv.by_cell", "deform_conv.by_cell.backward"};
+    const std::vector<Precision> both = {Precision::f32, Precision::bf16};
+    const Trial flat{
+        FUNCTION(deform_conv(in[0], in[1], in[2], {}, in[3],
+                             {.padding = 2, .dilation = 2, .groups = 4, .deformable_groups = 2})),
+        {randn({2, 272, 41, 43}, {gpu}), random_offsets({2, 36, 41, 43}, 3, gpu),
+         randn({8, 68, 3, 3}, {gpu}), rand({2, 18, 41, 43}, {gpu})},
+        {1, 3}};
+    check_parity(flat, paths, both);
+    const Trial deep{
+        FUNCTION(deform_conv(in[0], in[1], in[2], {}, {}, {.stride = {1, 2, 1}, .padding = 1})),
+        {randn({3, 35, 9, 45, 33}, {gpu}), random_offsets({3, 81, 9, 23, 33}, 2, gpu),
+         randn({7, 35, 3, 3, 3}, {gpu})},
+        {1}};
+    check_parity(deep, paths, both);
+
+    // In chunks that cut samples, with some NaN and infinite offsets, against the plain functors.
+    Trial wild = deep;
+    const Tensor chance = rand(deep.inputs[1].shape(), {gpu});
+    wild.inputs[0] = randn({1, 64, 27, 45, 33}, {gpu});
+    wild.inputs[1] = reshape(deep.inputs[1] + sqrt(chance - 1e-4) * 0 + exp(1e9 * (chance - 0.999)),
+                             {1, 81, 27, 23, 33});
+    wild.inputs[2] = randn({8, 64, 3, 3, 3}, {gpu});
+    Tensor dy;
+    const Inputs actual = wild.run({.precision = Precision::f32, .workspace_bytes = 48 << 20}, dy);
+    const Inputs expected =
+        wild.run({.precision = Precision::f32, .workspace_bytes = 16 << 20}, dy);
+    for (size_t i = 0; i < actual.size(); ++i) {
+      CHECK(all(equal(isfinite(actual[i]), isfinite(expected[i]))));
+      CHECK(sum(to(abs(actual[i] - expected[i]) > 1e-2 * (1 + abs(expected[i])), DType::f32))
+                .item() == 0);
+    }
+  }
+}
+
 TEST_CASE("deform_conv") {
   for (const Device gpu : gpus()) {
     check_parity({FUNCTION(deform_conv(in[0], in[1], in[2], in[3], in[4],

@@ -1,8 +1,7 @@
 // warp and resample2d are one gather with different separable filters. A pixel's lanes work out its
 // taps once, then sweep the channels in packs; the image's gradient is scattered pack by pack.
-#include <vistape/ops/support/op.h>
 #include <vistape/ops/support/packing.h>
-#include <vistape/ops/support/position.h>
+#include <vistape/ops/vision/sample/footprint.h>
 #include <vistape/ops/vision/sample/kernels.h>
 #include <vistape/tensor/scatter.h>
 
@@ -16,157 +15,10 @@ Rows pixel_rows(int64_t pixels, int64_t packs) {
   return {pixels, packs, 32, packs < 16 && (packs - 1) % 8 < 4 ? 4 : 8};
 }
 
-template <class A>
-struct Tap {
-  int index;  // Along the axis; -1 reads zero.
-  A weight, by_position, by_sigma;
-};
-
-struct Bilinear {
-  static constexpr int kKnownTaps = 2;
-  static constexpr bool kReadsZeros = true;
-  bool zeros;
-
-  template <class A>
-  struct Axis {
-    Position<A> at;
-    int64_t size;
-    bool zeros;
-    VT_HD Axis(const Bilinear& filter, Position<A> position, int64_t length, A)
-        : at(position), size(length), zeros(filter.zeros) {}
-    VT_HD static int count() { return 2; }
-    VT_HD Tap<A> operator[](int k) const {
-      const int64_t inside = clamped<int64_t>(at.low + k, 0, size - 1);
-      const bool reads_zero = zeros && inside != at.low + k;
-      return {reads_zero ? -1 : static_cast<int>(inside), k == 0 ? 1 - at.fraction : at.fraction,
-              A(2 * k - 1), 0};
-    }
-  };
-};
-
-// kTaps is the kernel size if that is known when compiling, else 0.
-template <int kTaps>
-struct Gaussian {
-  static constexpr int kKnownTaps = kTaps;
-  static constexpr bool kReadsZeros = false;
-  int taps;
-  int64_t dilation;
-
-  // Distances are measured against the nearest tap, so that no weight underflows before it is
-  // normalised, and the derivatives do not cancel.
-  template <class A>
-  struct Axis {
-    Gaussian filter;
-    Position<A> at;
-    int64_t size;
-    A per_sigma, precision;
-    bool is_sharp;
-    A nearest, scale = 0, mean_gap = 0, mean_excess = 0;
-
-    VT_HD Axis(const Gaussian& gaussian, Position<A> position, int64_t length, A sigma)
-        : filter(gaussian),
-          at(position),
-          size(length),
-          per_sigma(sigma * sigma < A(1e-30) ? 0 : 1 / sigma),
-          precision(per_sigma * per_sigma),
-          is_sharp(sigma * sigma < A(1e-30)),
-          nearest(2 * at.fraction > A(filter.dilation) ? A(filter.dilation) : 0) {
-      A total = 0;
-      VT_UNROLL
-      for (int k = 0; k < count(); ++k) {
-        total += unscaled(k);
-        mean_gap += unscaled(k) * gap(k);
-        mean_excess += unscaled(k) * excess(k);
-      }
-      scale = 1 / total;
-      mean_gap *= scale;
-      mean_excess *= scale;
-    }
-
-    VT_HD int count() const { return kTaps > 0 ? kTaps : filter.taps; }
-    VT_HD int64_t step(int k) const { return (k + 1 - count() / 2) * filter.dilation; }
-    VT_HD A gap(int k) const {
-      const int place = k + 1 - count() / 2;
-      return A(place) * A(filter.dilation) - nearest;
-    }
-    VT_HD A excess(int k) const { return gap(k) * (gap(k) + 2 * (nearest - at.fraction)); }
-
-    VT_HD A unscaled(int k) const {
-      const A bell = std::exp(excess(k) * precision * A(-0.5));
-      return is_sharp && excess(k) > 0 ? 0 : bell;
-    }
-
-    VT_HD Tap<A> operator[](int k) const {
-      const A weight = unscaled(k) * scale;
-      return {static_cast<int>(clamped<int64_t>(at.low + step(k), 0, size - 1)), weight,
-              weight * (gap(k) - mean_gap) * precision,
-              weight * (excess(k) - mean_excess) * precision * per_sigma};
-    }
-  };
-};
-
-// Works out an axis's taps once, where their number is known when compiling.
-template <class A, int kTaps>
-struct KnownTaps {
-  Tap<A> taps[kTaps];
-  template <class Axis>
-  VT_HD KnownTaps(const Axis& axis) {
-    for (int k = 0; k < kTaps; ++k) taps[k] = axis[k];
-  }
-  VT_HD static int count() { return kTaps; }
-  VT_HD const Tap<A>& operator[](int k) const { return taps[k]; }
-};
-
-struct Geometry {
-  int64_t height, width, channels, out_height, out_width;
-  int64_t flow_channels, flow_channel_stride, flow_pixel_stride;
-  double fixed_sigma;
-};
-
-template <class A, class Filter>
-struct Footprint {
-  using Axis = typename Filter::template Axis<A>;
-  int64_t image, flow_at;
-  std::conditional_t<Filter::kKnownTaps == 0, Axis, KnownTaps<A, Filter::kKnownTaps>> rows, columns;
-
-  VT_HD static Footprint of(const Geometry& g, const Filter& filter, const A* flow, int64_t pixel) {
-    const int64_t line = pixel / g.out_width;
-    const int64_t n = line / g.out_height;
-    const int64_t first = n * g.out_height * g.out_width;
-    const int64_t at = first * g.flow_channels + (pixel - first) * g.flow_pixel_stride;
-    const A sigma = g.flow_channels == 3 ? flow[at + 2 * g.flow_channel_stride] : A(g.fixed_sigma);
-    return {
-        n * g.height * g.width * g.channels, at,
-        Axis(filter, {line - n * g.out_height, flow[at + g.flow_channel_stride]}, g.height, sigma),
-        Axis(filter, {pixel - line * g.out_width, flow[at]}, g.width, sigma)};
-  }
-
-  /// Calls visit(row tap, column tap, where the tap's channels start).
-  template <class Visit>
-  VT_HD void for_each_tap(const Geometry& g, const Visit& visit) const {
-    VT_UNROLL
-    for (int i = 0; i < rows.count(); ++i) {
-      const Tap<A> row = rows[i];
-      const int64_t start = image + row.index * g.width * g.channels;
-      VT_UNROLL
-      for (int j = 0; j < columns.count(); ++j) {
-        const Tap<A> column = columns[j];
-        if (!Filter::kReadsZeros || (row.index >= 0 && column.index >= 0))
-          visit(row, column, start + column.index * g.channels);
-      }
-    }
-  }
-
-  VT_HD bool is_nan() const {
-    const A weight = rows[0].weight * columns[0].weight;
-    return weight != weight;
-  }
-};
-
 template <class T, int V, class Filter>
 struct SampleForward {
   using A = Compute<T>;
-  Geometry g;
+  WarpGeometry g;
   Filter filter;
   const T* x;
   const A* flow;
@@ -187,7 +39,7 @@ struct SampleForward {
 template <class T, int V, class Filter>
 struct SampleBackward {
   using A = Compute<T>;
-  Geometry g;
+  WarpGeometry g;
   Filter filter;
   const T *x, *dy;
   const A* flow;
@@ -221,26 +73,56 @@ struct SampleBackward {
 };
 
 template <class Filter>
+void backward_cuda(const WarpGeometry& g, const Filter& filter, WarpTensors t, Gradients& grads) {
+  const bool gathers = grads.needed(0) && gather_pays(t.dy, filter.dilation);
+  // A gather needs no zeros to start from, but bf16 is rounded only after the tape's last sum.
+  const bool is_fresh = gathers && t.x.dtype() == DType::f32;
+  if (grads.needed(0))
+    t.dx = is_fresh ? empty(t.x.shape(), t.x.options(kNhwc)) : grads.buffer(0, kNhwc, true);
+  if (gathers) t.is_left = gather_gradient_cuda(g, filter, t.flow, t.dy, t.dx, !is_fresh);
+  sweep_cuda(g, filter, t);
+  if (is_fresh) grads.add(0, t.dx);
+  grads.add(1, t.dflow);
+}
+
+template <class Filter>
 Tensor sample(std::string_view op, const Tensor& image, const Tensor& field, double fixed_sigma,
               const Filter& filter) {
   const int64_t flow_channels = field.size(1);
   const Tensor x = channels_last(image);
   const Tensor flow = converted(field, compute_dtype(x.dtype()));
-  const Geometry g{x.size(2),     x.size(3),         x.size(1),         flow.size(2), flow.size(3),
-                   flow_channels, flow.strides()[1], flow.strides()[3], fixed_sigma};
+  const WarpGeometry g{x.size(2),         x.size(3),         x.size(1),
+                       flow.size(2),      flow.size(3),      flow_channels,
+                       flow.strides()[1], flow.strides()[3], fixed_sigma};
   const int64_t pixels = flow.numel() / flow_channels;
   const Tensor y = empty(flow.shape().with(1, g.channels), x.options(kNhwc));
-  dispatch_packed(op, x.dtype(), g.channels, [&]<class T, int V>() {
-    launch_rows(x.device(), pixel_rows(pixels, g.channels / V),
-                SampleForward<T, V, Filter>{g, filter, x.data<T>(kNhwc),
-                                            flow.data<Compute<T>>(flow.layout()),
-                                            y.mutable_data<T>(kNhwc)});
-  });
+  // With the four taps of a warp, memory is the limit and the functors are as fast.
+  constexpr bool kMaySweep = kWithCuda && !std::is_same_v<Filter, Bilinear>;
+  bool sweeps = false;
+  if constexpr (kMaySweep) {
+    sweeps = may_tune(x.device(), x.dtype()) && g.channels >= 16 && pixels >= 1 << 14 &&
+             g.channels * size_of(x.dtype()) % 16 == 0 && filter.taps <= 16 &&
+             std::max(x.numel(), y.numel()) <= INT32_MAX;
+    if (sweeps) sweep_cuda(g, filter, {x, flow, y});
+  }
+  if (!sweeps) {
+    dispatch_packed(op, x.dtype(), g.channels, [&]<class T, int V>() {
+      if (V == 1 && may_tune(x.device(), x.dtype())) note_kernel("untuned");
+      launch_rows(x.device(), pixel_rows(pixels, g.channels / V),
+                  SampleForward<T, V, Filter>{g, filter, x.data<T>(kNhwc),
+                                              flow.data<Compute<T>>(flow.layout()),
+                                              y.mutable_data<T>(kNhwc)});
+    });
+  }
 
   return record(op, {image, field}, y, [=](const Tensor& dy, Gradients& grads) {
-    const Tensor dx = grads.needed(0) ? grads.buffer(0, kNhwc, true) : Tensor();
     const Tensor dflow =
         grads.needed(1) ? empty(flow.shape(), flow.options(flow.layout())) : Tensor();
+    if constexpr (kMaySweep) {
+      if (sweeps && !mode().deterministic)
+        return backward_cuda(g, filter, {x, flow, {}, dy, {}, dflow}, grads);
+    }
+    const Tensor dx = grads.needed(0) ? grads.buffer(0, kNhwc, true) : Tensor();
     dispatch_packed(
         std::string(op) + ".backward", x.dtype(), g.channels, [&]<class T, int kWidth>() {
           using A = Compute<T>;
