@@ -24,4 +24,14 @@ unsigned __float_as_uint(float value);
 float __uint_as_float(unsigned bits);
 float __fdividef(float a, float b);
 float atomicAdd(float* target, float value);
+int __shfl_sync(unsigned mask, int value, int lane);
+int __shfl_up_sync(unsigned mask, int value, unsigned lanes);
+int __any_sync(unsigned mask, int holds);
+unsigned __match_any_sync(unsigned mask, int value);
+unsigned __activemask();
+int __popc(unsigned bits);
+int __ffs(int bits);
+int atomicAdd(int* target, int value);
+template <class T>
+void __stcs(T* target, T value);
 // NOLINTEND(clang-diagnostic-reserved-*)
