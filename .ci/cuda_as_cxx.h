@@ -21,6 +21,8 @@ void __syncthreads();
 void __syncwarp();
 float __shfl_xor_sync(unsigned mask, float value, int lanes);
 unsigned __float_as_uint(float value);
+int __float_as_int(float value);
+float __int_as_float(int bits);
 float __uint_as_float(unsigned bits);
 float __fdividef(float a, float b);
 float atomicAdd(float* target, float value);
@@ -35,3 +37,10 @@ int atomicAdd(int* target, int value);
 template <class T>
 void __stcs(T* target, T value);
 // NOLINTEND(clang-diagnostic-reserved-*)
+
+// What the library's headers give to nvcc alone.
+namespace vt::detail {
+inline constexpr int kFunctorThreads = 256, kRowsAhead = 4;
+template <class Totals>
+__device__ void add_lines(Totals& total, Totals* shared, int line, int down, int across);
+}  // namespace vt::detail

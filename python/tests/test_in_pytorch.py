@@ -52,7 +52,9 @@ def test_all_memory_goes_back_without_a_collection(case, device, buffers, runs_b
     inputs = case.inputs(device)
     gc.disable()
     try:
-        both_passes(case.op, inputs) if runs_backward else case.op(*inputs)
+        # Autograd's own thread lets go of the gradients a moment after it has handed them over.
+        with torch.autograd.set_multithreading_enabled(False):
+            both_passes(case.op, inputs) if runs_backward else case.op(*inputs)
         assert buffers and not any(buffer() is not None for _, buffer in buffers)
     finally:
         gc.enable()

@@ -80,7 +80,7 @@ Tensor window_attention(const Tensor& qkv, const Tensor& bias_table, int64_t hea
   const Tensor table = to(bias_table, compute_dtype(tokens.dtype()));
 #ifdef VISTAPE_WITH_CUDA
   if (attention_cuda_handles(grid, tokens, heads)) return attend_fused(tokens, table, heads, grid);
-  note_kernel("untuned");
+  if (!mode().reference_kernels) note_kernel("untuned");
 #endif
   return attend_unfused(tokens, table, options, grid);
 }
