@@ -24,6 +24,7 @@ unsigned __float_as_uint(float value);
 int __float_as_int(float value);
 float __int_as_float(int bits);
 float __uint_as_float(unsigned bits);
+float rsqrtf(float value);
 float __fdividef(float a, float b);
 float atomicAdd(float* target, float value);
 int __shfl_sync(unsigned mask, int value, int lane);
@@ -43,4 +44,6 @@ namespace vt::detail {
 inline constexpr int kFunctorThreads = 256, kRowsAhead = 4;
 template <class Totals>
 __device__ void add_lines(Totals& total, Totals* shared, int line, int down, int across);
+template <class Kernel>
+int64_t resident_blocks(Device device, Kernel kernel, int threads);
 }  // namespace vt::detail
