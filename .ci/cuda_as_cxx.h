@@ -45,5 +45,7 @@ inline constexpr int kFunctorThreads = 256, kRowsAhead = 4;
 template <class Totals>
 __device__ void add_lines(Totals& total, Totals* shared, int line, int down, int across);
 template <class Kernel>
-int64_t resident_blocks(Device device, Kernel kernel, int threads);
+int64_t resident_blocks(Device, Kernel, int) {
+  return 1;
+}
 }  // namespace vt::detail
