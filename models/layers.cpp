@@ -200,7 +200,7 @@ Tensor SwinBlock::operator()(const Tensor& x) const {
       settings_.shifted && std::min(x.size(1), x.size(2)) > window ? window / 2 : 0;
   const double skipping = is_training() ? settings_.stochastic_depth : 0;
   const auto joined = [&](const Tensor& residual, const Linear& last, const Tensor& y) {
-    if (skipping == 0) return linear(y, last.weight, last.bias, {.residual = residual});
+    if (skipping == 0) return fused_linear(y, last.weight, last.bias, {.residual = residual});
     const Tensor branch = last(y);
     const DType dtype = std::max(residual.dtype(), branch.dtype());
     return detail::add_unless_dropped(to(residual, dtype), to(branch, dtype), skipping);
@@ -210,7 +210,8 @@ Tensor SwinBlock::operator()(const Tensor& x) const {
                                         settings_.heads, {window, shift});
   const Tensor y = joined(first[1], project_, detail::cropped(mixed, x.size(1), x.size(2), 1));
   const std::vector<Tensor> second = detail::layer_norm_and_skip(y, norm2_.weight, norm2_.bias);
-  return joined(second[1], narrow_, linear(second[0], widen_.weight, widen_.bias, {.gelu = true}));
+  return joined(second[1], narrow_,
+                fused_linear(second[0], widen_.weight, widen_.bias, {.gelu = true}));
 }
 
 PatchMerging::PatchMerging(const Scope& scope, int64_t channels)

@@ -27,8 +27,8 @@ struct LinearOptions {
 };
 
 /// The values of the separate ops, with fewer passes over memory.
-Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias,
-              const LinearOptions& options);
+Tensor fused_linear(const Tensor& x, const Tensor& weight, const Tensor& bias,
+                    const LinearOptions& options);
 
 struct AttentionOptions {
   /// Broadcasts to [..., Queries, Keys]. A float mask is added to the scores; any other is non-zero

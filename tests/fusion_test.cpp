@@ -102,16 +102,16 @@ TEST_CASE("linear with GELU and a residual") {
   for (const int64_t out : {5, 40}) {
     const Inputs inputs = {randn({3, 900, 16}), randn({out, 16}) / 2, randn({out}),
                            randn({3, 900, out})};
-    check_same(FUNCTION(linear(in[0], in[1], in[2], {.gelu = true})),
+    check_same(FUNCTION(fused_linear(in[0], in[1], in[2], {.gelu = true})),
                FUNCTION(gelu(linear(in[0], in[1], in[2]))), {inputs[0], inputs[1], inputs[2]});
-    check_same(FUNCTION(linear(in[0], in[1], in[2], {.residual = in[3]})),
+    check_same(FUNCTION(fused_linear(in[0], in[1], in[2], {.residual = in[3]})),
                FUNCTION(linear(in[0], in[1], in[2]) + in[3]), inputs);
-    check_same(FUNCTION(linear(in[0], in[1], {}, {.residual = in[2]})),
+    check_same(FUNCTION(fused_linear(in[0], in[1], {}, {.residual = in[2]})),
                FUNCTION(linear(in[0], in[1]) + in[2]), {inputs[0], inputs[1], inputs[3]});
-    check_same(FUNCTION(linear(in[0], in[1], in[2], {.gelu = true, .residual = in[3]})),
+    check_same(FUNCTION(fused_linear(in[0], in[1], in[2], {.gelu = true, .residual = in[3]})),
                FUNCTION(gelu(linear(in[0], in[1], in[2])) + in[3]), inputs);
   }
-  CHECK_ERROR(linear(ones({2, 3}), ones({4, 3}), {}, {.residual = ones({2, 3})}), "linear",
+  CHECK_ERROR(fused_linear(ones({2, 3}), ones({4, 3}), {}, {.residual = ones({2, 3})}), "linear",
               "residual");
 }
 

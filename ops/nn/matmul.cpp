@@ -110,11 +110,11 @@ Tensor matmul(const Tensor& a, const Tensor& b, const MatmulOptions& options) {
 }
 
 Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
-  return linear(x, weight, bias, {});
+  return fused_linear(x, weight, bias, {});
 }
 
-Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias,
-              const LinearOptions& options) {
+Tensor fused_linear(const Tensor& x, const Tensor& weight, const Tensor& bias,
+                    const LinearOptions& options) {
   detail::require_rank("linear", "the weight", weight, 2, "[Out, In]");
   require(x.rank() > 0 && x.size(-1) == weight.size(1), "linear",
           "the input's last axis must match the weight's, got ", x.shape(), " and ",
