@@ -13,10 +13,9 @@ cudaError_t cudaFuncGetAttributes(cudaFuncAttributes*, Kernel*) {
   return cudaSuccess;
 }
 
-#include <vistape/tensor/cuda.h>
-
 // NOLINTBEGIN(clang-diagnostic-reserved-*)
 #define __launch_bounds__(...)
+#define __noinline__
 void __syncthreads();
 void __syncwarp();
 float __shfl_xor_sync(unsigned mask, float value, int lanes);
@@ -37,15 +36,6 @@ int __ffs(int bits);
 int atomicAdd(int* target, int value);
 template <class T>
 void __stcs(T* target, T value);
+// The library's headers then show what they give to nvcc alone.
+#define __CUDACC__
 // NOLINTEND(clang-diagnostic-reserved-*)
-
-// What the library's headers give to nvcc alone.
-namespace vt::detail {
-inline constexpr int kFunctorThreads = 256, kRowsAhead = 4;
-template <class Totals>
-__device__ void add_lines(Totals& total, Totals* shared, int line, int down, int across);
-template <class Kernel>
-int64_t resident_blocks(Device, Kernel, int) {
-  return 1;
-}
-}  // namespace vt::detail
