@@ -140,7 +140,7 @@ struct RunSums {
   }
 };
 
-// The terms and the finish of total_columns. Its rows are strips, and its columns runs of taps.
+// The work and the finish of walk_columns. Its rows are strips, and its columns runs of taps.
 template <class T, int V>
 struct WeightGradient {
   static constexpr int kLanes = 32 / V;
@@ -151,7 +151,7 @@ struct WeightGradient {
   struct Run {
     int row, tap, channel;
   };
-  VT_HD Run run_at(int64_t column) const {
+  VT_HD Run prepare(int64_t column) const {
     auto index = static_cast<unsigned>(column);
     const int lane = take(index, kLanes);
     const int row = take(index, s.down.taps);
@@ -159,9 +159,11 @@ struct WeightGradient {
     return {row, tap, static_cast<int>(index) * 32 + lane * V};
   }
 
-  VT_HD RunSums<V> operator()(int64_t strip, int64_t column) const {
-    const Run run = run_at(column);
-    auto index = static_cast<unsigned>(strip);
+  // A strip has enough loads of its own under way, and no registers for those of others.
+  VT_HD Nothing read(Cell) const { return {}; }
+
+  VT_HD RunSums<V> operator()(Cell strip, Nothing, const Run& run) const {
+    auto index = static_cast<unsigned>(strip.row);
     const int y = take(index, s.down.pixels);
     const int x = s.strips.start(take(index, s.strips.count));
     const auto sample = static_cast<int>(index);
@@ -184,7 +186,7 @@ struct WeightGradient {
   }
 
   VT_HD void operator()(int64_t column, const RunSums<V>& sums) const {
-    const Run run = run_at(column);
+    const Run run = prepare(column);
     VT_UNROLL
     for (int t = 0; t < kRun; ++t) {
       const int tap = run.tap + t * s.across.tap_step();
@@ -209,7 +211,7 @@ Tensor run_pass(ConvPass pass, const ConvProblem& problem, const Tensor& first,
   if (pass == ConvPass::weight_gradient) {
     Tensor dweight = empty(problem.weight_shape(), first.options(DType::f32, kNhwc));
     const WeightGradient<T, V> terms{s, second.data<T>(kNhwc), dweight.mutable_data<float>(kNhwc)};
-    total_columns(first.device(), strips, lanes * s.down.taps * s.runs.count, terms, terms);
+    walk_columns(first.device(), {strips, lanes * s.down.taps * s.runs.count}, terms, terms);
     return dweight;
   }
   const int64_t taps = window.taps();
