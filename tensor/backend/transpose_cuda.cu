@@ -12,26 +12,28 @@ constexpr int kWarps = 4;
 template <class T>
 __global__ void transpose_kernel(T* to, const T* from, int64_t rows, int64_t columns) {
   __shared__ T tile[kTile][kTile + 1];
-  const int64_t across = ceil_div(columns, kTile);
-  const int64_t down = ceil_div(rows, kTile);
-  const int64_t left = blockIdx.x % across * kTile;
-  const int64_t top = blockIdx.x / across % down * kTile;
-  const int64_t matrix = blockIdx.x / (across * down) * rows * columns;
+  // 64-bit divisions would take longer than the copy.
+  const auto across = static_cast<unsigned>((columns + kTile - 1) / kTile);
+  const auto down = static_cast<unsigned>((rows + kTile - 1) / kTile);
+  const int64_t left = int64_t{blockIdx.x % across} * kTile;
+  const int64_t top = int64_t{blockIdx.x / across % down} * kTile;
+  const int64_t matrix = blockIdx.x / across / down * rows * columns;
+  const auto height = static_cast<int>(smaller<int64_t>(rows - top, kTile));
+  const auto width = static_cast<int>(smaller<int64_t>(columns - left, kTile));
   const int lane = static_cast<int>(threadIdx.x % kTile);
   const int warp = static_cast<int>(threadIdx.x / kTile);
+  from += matrix + (top + warp) * columns + left + lane;
+  to += matrix + (left + warp) * rows + top + lane;
+  T held[kTile / kWarps] = {};
 #pragma unroll
-  for (int step = 0; step < kTile; step += kWarps) {
-    const int i = step + warp;
-    if (top + i < rows && left + lane < columns)
-      tile[i][lane] = from[matrix + (top + i) * columns + left + lane];
-  }
+  for (int step = 0; step < kTile; step += kWarps, from += kWarps * columns)
+    if (step + warp < height && lane < width) held[step / kWarps] = *from;
+#pragma unroll
+  for (int step = 0; step < kTile; step += kWarps) tile[step + warp][lane] = held[step / kWarps];
   __syncthreads();
 #pragma unroll
-  for (int step = 0; step < kTile; step += kWarps) {
-    const int i = step + warp;
-    if (left + i < columns && top + lane < rows)
-      to[matrix + (left + i) * rows + top + lane] = tile[lane][i];
-  }
+  for (int step = 0; step < kTile; step += kWarps, to += kWarps * rows)
+    if (step + warp < width && lane < height) *to = tile[lane][step + warp];
 }
 
 }  // namespace
