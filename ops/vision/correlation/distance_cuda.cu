@@ -1,125 +1,176 @@
-// Absolute differences are no matrix product. Threads take the channels in packs, with several
-// loads in flight, and neighbouring pixels find most of the other map in the L1 cache.
+// Absolute differences are no matrix product. A thread takes four channels of a strip of pixels,
+// spaced as the displacements are, so that pixel i and displacement t of a run meet pixel i + t of
+// the other map. It loads each of those once. The strips below find them in the L1 cache.
+#include <bit>
+
+#include <vistape/ops/support/load_if.h>
 #include <vistape/ops/support/tiles.h>
 #include <vistape/ops/vision/correlation/problem.h>
 
 namespace vt::detail {
 namespace {
 
-template <class T>
-inline constexpr int kPack = 16 / sizeof(T);
+constexpr int V = 4, kStrip = 4, kRun = 9;
+constexpr int kThreads = 128;
+using Values = Pack<float, V>;
 
-// A pixel's way through the other map, by displacement. From b's side each shift is the opposite.
+struct Axis {
+  int size, count, step, first_shift;
+
+  // From b's side the displacements are reversed.
+  Axis(int64_t length, CorrelationProblem::Search search, bool of_b)
+      : size(int(length)),
+        count(int(search.count)),
+        step(int(search.step)),
+        first_shift(int(of_b ? -search.shift(count - 1) : search.shift(0))) {}
+
+  __device__ bool has(int at) const { return unsigned(at) < unsigned(size); }
+};
+
+struct Strip {
+  int64_t sample;
+  int y, x;
+};
+
 struct Search {
-  int height, width, channels, displacements;
-  int row_step, column_step, first_across, last_across;
-  int down, across;
-  int y = 0, x = 0;
+  Axis rows, columns;
+  int batch, channels, displacements, phases, strips_across;
+  float scale;
 
-  Search(const CorrelationProblem& p, const Tensor& map, int sign)
-      : height(static_cast<int>(map.size(2))),
-        width(static_cast<int>(map.size(3))),
-        channels(static_cast<int>(map.size(1))),
-        displacements(static_cast<int>(p.displacements())),
-        row_step(static_cast<int>(sign * p.rows.step)),
-        column_step(static_cast<int>(sign * p.columns.step)),
-        first_across(static_cast<int>(sign * p.columns.shift(0))),
-        last_across(static_cast<int>(sign * p.columns.shift(p.columns.count - 1))),
-        down(static_cast<int>(sign * p.rows.shift(0))),
-        across(first_across) {}
+  Search(const CorrelationProblem& p, const Tensor& map, bool of_b)
+      : rows(map.size(2), p.rows, of_b),
+        columns(map.size(3), p.columns, of_b),
+        batch(int(map.size(0))),
+        channels(int(map.size(1))),
+        displacements(int(p.displacements())),
+        phases(smaller(columns.step, columns.size)),
+        strips_across(phases * int(ceil_div(columns.size, int64_t{kStrip} * columns.step))),
+        scale(float(p.scale)) {}
 
-  VT_HD Search from(int64_t pixel) const {
-    Search search = *this;
-    search.x = static_cast<int>(pixel % width);
-    search.y = static_cast<int>(pixel / width % height);
-    return search;
+  KernelShape shape(int64_t lanes) const {
+    return {batch * ceil_div(lanes * rows.size * strips_across, kThreads), kThreads};
   }
-  VT_HD bool inside() const {
-    return static_cast<unsigned>(y + down) < static_cast<unsigned>(height) &&
-           static_cast<unsigned>(x + across) < static_cast<unsigned>(width);
+
+  /// The thread's strip, and its lane there. Spare threads get strips to the right of the map.
+  __device__ Strip strip(int lanes, int& lane) const {
+    int sample = block_index();
+    int index = take_coordinate(sample, int(gridDim.x) / batch) * kThreads + thread_index();
+    lane = take_coordinate(index, lanes);
+    const int y = take_coordinate(index, rows.size);
+    return {sample, y,
+            index < strips_across ? index / phases * kStrip * columns.step + index % phases
+                                  : columns.size};
   }
-  VT_HD int pixels_ahead() const { return inside() ? down * width + across : 0; }
-  VT_HD void advance() {
-    down += across == last_across ? row_step : 0;
-    across = across == last_across ? first_across : across + column_step;
+
+  template <class T>
+  __device__ T* at(T* map, const Strip& strip, int width) const {
+    return anchored(map + ((strip.sample * rows.size + strip.y) * columns.size + strip.x) * width);
+  }
+  __device__ bool has(const Strip& strip, int i) const {
+    return rows.has(strip.y) && columns.has(strip.x + i * columns.step);
+  }
+
+  template <int kCount, class T>
+  __device__ void read(const T* map, const Strip& strip, Values (&values)[kCount]) const {
+    map = at(map, strip, channels);
+#pragma unroll
+    for (int i = 0; i < kCount; ++i, map = anchored(map + int64_t{columns.step} * channels))
+      values[i] = load_if<V>(has(strip, i), map, 0);
+  }
+
+  /// Calls visit(first displacement, how many are left in its row, the other map's strip).
+  template <class Visit>
+  __device__ void for_each_run(const Strip& strip, const Visit& visit) const {
+    for (int i = 0; i < rows.count; ++i) {
+      for (int j = 0; j < columns.count; j += kRun) {
+        visit(i * columns.count + j, columns.count - j,
+              Strip{strip.sample, strip.y + rows.first_shift + i * rows.step,
+                    strip.x + columns.first_shift + j * columns.step});
+      }
+    }
   }
 };
 
-template <class T>
-VT_HD Pack<float, kPack<T>> pack_or_zeros(const T* from, bool present) {
-  using Stored = Pack<T, kPack<T>>;
-  const Stored stored = present ? *reinterpret_cast<const Stored*>(from) : Stored{};
-  return load<kPack<T>>(stored.values);
+// Lanes that differ in `bit` swap a term each: the lower gets the sum of their first terms, and the
+// higher that of their second.
+__device__ float sum_of_one(float first, float second, int bit) {
+  const bool is_higher = (thread_index() & bit) != 0;
+  return (is_higher ? second : first) +
+         __shfl_xor_sync(kWholeWarp, is_higher ? first : second, bit);
 }
 
+// From 4 to 32 lanes share a strip's channels, and the first four end with the costs of a pixel
+// each. With fewer lanes, the strips that run at once would not fit in the cache.
 template <class T>
-struct Distances {
-  static constexpr int kAtOnce = 6;
-  Search whole;
-  float scale;
-  const T *a, *b;
-  T* out;
-
-  VT_HD void operator()(int64_t pixel, Lanes lanes) const {
-    Search search = whole.from(pixel);
-    const T* here = a + pixel * search.channels;
-    const T* there = b + pixel * search.channels;
-    T* costs = out + pixel * search.displacements;
-    for (int first = 0; first < search.displacements; first += kAtOnce) {
-      int ahead[kAtOnce];
-      bool inside[kAtOnce];
-      for (int k = 0; k < kAtOnce; ++k, search.advance()) {
-        ahead[k] = search.pixels_ahead() * search.channels;
-        inside[k] = search.inside();
+__global__ void __launch_bounds__(kThreads, 3)
+    distance_kernel(const __grid_constant__ Search s, int lanes, const T* a, const T* b, T* out) {
+  int lane = 0;
+  const Strip here = s.strip(lanes, lane);
+  T* costs = s.at(out, {here.sample, here.y, here.x + lane * s.columns.step}, s.displacements);
+  s.for_each_run(here, [&](int first, int count, const Strip& there) {
+    float totals[kRun][kStrip] = {};
+#pragma unroll 1
+    for (int channel = lane * V; channel < s.channels; channel += lanes * V) {
+      Values own[kStrip], theirs[kStrip + kRun - 1];
+      s.read(a + channel, here, own);
+      s.read(b + channel, there, theirs);
+#pragma unroll
+      for (int k = 0; k < kRun * kStrip; ++k) {
+        const int t = k / kStrip, i = k % kStrip;
+        for (int c = 0; c < V; ++c) totals[t][i] += fabsf(own[i][c] - theirs[i + t][c]);
       }
-      float totals[kAtOnce] = {};
-      for (int c = lanes.first * kPack<T>; c < search.channels; c += lanes.count * kPack<T>) {
-        const auto own = load<kPack<T>>(here + c);
-        for (int k = 0; k < kAtOnce; ++k) {
-          const auto difference = own - pack_or_zeros(there + c + ahead[k], inside[k]);
-          for (int i = 0; i < kPack<T>; ++i) totals[k] += fabsf(difference[i]);
+    }
+    float own[kRun];
+#pragma unroll
+    for (int t = 0; t < kRun; ++t) {
+      own[t] = sum_of_one(sum_of_one(totals[t][0], totals[t][1], 1),
+                          sum_of_one(totals[t][2], totals[t][3], 1), 2);
+    }
+    for (int bit = kStrip; bit < lanes; bit *= 2)
+      for (float& total : own) total += __shfl_xor_sync(kWholeWarp, total, bit);
+    T* run = anchored(costs + first);
+    const int wanted = lane < kStrip && s.has(here, lane) ? count : 0;
+#pragma unroll
+    for (int t = 0; t < kRun; ++t)
+      if (t < wanted) run[t] = T(own[t] * s.scale);
+  });
+}
+
+// The costs are stored with the pixels of a.
+template <class T, bool kOfB>
+__global__ void __launch_bounds__(kThreads, 3)
+    distance_gradient_kernel(const __grid_constant__ Search s, const T* mine, const T* other,
+                             const T* dy, T* gradient) {
+  int lane = 0;
+  const Strip here = s.strip(s.channels / V, lane);
+  Values own[kStrip], sums[kStrip] = {};
+  s.read(mine + lane * V, here, own);
+  s.for_each_run(here, [&](int first, int count, const Strip& there) {
+    Values theirs[kStrip + kRun - 1];
+    s.read(other + lane * V, there, theirs);
+    const Strip of_a = kOfB ? there : here;
+    const T* given = s.at(dy + (kOfB ? s.displacements - 1 - first : first), of_a, s.displacements);
+#pragma unroll
+    for (int pixel = 0; pixel < (kOfB ? kStrip + kRun - 1 : kStrip); ++pixel) {
+      const int wanted = s.has(of_a, pixel) ? count : 0;
+#pragma unroll
+      for (int t = 0; t < kRun; ++t) {
+        const int i = kOfB ? pixel - t : pixel;
+        if (i < 0 || i >= kStrip) continue;
+        const float weight = t < wanted ? given[kOfB ? -t : t] : T{};
+        for (int c = 0; c < V; ++c) {
+          if (own[i][c] > theirs[i + t][c]) sums[i][c] += weight;
+          if (own[i][c] < theirs[i + t][c]) sums[i][c] -= weight;
         }
       }
-      for (int k = 0; k < kAtOnce; ++k) {
-        const float total = lanes.sum(totals[k]);
-        if (lanes.leads() && first + k < search.displacements) costs[first + k] = T(total * scale);
-      }
+      given = anchored(given + int64_t{s.columns.step} * s.displacements);
     }
-  }
-};
-
-// One pack of a map's gradient. The costs are stored with the pixels of a.
-template <class T>
-struct DistanceGradient {
-  Search whole;
-  float scale;
-  bool of_b;
-  const T *mine, *other, *dy;
-  T* gradient;
-
-  VT_HD void operator()(int64_t pack) const {
-    const int64_t pixel = pack / (whole.channels / kPack<T>);
-    Search search = whole.from(pixel);
-    const auto own = load<kPack<T>>(mine + pack * kPack<T>);
-    const T* there = other + pack * kPack<T>;
-    const T* given = dy + pixel * search.displacements;
-    const int per_pixel = of_b ? search.displacements : 0;
-    Pack<float, kPack<T>> sums = {};
-#ifdef __CUDA_ARCH__
-#pragma unroll 4
-#endif
-    for (int k = 0; k < search.displacements; ++k, search.advance()) {
-      const int ahead = search.pixels_ahead();
-      const auto theirs = pack_or_zeros(there + ahead * search.channels, search.inside());
-      const float weight = search.inside() || !of_b ? given[ahead * per_pixel + k] : T{};
-      for (int i = 0; i < kPack<T>; ++i) {
-        if (own[i] > theirs[i]) sums[i] += weight;
-        if (own[i] < theirs[i]) sums[i] -= weight;
-      }
-    }
-    store(gradient + pack * kPack<T>, sums * scale);
-  }
-};
+  });
+  gradient = s.at(gradient + lane * V, here, s.channels);
+#pragma unroll
+  for (int i = 0; i < kStrip; ++i)
+    if (s.has(here, i)) store(gradient + i * s.columns.step * s.channels, sums[i] * s.scale);
+}
 
 }  // namespace
 
@@ -132,32 +183,25 @@ bool distance_cuda_handles(const CorrelationProblem& p, const Tensor& a) {
 
 Tensor distance_cuda(const CorrelationProblem& p, const Tensor& a, const Tensor& b) {
   Tensor costs = empty(p.output_shape(), a.options(kNhwc));
+  const Search search(p, a, false);
+  const int lanes = clamped(int(std::bit_ceil(unsigned(search.channels / V))), kStrip, 32);
   dispatch_tuned(a.dtype(), [&]<class T>() {
-    launch_rows(a.device(), {a.numel() / a.size(1), a.size(1) / kPack<T>, 1, 8},
-                Distances<T>{{p, a, 1},
-                             static_cast<float>(p.scale),
-                             a.data<T>(kNhwc),
-                             b.data<T>(kNhwc),
-                             costs.mutable_data<T>(kNhwc)});
+    launch_kernel("distance.forward", a.device(), distance_kernel<T>, search.shape(lanes), search,
+                  lanes, a.data<T>(kNhwc), b.data<T>(kNhwc), costs.mutable_data<T>(kNhwc));
   });
-  note_kernel("distance.forward");
   return costs;
 }
 
 Tensor distance_gradient_cuda(const CorrelationProblem& p, bool of_b, const Tensor& mine,
                               const Tensor& other, const Tensor& dy) {
   Tensor gradient = empty(mine.shape(), mine.options(kNhwc));
+  const Search search(p, mine, of_b);
   dispatch_tuned(mine.dtype(), [&]<class T>() {
-    launch(mine.device(), mine.numel() / kPack<T>,
-           DistanceGradient<T>{{p, mine, of_b ? -1 : 1},
-                               static_cast<float>(p.scale),
-                               of_b,
-                               mine.data<T>(kNhwc),
-                               other.data<T>(kNhwc),
-                               dy.data<T>(kNhwc),
-                               gradient.mutable_data<T>(kNhwc)});
+    launch_kernel("distance.backward", mine.device(),
+                  of_b ? distance_gradient_kernel<T, true> : distance_gradient_kernel<T, false>,
+                  search.shape(search.channels / V), search, mine.data<T>(kNhwc),
+                  other.data<T>(kNhwc), dy.data<T>(kNhwc), gradient.mutable_data<T>(kNhwc));
   });
-  note_kernel("distance.backward");
   return gradient;
 }
 
