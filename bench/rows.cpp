@@ -63,17 +63,21 @@ OpCase instance_norm_case(const Shape& shape, Device device) {
   return {"instance_norm", "{}", {{"x", maps(shape, device)}}};
 }
 
-OpCase deform_case(const Shape& shape, Device device) {
+OpCase deform_in(int64_t groups, const Shape& shape, Device device) {
   const Shape kernel = Shape{3, 3, 3}.sub(0, shape.rank() - 2);
+  const int64_t samples = groups * kernel.numel();
   return {
       "deform_conv",
-      R"({"stride": [1], "padding": [1], "dilation": [1], "groups": 1, "deformable_groups": 1})",
+      text(R"({"stride": [1], "padding": [1], "dilation": [1], "groups": 1, "deformable_groups": )",
+           groups, "}"),
       {{"x", maps(shape, device)},
-       {"offset", off_the_kinks(2 * maps(shape.with(1, kernel.numel() * kernel.rank()), device))},
-       {"mask", sigmoid(maps(shape.with(1, kernel.numel()), device))},
+       {"offset", off_the_kinks(2 * maps(shape.with(1, samples * kernel.rank()), device))},
+       {"mask", sigmoid(maps(shape.with(1, samples), device))},
        {"weight", maps(Shape{shape[1], shape[1]}.followed_by(kernel), device) / 48},
        {"bias", randn({shape[1]}, {device})}}};
 }
+
+OpCase deform_case(const Shape& shape, Device device) { return deform_in(1, shape, device); }
 
 OpCase resample_case(const Shape& shape, Device device) {
   const Tensor flow = concat({smooth_flow(shape, device), full(shape.with(1, 1), 2, {device})}, 1);
@@ -133,6 +137,10 @@ void add_cliffs(std::vector<Row>& rows) {
   add("correlation_subtract", features, correlation_with(4, 1, 1, 1, false), 81);
   for (const int radius : {2, 3})
     add(text("lga_radius_", radius), {1, 96, 120, 312}, lga_with(radius), lga_taps(radius));
+  for (const int64_t groups : {1, 128}) {
+    add(text("deform_conv_groups_", groups), {8, 256, 64, 64}, std::bind_front(deform_in, groups),
+        9 * 256, true);
+  }
   for (const int64_t window : {8, 12, 16}) {
     add(text("window_attention_", window), {16, 96, 96, 128}, std::bind_front(attention_in, window),
         2 * window * window, true);

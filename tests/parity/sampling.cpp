@@ -92,6 +92,12 @@ TEST_CASE("deform_conv") {
                    randn({10, 24, 3, 3}, {gpu}), randn({10}, {gpu}), rand({2, 27, 13, 19}, {gpu})},
                   {1, 4}},
                  {"deform_conv", "deform_conv.backward"});
+    check_parity({FUNCTION(deform_conv(in[0], in[1], in[2], {}, in[3],
+                                       {.padding = 1, .deformable_groups = 5})),
+                  {randn({2, 10, 13, 19}, {gpu}), random_offsets({2, 90, 13, 19}, 2, gpu),
+                   randn({7, 10, 3, 3}, {gpu}), rand({2, 45, 13, 19}, {gpu})},
+                  {1, 3}},
+                 {"deform_conv.pairs"});
     check_parity({FUNCTION(deform_conv(in[0], in[1], in[2], {}, {}, {.stride = 2, .padding = 1})),
                   {randn({2, 35, 5, 9, 11}, {gpu}), random_offsets({2, 81, 3, 5, 6}, 2, gpu),
                    randn({7, 35, 3, 3, 3}, {gpu})},

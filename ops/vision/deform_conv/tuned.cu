@@ -118,6 +118,19 @@ struct SamplePatches {
   }
 };
 
+// Scatter::add, with one atomic for a pair too.
+template <class A, int V>
+VT_HD void add_pack(const Scatter<A>& to, int64_t index, const Pack<A, V>& pack) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900 && CUDART_VERSION >= 12010
+  if constexpr (V == 2) {
+    if (to.sums == nullptr)
+      return void(
+          atomicAdd(reinterpret_cast<float2*>(to.target + index), make_float2(pack[0], pack[1])));
+  }
+#endif
+  to.add(index, pack);
+}
+
 template <class T, int V, int kAxes>
 struct SamplePatchesBackward {
   using A = Compute<T>;
@@ -142,7 +155,7 @@ struct SamplePatchesBackward {
       if (refill && !dx.is_rehearsal) store(patch, value * cell.modulation);
       if (!dx.wanted()) continue;
       s.for_each_corner(cell, [&](int corner, int64_t at) {
-        dx.add(at + channel, given * (cell.modulation * s.weight(cell, corner)));
+        add_pack(dx, at + channel, given * (cell.modulation * s.weight(cell, corner)));
       });
     }
     VT_UNROLL
@@ -174,20 +187,29 @@ struct DeformPasses : Sampling {
   // Calls body<T, V, axes>(sampler, rows) for a chunk.
   template <int kWidest, class Body>
   void dispatch(Patches::Chunk chunk, const Body& body) const {
-    dispatch_packed(
-        kWidest == kScatterWidth ? "deform_conv.backward" : kOp, x.dtype(),
-        std::gcd(per_group(), per_deformable_group()), [&]<class T, int kWidth>() {
-          static constexpr int V = std::min(kWidth, kWidest);
-          const auto run = [&]<int kAxes>() {
-            body.template operator()<T, V, kAxes>(
-                Sampler<T, kAxes>{problem.window, problem.in_channels, per_group(),
-                                  per_deformable_group(), deformable_groups, chunk.first,
-                                  x.data<T>(kNhwc), offset.data<Compute<T>>(kNhwc),
-                                  data_or_null<Compute<T>>(mask, kNhwc)},
-                Rows{rows(chunk.count), per_deformable_group() / V, V << kAxes});
-          };
-          problem.window.rank == 2 ? run.template operator()<2>() : run.template operator()<3>();
-        });
+    const int64_t neighbours = std::gcd(per_group(), per_deformable_group());
+    const auto in_packs = [&]<class T, int V>() {
+      const auto run = [&]<int kAxes>() {
+        body.template operator()<T, V, kAxes>(
+            Sampler<T, kAxes>{problem.window, problem.in_channels, per_group(),
+                              per_deformable_group(), deformable_groups, chunk.first,
+                              x.data<T>(kNhwc), offset.data<Compute<T>>(kNhwc),
+                              data_or_null<Compute<T>>(mask, kNhwc)},
+            Rows{rows(chunk.count), per_deformable_group() / V, V << kAxes});
+      };
+      problem.window.rank == 2 ? run.template operator()<2>() : run.template operator()<3>();
+    };
+    dispatch_packed(kWidest == kScatterWidth ? "deform_conv.backward" : kOp, x.dtype(), neighbours,
+                    [&]<class T, int V>() {
+                      // In narrow groups, pairs halve the work on coordinates and the atomics.
+                      if constexpr (kWithCuda && V == 1 && !std::is_same_v<T, double>) {
+                        if (x.device().is_cuda() && neighbours % 2 == 0) {
+                          note_kernel("deform_conv.pairs");
+                          return in_packs.template operator()<T, 2>();
+                        }
+                      }
+                      in_packs.template operator()<T, std::min(V, kWidest)>();
+                    });
   }
 
   void fill(Patches::Chunk chunk, const Tensor& values) {
