@@ -45,10 +45,11 @@ TEST_CASE("correlation with a window") {
 
 TEST_CASE("correlation by differences") {
   for (const Device gpu : gpus()) {
-    for (const Shape& shape : {Shape{2, 3, 11, 13}, Shape{1, 75, 9, 14}}) {
+    for (const Shape& shape : {Shape{2, 3, 11, 13}, Shape{1, 139, 9, 14}, Shape{1, 24, 7, 29}}) {
       const Inputs maps = {channels_last(randn(shape, {gpu})), randn(shape, {gpu})};
       for (const CorrelationOptions& options : {CorrelationOptions{4, 1, 4, 1, 1, false},
                                                 {7, 3, 4, 2, 2, false},
+                                                {15, 1, 15, 1, 3, false},
                                                 {0, 1, 0, 1, 1, false}})
         check_parity({FUNCTION(correlation(in[0], in[1], options)), maps},
                      {"distance.forward", "distance.backward"}, {Precision::f32, Precision::bf16});
@@ -63,9 +64,18 @@ TEST_CASE("lga") {
         const int64_t side = 2 * radius + 1;
         const Tensor filters = random_weights(shape.with(-3, 3 * side * side), -3, gpu);
         check_parity({FUNCTION(lga(in[0], in[1], {radius, 2})), {randn(shape, {gpu}), filters}},
-                     {"lga.forward", "lga.backward", "lga.filters"},
-                     {Precision::f32, Precision::bf16});
+                     {"lga.forward", "lga.backward"}, {Precision::f32, Precision::bf16});
       }
     }
+    // More tiles than a card runs at once, and each gradient alone.
+    const Tensor x = randn({5, 26, 61, 259}, {gpu});
+    const Tensor filters = random_weights(x.shape().with(1, 75), 1, gpu);
+    const auto like = [](const Tensor& fixed, const Inputs& in) {
+      return to(fixed, in[0].dtype());
+    };
+    for (const Trial& trial : {Trial{FUNCTION(lga(in[0], in[1])), {x, filters}},
+                               Trial{FUNCTION(lga(in[0], like(filters, in))), {x}},
+                               Trial{FUNCTION(lga(like(x, in), in[0])), {filters}}})
+      check_parity(trial, {"lga.forward", "lga.backward"}, {Precision::f32});
   }
 }

@@ -9,16 +9,15 @@ using namespace detail;
 
 Tensor one_pass(const LgaVolume& v, const Tensor& x, const Tensor& filters) {
   if (mode().reference_kernels) return lga_reference(v, x, filters);
-  auto kernels = std::pair(&lga_filter, &lga_filter_gradient);
   if constexpr (kWithCuda) {
-    if (lga_cuda_handles(v, x)) kernels = {lga_filter_cuda, lga_filter_gradient_cuda};
+    if (lga_cuda_handles(v, x)) return lga_cuda(v, x, filters);
   }
-  if (x.device().is_cuda() && kernels.first == lga_filter) note_kernel("untuned");
-  return record("lga", {x, filters}, kernels.first(v, false, x, filters),
+  if (x.device().is_cuda()) note_kernel("untuned");
+  return record("lga", {x, filters}, lga_filter(v, false, x, filters),
                 [=](const Tensor& gradient, Gradients& grads) {
                   const Tensor dy = to(gradient, Layout::planar);
-                  if (grads.needed(0)) grads.add(0, kernels.first(v, true, dy, filters));
-                  if (grads.needed(1)) grads.add(1, kernels.second(v, x, dy));
+                  if (grads.needed(0)) grads.add(0, lga_filter(v, true, dy, filters));
+                  if (grads.needed(1)) grads.add(1, lga_filter_gradient(v, x, dy));
                 });
 }
 

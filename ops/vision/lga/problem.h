@@ -22,7 +22,7 @@ Tensor lga_filter(const LgaVolume& v, bool transposed, const Tensor& x, const Te
 Tensor lga_filter_gradient(const LgaVolume& v, const Tensor& x, const Tensor& dy);
 
 bool lga_cuda_handles(const LgaVolume& v, const Tensor& x);
-Tensor lga_filter_cuda(const LgaVolume& v, bool transposed, const Tensor& x, const Tensor& filters);
-Tensor lga_filter_gradient_cuda(const LgaVolume& v, const Tensor& x, const Tensor& dy);
+/// Recorded.
+Tensor lga_cuda(const LgaVolume& v, const Tensor& x, const Tensor& filters);
 
 }  // namespace vt::detail

@@ -5,6 +5,7 @@
 // weights, and the filters' gradient keeps sums where the weights were.
 //
 // Registers hold 5x5 taps for each disparity step, so a wider filter takes a walk for each patch.
+#include <vistape/ops/layout.h>
 #include <vistape/ops/support/tiles.h>
 #include <vistape/ops/vision/lga/problem.h>
 
@@ -16,8 +17,13 @@ constexpr int kHeight = 8;
 constexpr int kThreads = kWidth / 2 * kHeight;
 constexpr int kPlanes = 6;  // Between barriers.
 constexpr int kWidestPatch = 5;
+constexpr int kPlanesToStart = 25;  // What a block could walk while it loads its filters.
 
 using Two = Pack<float, 2>;
+
+// A kernel for radius 0 takes any. In the others, the patches fold away.
+template <int kRadius>
+constexpr int kSideOf = kRadius == 1 ? 3 : kWidestPatch;
 
 // A square of a filter's taps. The last ones along an axis overlap those before them, so that none
 // reads outside the filter. Patch 0 has the centre.
@@ -65,20 +71,23 @@ struct Taps {
   }
 };
 
-// A thread's two pixels, through all planes.
+constexpr int kMostLoads = 4;  // Of a thread, for a plane.
+using Tiles = Two[2][kPlanes][kMostLoads * kThreads / 2];
+
+// A thread's two pixels, through the planes from `from` up to `until`.
 struct Columns {
   int depth, height, width, plane, left, top, x, y;
+  int from = 0, until = depth;
   int64_t sample;
 
-  __device__ explicit Columns(const LgaVolume& v)
+  __device__ Columns(const LgaVolume& v, int tile)
       : depth(static_cast<int>(v.depth)),
         height(static_cast<int>(v.height)),
         width(static_cast<int>(v.width)),
         plane(height * width) {
-    int index = block_index();
-    left = take_coordinate(index, (width + kWidth - 1) / kWidth) * kWidth;
-    top = take_coordinate(index, (height + kHeight - 1) / kHeight) * kHeight;
-    sample = index;
+    left = take_coordinate(tile, (width + kWidth - 1) / kWidth) * kWidth;
+    top = take_coordinate(tile, (height + kHeight - 1) / kHeight) * kHeight;
+    sample = tile;
     x = left + 2 * thread_index() % kWidth;
     y = top + 2 * thread_index() / kWidth;
   }
@@ -110,24 +119,27 @@ struct Columns {
   }
 
   template <class T>
-  __device__ Two read(const T* from) const {
-    return {exists(0) ? float(from[0]) : 0, exists(1) ? float(from[1]) : 0};
+  __device__ Two read(const T* pair) const {
+    return {exists(0) ? float(pair[0]) : 0, exists(1) ? float(pair[1]) : 0};
   }
   template <class T>
-  __device__ void write(T* to, const Two& values) const {
-    if (exists(0)) to[0] = T(values[0]);
-    if (exists(1)) to[1] = T(values[1]);
+  __device__ void write(T* to, const Two& values, bool wanted = true) const {
+    if (wanted && exists(0)) to[0] = T(values[0]);
+    if (wanted && exists(1)) to[1] = T(values[1]);
   }
 
-  /// Calls visit(d, d % kPlanes, value) for each plane, where value(pixel, tap) is what a tap of
-  /// the patch reads. prepare(d) is called a round ahead, to start loads for the planes from d on.
+  /// Calls visit(d, its place in the round, value) for each plane, where value(pixel, tap) is what
+  /// a tap of the patch reads. prepare(d) is called a round ahead, to start loads for the planes
+  /// from d on.
   template <int kSide, class T, class Prepare, class Visit>
   __device__ __forceinline__ void walk(const Patch<kSide>& patch, const T* volume,
                                        const Prepare& prepare, const Visit& visit) const {
     constexpr int kPitch = kWidth + kSide - 1;
     constexpr int kHalo = kPitch * (kHeight + kSide - 1);
     constexpr int kLoads = (kHalo + kThreads - 1) / kThreads;
-    __shared__ Two tiles[2][kPlanes][kLoads * kThreads / 2];
+    static_assert(kLoads <= kMostLoads);
+    Tiles& tiles = *dynamic_shared<Tiles>();
+    // Loads without a condition take fewer instructions, so absent cells read the tile's corner.
     const T* sources[kLoads];
     bool present[kLoads];
 #pragma unroll
@@ -136,25 +148,30 @@ struct Columns {
       const int row = top + patch.top + cell / kPitch;
       const int column = left + patch.left + cell % kPitch;
       present[i] = cell < kHalo && has(row, column);
-      sources[i] = anchored(volume + (sample * depth * height + row) * width + column);
+      sources[i] = anchored(volume + sample * depth * plane +
+                            (present[i] ? row * width + column : top * width + left));
     }
-    T coming[kPlanes][kLoads] = {};
+    T coming[kPlanes][kLoads];
     const auto request = [&](int first) {
 #pragma unroll
       for (int i = 0; i < kPlanes * kLoads; ++i) {
-        const int d = smaller(first + i / kLoads, depth - 1);
-        if (present[i % kLoads]) coming[i / kLoads][i % kLoads] = sources[i % kLoads][d * plane];
+        const int d = smaller(first + i / kLoads, until - 1);
+        coming[i / kLoads][i % kLoads] = sources[i % kLoads][d * plane];
       }
       prepare(first);
     };
-    request(0);
+    const auto cell = [&](int which, int i) -> float& {
+      return reinterpret_cast<float*>(
+          tiles[which][i / kLoads])[i % kLoads * kThreads + thread_index()];
+    };
+    request(from);
     __syncthreads();
-    for (int first = 0, which = 0; first < depth; first += kPlanes, which ^= 1) {
 #pragma unroll
-      for (int i = 0; i < kPlanes * kLoads; ++i) {
-        reinterpret_cast<float*>(tiles[which][i / kLoads])[i % kLoads * kThreads + thread_index()] =
-            coming[i / kLoads][i % kLoads];
-      }
+    for (int i = 0; i < kPlanes * kLoads; ++i) cell(0, i) = cell(1, i) = 0;
+    for (int first = from, which = 0; first < until; first += kPlanes, which ^= 1) {
+#pragma unroll
+      for (int i = 0; i < kPlanes * kLoads; ++i)
+        if (present[i % kLoads]) cell(which, i) = coming[i / kLoads][i % kLoads];
       __syncthreads();
       request(first + kPlanes);
       const auto visit_plane = [&](int i) {
@@ -170,24 +187,31 @@ struct Columns {
           return square[tap / kSide][column / 2][column % 2];
         });
       };
+      // With two warps to a scheduler, only unrolling hides the start and the end of a plane.
+      if (first + kPlanes <= until) {
+#pragma unroll
+        for (int i = 0; i < kPlanes; ++i) visit_plane(i);
+      } else {
 #pragma unroll 1
-      for (int i = 0; i < smaller(kPlanes, depth - first); ++i) visit_plane(i);
+        for (int i = 0; i < until - first; ++i) visit_plane(i);
+      }
     }
   }
 };
 
-template <class T, int kSide, bool kTransposed>
-__global__ void __launch_bounds__(kThreads, kSide == kWidestPatch ? 2 : 4)
-    filter_kernel(LgaVolume v, const T* in, const T* filters, T* out) {
+// Gives the output's planes from `begin` up to `end`.
+template <int kSide, bool kTransposed, class T>
+__device__ __forceinline__ void filter(Columns at, int radius, int begin, int end, const T* in,
+                                       const T* filters, T* out) {
   constexpr int kTaps = Patch<kSide>::kTaps;
-  if (kSide < kWidestPatch) v.radius = kSide / 2;  // Known, so the patches fold away.
-  const Columns at(v);
+  at.from = larger(begin - 1, 0);
+  at.until = smaller(end + 1, at.depth);
   out = anchored(out + at.start(at.depth));
-  const int patches = Patch<kSide>::count(v.radius);
+  const int patches = Patch<kSide>::count(radius);
 
   Two stray = {};
   for (int index = patches - 1; index >= 0; --index) {
-    const Patch<kSide> patch(v.radius, index);
+    const Patch<kSide> patch(radius, index);
     Two weights[3][kTaps];
     Two landing[3] = {};  // For each disparity step, the sum of the taps inside the plane.
     auto own_taps = at.taps_of(filters, patch);
@@ -219,8 +243,9 @@ __global__ void __launch_bounds__(kThreads, kSide == kWidestPatch ? 2 : 4)
 
     // Only this thread adds to its pixels, so the order is fixed; an atomic saves it the wait.
     const auto finish = [&](int d, const Two& sums) {
-      T* to = out + d * at.plane;
-      if (!std::is_same_v<T, float> || index == patches - 1) return at.write(to, sums);
+      T* to = anchored(out + d * at.plane);
+      if (index == patches - 1) return at.write(to, sums, d >= begin);
+      if (d < begin) return;
       if (at.exists(0)) atomicAdd(reinterpret_cast<float*>(to), sums[0]);
       if (at.exists(1)) atomicAdd(reinterpret_cast<float*>(to) + 1, sums[1]);
     };
@@ -239,22 +264,20 @@ __global__ void __launch_bounds__(kThreads, kSide == kWidestPatch ? 2 : 4)
             current[pixel] += weights[1][tap][pixel] * value(pixel, tap);
             next[pixel] += weights[0][tap][pixel] * value(pixel, tap);
           }
-          if (d > 0) finish(d - 1, previous);
+          finish(d - 1, previous);
           previous = current;
           current = next;
         });
     previous += past_the_end;
-    finish(at.depth - 1, previous);
+    if (end == at.depth) finish(end - 1, previous);
   }
 }
 
-template <class T, int kSide>
-__global__ void __launch_bounds__(kThreads, kSide == kWidestPatch ? 2 : 4)
-    filter_gradient_kernel(LgaVolume v, const T* x, const T* dy, T* dfilters) {
+template <int kSide, class T>
+__device__ __forceinline__ void filter_gradient(const Columns& at, int radius, const T* x,
+                                                const T* dy, T* dfilters) {
   constexpr int kTaps = Patch<kSide>::kTaps;
   __shared__ Two arrived[kPlanes][kThreads];
-  if (kSide < kWidestPatch) v.radius = kSide / 2;  // Known, so the patches fold away.
-  const Columns at(v);
   dy = anchored(dy + at.start(at.depth));
   const auto centre_at = [&](int d) {
     return at.read(dy + d * at.plane) * at.read(x + at.start(at.depth) + d * at.plane);
@@ -262,8 +285,8 @@ __global__ void __launch_bounds__(kThreads, kSide == kWidestPatch ? 2 : 4)
   const Two past_the_end[3] = {centre_at(0), {}, centre_at(at.depth - 1)};
 
   Two centre = {};
-  for (int index = 0; index < Patch<kSide>::count(v.radius); ++index) {
-    const Patch<kSide> patch(v.radius, index);
+  for (int index = 0; index < Patch<kSide>::count(radius); ++index) {
+    const Patch<kSide> patch(radius, index);
     Two sums[3][kTaps] = {};
     Two previous = {};
     Two current = at.read(dy);
@@ -308,8 +331,51 @@ __global__ void __launch_bounds__(kThreads, kSide == kWidestPatch ? 2 : 4)
   }
 }
 
-KernelShape shape_for(const LgaVolume& v) {
-  return {v.count * ceil_div(v.height, kHeight) * ceil_div(v.width, kWidth), kThreads};
+// The first blocks find the filters' gradient, and the rest filter. Those from `whole` on would
+// leave most of the card idle, so their tiles are cut into parts by depth.
+struct Shares {
+  int of_filters, whole, parts;
+};
+
+template <class T, int kRadius, bool kBackward>
+__global__ void __launch_bounds__(kThreads, kRadius == 1 ? 4 : 2)
+    lga_kernel(LgaVolume v, Shares shares, const T* in, const T* filters, T* out, const T* x,
+               T* dfilters) {
+  const int radius = kRadius > 0 ? kRadius : v.radius;
+  if (kBackward && block_index() < shares.of_filters)
+    return filter_gradient<kSideOf<kRadius>>(Columns(v, block_index()), radius, x, in, dfilters);
+  int beyond = block_index() - shares.whole;
+  const int parts = beyond < 0 ? 1 : shares.parts, part = take_coordinate(beyond, parts);
+  const Columns at(v, shares.whole + beyond - shares.of_filters);
+  filter<kSideOf<kRadius>, kBackward>(at, radius, at.depth * part / parts,
+                                      at.depth * (part + 1) / parts, in, filters, out);
+}
+
+// Backward, `in` is dy and `out` is dx, and a gradient that is undefined is not wanted.
+template <bool kBackward>
+void run(const LgaVolume& v, const Tensor& in, const Tensor& filters, const Tensor& out,
+         const Tensor& x = {}, const Tensor& dfilters = {}) {
+  dispatch_tuned(in.dtype(), [&]<class T>() {
+    constexpr int kWide = std::is_same_v<T, float> ? 0 : 2;  // bf16 comes with no wider filter.
+    const auto kernel = std::array{lga_kernel<T, 1, kBackward>, lga_kernel<T, 2, kBackward>,
+                                   lga_kernel<T, kWide, kBackward>}[smaller(v.radius, 3) - 1];
+    const int64_t tiles = v.count * ceil_div(v.height, kHeight) * ceil_div(v.width, kWidth);
+    const int64_t all = tiles * (out.defined() + dfilters.defined());
+    const int64_t resident = resident_blocks(in.device(), kernel, kThreads, sizeof(Tiles));
+    const int64_t last = out.defined() ? smaller(all % resident, tiles) : 0;
+    const auto cost = [&](int parts) {
+      return ceil_div(all % resident + last * (parts - 1), resident) *
+             (ceil_div(v.depth, parts) + kPlanesToStart);
+    };
+    int parts = 1;
+    for (int more = 2; more <= smaller<int64_t>(8, v.depth / kPlanes); ++more)
+      if (cost(more) < cost(parts)) parts = more;
+    launch_kernel(kBackward ? "lga.backward" : "lga.forward", in.device(), kernel,
+                  {all + last * (parts - 1), kThreads, sizeof(Tiles)}, v,
+                  Shares{dfilters.defined() ? int(tiles) : 0, int(all - last), parts}, in.data<T>(),
+                  filters.data<T>(), mutable_data_or_null<T>(out), data_or_null<T>(x),
+                  mutable_data_or_null<T>(dfilters));
+  });
 }
 
 }  // namespace
@@ -321,33 +387,19 @@ bool lga_cuda_handles(const LgaVolume& v, const Tensor& x) {
   return may_tune(x) && v.radius > 0 && fits_int;
 }
 
-Tensor lga_filter_cuda(const LgaVolume& v, bool transposed, const Tensor& x,
-                       const Tensor& filters) {
+Tensor lga_cuda(const LgaVolume& v, const Tensor& x, const Tensor& filters) {
   // Patches add up in the output, which must not round them to bf16 on the way.
-  if (x.dtype() == DType::bf16 && v.side() > kWidestPatch) {
-    return converted(
-        lga_filter_cuda(v, transposed, converted(x, DType::f32), converted(filters, DType::f32)),
-        DType::bf16);
-  }
-  Tensor y = empty(x.shape(), x.options());
-  dispatch_tuned(x.dtype(), [&]<class T>() {
-    const auto forward = v.radius == 1 ? filter_kernel<T, 3, false> : filter_kernel<T, 5, false>;
-    const auto backward = v.radius == 1 ? filter_kernel<T, 3, true> : filter_kernel<T, 5, true>;
-    launch_kernel(transposed ? "lga.backward" : "lga.forward", x.device(),
-                  transposed ? backward : forward, shape_for(v), v, x.data<T>(), filters.data<T>(),
-                  y.mutable_data<T>());
+  if (x.dtype() == DType::bf16 && v.side() > kWidestPatch)
+    return to(lga_cuda(v, to(x, DType::f32), to(filters, DType::f32)), DType::bf16);
+  const Tensor y = empty(x.shape(), x.options());
+  run<false>(v, x, filters, y);
+  return record("lga", {x, filters}, y, [=](const Tensor& dy, Gradients& grads) {
+    const Tensor dx = grads.needed(0) ? empty(x.shape(), x.options()) : Tensor();
+    const Tensor dfilters = grads.needed(1) ? empty(filters.shape(), x.options()) : Tensor();
+    run<true>(v, to(dy, Layout::planar), filters, dx, x, dfilters);
+    grads.add(0, dx);
+    grads.add(1, dfilters);
   });
-  return y;
-}
-
-Tensor lga_filter_gradient_cuda(const LgaVolume& v, const Tensor& x, const Tensor& dy) {
-  Tensor dfilters = empty(x.shape().with(-3, v.taps()), x.options());
-  dispatch_tuned(x.dtype(), [&]<class T>() {
-    launch_kernel("lga.filters", x.device(),
-                  v.radius == 1 ? filter_gradient_kernel<T, 3> : filter_gradient_kernel<T, 5>,
-                  shape_for(v), v, x.data<T>(), dy.data<T>(), dfilters.mutable_data<T>());
-  });
-  return dfilters;
 }
 
 }  // namespace vt::detail
