@@ -86,6 +86,10 @@ set_source_files_properties(models/shipped.cpp PROPERTIES
   OBJECT_DEPENDS "${shipped}" COMPILE_DEFINITIONS VISTAPE_PRETRAINED_DIR="${VISTAPE_PRETRAINED_DIR}")
 vistape_add_ops(vistape ${kernels})
 vistape_vectorise(vistape ${kernels})
+if(VISTAPE_WITH_CUDA)
+  # Rendering is mostly divisions, and its truth is whatever it renders.
+  set_property(SOURCE data/synthetic/world.cu APPEND PROPERTY COMPILE_OPTIONS --use_fast_math)
+endif()
 include(cmake/ranks.cmake)
 
 if(VISTAPE_PROGRAMS AND VISTAPE_TESTS)

@@ -19,6 +19,7 @@
 #include <vistape/engine/ranks.h>
 #include <vistape/engine/rule_optimizer.h>
 #include <vistape/engine/schedule.h>
+#include <vistape/models/cascade.h>
 #include <vistape/models/flownet_c.h>
 #include <vistape/models/flownet_toy.h>
 #include <vistape/models/ganet.h>

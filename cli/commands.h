@@ -36,6 +36,7 @@ struct TrainFlags {
   std::string out;
   std::string init;
   std::string crop;
+  std::string optimizer;
   int64_t steps = 0;
   double minutes = 0;
   int64_t batch = 0;
@@ -86,6 +87,7 @@ struct ConvertFlags {
   std::string kind;
   std::optional<double> scale;
   std::string picture;
+  bool bf16 = false;
 };
 
 /// False if a signal stopped it early.

@@ -28,9 +28,19 @@ std::string kind_of(const ConvertFlags& flags, const detail::Raster& raster) {
   return channels == 1 ? "disparity" : is_flow ? "flow" : "image";
 }
 
+void round_weights(const ConvertFlags& flags) {
+  require_writable({flags.output}, {flags.input});
+  TensorFile weights = detail::weights_in(load_safetensors(flags.input));
+  for (auto& [name, tensor] : weights.tensors)
+    if (is_float(tensor.dtype())) tensor = to(tensor, DType::bf16);
+  save_safetensors(flags.output, weights);
+  std::cout << weights.tensors.size() << " tensors in bf16\n";
+}
+
 }  // namespace
 
 void run_convert(const ConvertFlags& flags) {
+  if (flags.bf16) return round_weights(flags);
   require(!flags.output.empty() || !flags.picture.empty(), "convert",
           "give OUT, --picture or both");
   detail::InputFile file(flags.input);

@@ -20,7 +20,7 @@ Tensor Estimator::operator()(const Batch& pair) {
     // Means over areas, since interpolation would alias fine texture differently in the two views.
     return factor_ < 1 ? adaptive_avg_pool(there, working) : resize(there, working);
   };
-  Tensor field = model_.predict(scaled(pair.first), scaled(pair.second));
+  Tensor field = predictor_(scaled(pair.first), scaled(pair.second));
   require(min(isfinite(field)).item() != 0, "predict", "the model's output is not finite");
   if (!is_flow()) check_range(field);
   if (working != size) {

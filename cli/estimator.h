@@ -1,5 +1,7 @@
 #pragma once
 
+#include <vistape/models/predictor.h>
+
 #include "commands.h"
 
 namespace vt::cli {
@@ -8,7 +10,8 @@ namespace vt::cli {
 class Estimator {
  public:
   /// It works on images scaled by `factor`.
-  Estimator(const Model& model, double factor) : model_(model), factor_(factor) {}
+  Estimator(const Model& model, double factor)
+      : model_(model), predictor_(model), factor_(factor) {}
 
   /// Flow [2, H, W] or disparity [H, W] on the CPU, in the pair's own pixels. Warns, once, if
   /// disparities pile up at the end of the range.
@@ -24,6 +27,7 @@ class Estimator {
   void check_range(const Tensor& disparity);
 
   const Model& model_;
+  Predictor predictor_;
   double factor_;
   bool has_warned_ = false;
 };

@@ -29,9 +29,10 @@ void add_model_option(CLI::App& command, ModelOptions& options, const std::strin
 }
 
 void add_model_flags(CLI::App& command, ModelOptions& options) {
-  add_model_option(command, options, "--max-disparity", "ganet: the disparity range in pixels");
+  add_model_option(command, options, "--max-disparity", "Stereo: the disparity range in pixels");
   add_model_option(command, options, "--width", "Toy models: the channels");
-  add_model_option(command, options, "--iterations", "raft-small: how often to refine the flow");
+  add_model_option(command, options, "--iterations",
+                   "raft-small and the cascades: how often to refine the estimate");
   add_model_option(command, options, "--stochastic-depth",
                    "swin: the chance of skipping the last block in training");
   command.add_flag_callback(
@@ -62,10 +63,12 @@ void add_tuning_flags(CLI::App& command, TrainFlags& flags) {
                   "Do not train the tensors under this name, such as layers.0; can be repeated")
       ->allow_extra_args(false);
   command.add_flag("--freeze-norm", flags.freeze_norm, "Keep batch norm's running statistics");
+  command.add_option("--optimizer", flags.optimizer, "Default: muon for the cascades, else adamw")
+      ->check(CLI::IsMember({"adamw", "muon"}));
   command
       .add_option_function<double>(
           "--weight-decay", [&](double decay) { flags.weight_decay = decay; },
-          "AdamW's decay of the weights (default: 0.01)")
+          "The decay of the weights (default: 0.01)")
       ->check(CLI::Range(0.0, 1e3));
   command
       .add_option("--accumulate", flags.accumulate, "Batches a step, to save memory (default: 1)")
@@ -82,7 +85,8 @@ void add_train(CLI::App& app, Setup& setup, TrainFlags& flags) {
   command.footer("Example: vistape train flownet-toy --minutes 2 --out runs/flow");
   command
       .add_option("MODEL", flags.model,
-                  "flownet-toy, flownet-c, raft-small, ganet-toy, ganet-11, swin-toy or swin-t")
+                  "cascade-flow, cascade-stereo, flownet-toy, flownet-c, raft-small, ganet-toy, "
+                  "ganet-11, swin-toy or swin-t")
       ->required();
   command.add_option("--data", flags.data,
                      "A data set's folder, a list file, or synthetic (the default)");
@@ -148,7 +152,7 @@ void add_depth_flags(CLI::App& command, PredictFlags& flags) {
 void add_predict(CLI::App& app, Setup& setup, PredictFlags& flags) {
   CLI::App& command =
       *app.add_subcommand("predict", "Estimate flow or disparity, or classify an image");
-  command.footer("Example: vistape predict flownet-toy a.png b.png -o flow.flo --picture flow.png");
+  command.footer("Example: vistape predict flow a.png b.png -o flow.flo --picture flow.png");
   add_weights_flags(command, flags.weights);
   command
       .add_option("IMAGES", flags.images,
@@ -196,7 +200,8 @@ void add_eval(CLI::App& app, Setup& setup, EvalFlags& flags) {
 }
 
 void add_convert(CLI::App& app, ConvertFlags& flags) {
-  CLI::App& command = *app.add_subcommand("convert", "Convert a flow, disparity or image file");
+  CLI::App& command =
+      *app.add_subcommand("convert", "Convert a flow, disparity, image or weights file");
   command.footer("Example: vistape convert 000000_10.png flow.flo --kind flow --picture flow.png");
   command.add_option("IN", flags.input, "A .flo, .pfm, .npy, .png, .jpg, .pgm or .ppm file")
       ->required();
@@ -208,6 +213,10 @@ void add_convert(CLI::App& app, ConvertFlags& flags) {
       "The stored value of one pixel of disparity (default: 256 in a 16-bit PNG); -1 if it is "
       "stored negative");
   command.add_option("--picture", flags.picture, "Write it in colour too");
+  command
+      .add_flag("--bf16", flags.bf16, "IN holds weights: round them to bf16, which halves the file")
+      ->excludes("--kind", "--scale", "--picture")
+      ->needs("OUT");
   command.callback([&] { run_convert(flags); });
 }
 

@@ -12,6 +12,7 @@ void visit_saved_flags(Setup& setup, TrainFlags& flags, const Visitor& visit) {
   visit("crop", flags.crop);
   visit("batch", flags.batch);
   visit("lr", flags.lr);
+  visit("optimizer", flags.optimizer);
   visit("accumulate", flags.accumulate);
   visit("freeze", flags.freeze);
   visit("freeze_norm", flags.freeze_norm);

@@ -96,7 +96,8 @@ TrainStatus train_by_flags(const Model& model, TrainJob job, const TrainFlags& f
                 .weight_decay = flags.weight_decay.value_or(TrainOptions().weight_decay),
                 .capture = !flags.no_capture,
                 .accumulate = flags.accumulate,
-                .ema = flags.ema.value_or(0)});
+                .ema = flags.ema.value_or(0),
+                .muon = flags.optimizer == "muon"});
 }
 
 TrainStatus train_into(RunFolder& folder, const Model& model, const TrainingData& data,

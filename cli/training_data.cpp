@@ -36,8 +36,9 @@ TrainingData synthetic_data(const Model& model, const SceneOptions& scenes, uint
   };
   // Small crops train well, but show too little of a scene to judge by eye.
   const int64_t least = task == Task::classes ? 0 : 64;
-  const SceneOptions shown = {1, std::max(scenes.height, 3 * least),
-                              std::max(scenes.width, 4 * least), scenes.reach};
+  SceneOptions shown = {1, std::max(scenes.height, 3 * least), std::max(scenes.width, 4 * least),
+                        scenes.reach};
+  shown.in_3d = scenes.in_3d;
   const Generator examples(5, model.device());
   const auto on_cpu = [](const Tensor& x) { return x.defined() ? to(x, Device::cpu()) : x; };
   while (std::ssize(data.picture.examples) < example_count(model)) {

@@ -20,6 +20,9 @@ struct SceneOptions {
   bool camera_effects = true;
   /// Make only this part of the batch.
   Share share = {};
+  /// For flow and stereo: rooms, roads and objects in perspective, in place of flat layers. These
+  /// are harder to learn, and teach more about real images. Flow over twice `reach` is unknown.
+  bool in_3d = false;
 };
 
 /// 10 to 25 textured layers over a background, each with its own affine motion. Frames under 192

@@ -16,10 +16,10 @@ struct GroupOptions {
   std::optional<double> weight_decay = {};
 };
 
-/// Updates f32 or f64 parameters on one device. Each method is a fixed number of launches however
-/// many parameters there are, and none waits for the device. Parameters that are frozen, or whose
-/// gradient nothing has written since zero_grad(), are left alone. For a rule of your own, see
-/// RuleOptimizer.
+/// Updates f32 or f64 parameters on one device. But for Muon's step, each method is a fixed number
+/// of launches however many parameters there are. None waits for the device. Parameters that are
+/// frozen, or whose gradient nothing has written since zero_grad(), are left alone. For a rule of
+/// your own, see RuleOptimizer.
 class Optimizer {
  public:
   virtual ~Optimizer() = default;
@@ -47,6 +47,7 @@ class Optimizer {
  private:
   friend class Sgd;
   friend class AdamW;
+  friend class Muon;
   template <class Rule>
   friend class RuleOptimizer;
   Optimizer(std::vector<Tensor> parameters, double rate, double decay, int64_t state_per_piece);
@@ -100,6 +101,25 @@ class AdamW final : public Optimizer {
 
  private:
   AdamWOptions options_;
+};
+
+struct MuonOptions {
+  /// For vectors and thin matrices. Its rate and decay serve the rest too.
+  AdamWOptions adamw = {};
+  double momentum = 0.95;
+};
+
+/// Muon (Jordan et al., 2024). A weight [Out, ...] with at least 16 rows and columns moves along
+/// its Nesterov momentum with all singular values near 1, in steps of about AdamW's size.
+class Muon final : public Optimizer {
+ public:
+  explicit Muon(std::vector<Tensor> parameters, const MuonOptions& options = {});
+  void step() override;
+
+ private:
+  void step_matrices(const std::vector<size_t>& members, int64_t rows);
+
+  MuonOptions options_;
 };
 
 }  // namespace vt

@@ -32,6 +32,8 @@ struct TrainOptions {
   /// If not 0, the decay a step of an average of the weights. That average is what `validate` sees,
   /// and what the module holds when train() returns.
   double ema = 0;
+  /// Makes the default optimiser a Muon.
+  bool muon = false;
 };
 
 struct TrainStatus {

@@ -1,3 +1,4 @@
+#include <vistape/models/cascade.h>
 #include <vistape/models/flownet_c.h>
 #include <vistape/models/flownet_toy.h>
 #include <vistape/models/ganet.h>
@@ -30,16 +31,17 @@ Options with_values(std::string_view model, Options options, ModelOptions values
 }  // namespace
 
 std::vector<std::string> model_names() {
-  return {"flownet-toy", "flownet-c", "ganet-toy", "ganet-11", "swin-toy", "swin-t", "raft-small"};
+  return {"flownet-toy", "flownet-c",  "ganet-toy",    "ganet-11",      "swin-toy",
+          "swin-t",      "raft-small", "cascade-flow", "cascade-stereo"};
 }
 
 Task task_of(std::string_view name) {
   std::string known;
   for (const std::string& model : model_names()) {
     if (model == name)
-      return name.starts_with("swin")    ? Task::classes
-             : name.starts_with("ganet") ? Task::stereo
-                                         : Task::flow;
+      return name.starts_with("swin")                                ? Task::classes
+             : name.starts_with("ganet") || name.ends_with("stereo") ? Task::stereo
+                                                                     : Task::flow;
     known += detail::text(" ", model);
   }
   fail("model", "there is no '", name, "'; choose from", known);
@@ -60,6 +62,11 @@ std::unique_ptr<Model> make_model(std::string_view name, const Scope& scope,
     return std::make_unique<SwinT>(scope, with_values(name, SwinOptions{}, options));
   if (name == "raft-small")
     return std::make_unique<RaftSmall>(scope, with_values(name, RaftSmallOptions{}, options));
+  if (name == "cascade-flow")
+    return std::make_unique<CascadeFlow>(scope, with_values(name, CascadeFlowOptions{}, options));
+  if (name == "cascade-stereo")
+    return std::make_unique<CascadeStereo>(scope,
+                                           with_values(name, CascadeStereoOptions{}, options));
   if (!options.empty()) fail(name, "has no option ", options.begin()->first, "; it has none");
   return std::make_unique<FlowNetC>(scope);
 }

@@ -19,11 +19,14 @@ const std::vector<std::pair<std::string, ModelOptions>> kToys = {
 
 TEST_CASE("scenes repeat with the seed, on either device") {
   for (const Task task : {Task::flow, Task::stereo, Task::classes}) {
-    const Batch expected = scenes_for(task, {}, {3, 40, 50});
-    for (const Device device : devices()) {
-      const Batch batch = scenes_for(task, device, {3, 40, 50});
-      CHECK(all((batch.first >= 0) & (batch.first <= 1)));
-      CHECK(relative_error(batch.first, expected.first) < 0.01);
+    for (const bool in_3d : {false, true}) {
+      const SceneOptions options = {.batch = 3, .height = 40, .width = 50, .in_3d = in_3d};
+      const Batch expected = scenes_for(task, {}, options);
+      for (const Device device : devices()) {
+        const Batch batch = scenes_for(task, device, options);
+        CHECK(all((batch.first >= 0) & (batch.first <= 1)));
+        CHECK(relative_error(batch.first, expected.first) < 0.01);
+      }
     }
   }
   const Generator generator(1, {});
@@ -32,12 +35,14 @@ TEST_CASE("scenes repeat with the seed, on either device") {
 
 TEST_CASE("warping a scene's second image by its truth gives the first, but for occlusions") {
   for (const Device device : devices()) {
-    for (const Task task : {Task::flow, Task::stereo}) {
-      const Batch batch = scenes_for(task, device, {8, 96, 128, 24, false});
-      Tensor flow = batch.truth;
+    for (const auto& [task, in_3d] : {std::pair(Task::flow, false),
+                                      {Task::stereo, false},
+                                      {Task::flow, true},
+                                      {Task::stereo, true}}) {
+      const Batch batch = scenes_for(task, device, {8, 96, 128, 24, false, {}, in_3d});
+      CHECK(mean(isfinite(batch.truth)).item() > 0.95);
+      Tensor flow = where(isfinite(batch.truth), batch.truth, 0);
       if (task == Task::stereo) {
-        CHECK(mean(isfinite(flow)).item() > 0.95);
-        flow = where(isfinite(flow), flow, 0);
         CHECK(all((flow >= 0) & (flow <= 24)));
         flow = stack({-flow, flow * 0}, 1);
       }
@@ -48,6 +53,15 @@ TEST_CASE("warping a scene's second image by its truth gives the first, but for 
       CHECK(mismatched(flow) < mismatched(flow + 0.3));
       CHECK(mismatched(flow) < mismatched(flow - 0.3));
     }
+  }
+}
+
+TEST_CASE("a share of scenes in 3-D is that part of the batch") {
+  for (const Task task : {Task::flow, Task::stereo}) {
+    const Batch whole = scenes_for(task, {}, {4, 20, 37, 300, true, {}, true});
+    const Batch half = scenes_for(task, {}, {4, 20, 37, 300, true, {1, 2}, true});
+    CHECK(values_of(half.second) == values_of(slice(whole.second, 0, 2)));
+    CHECK(known(half.truth) == known(slice(whole.truth, 0, 2)));
   }
 }
 

@@ -50,7 +50,7 @@ std::string training_on_files(const Shell& user, Device device) {
 }  // namespace
 
 TEST_CASE("after being killed, on synthetic scenes") {
-  check_resumes(Shell(), "flownet-toy", "--crop 32x32 --width 8", SIGKILL);
+  check_resumes(Shell(), "flownet-toy", "--crop 32x32 --width 8 --optimizer muon", SIGKILL);
 }
 
 TEST_CASE("after Ctrl-C, with batch norm and stochastic depth") {

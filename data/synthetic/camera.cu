@@ -8,6 +8,7 @@ namespace {
 struct Settings {
   float blur, noise, offset;
   Rgb gain;
+  float greyness;
 
   VT_HD Settings(int64_t key, int64_t sample, int view) {
     RandomStream random(key, -1 - sample);
@@ -15,6 +16,7 @@ struct Settings {
     noise = log_uniform(random, 0.001F, 0.025F);
     gain = Rgb::draw(random, 0.7F, 1.25F, 0.08F);
     offset = random.uniform(-0.08F, 0.08F);
+    greyness = RandomStream(~key, sample).uniform();
     if (view == 0 || random.uniform() > 0.3F) return;
     gain = gain + Rgb::draw(random, -0.1F, 0.1F, 0.03F);
     offset += random.uniform(-0.04F, 0.04F);
@@ -29,6 +31,7 @@ struct Photograph {
   int64_t height, width;
   int view;
   int64_t first_row;  // In the whole batch.
+  float grey_share;
 
   VT_HD void operator()(int64_t row, Lanes lanes) const {
     const Settings settings(*key, (first_row + row) / height, view);
@@ -54,6 +57,8 @@ struct Photograph {
       photo[row * width + x] = {level(light.r * settings.gain.r, 0),
                                 level(light.g * settings.gain.g, 1),
                                 level(light.b * settings.gain.b, 2)};
+      Rgb& pixel = photo[row * width + x];
+      if (settings.greyness < grey_share) pixel.r = pixel.b = pixel.g;
     }
   }
 };
@@ -76,7 +81,7 @@ Tensor photographed(const Tensor& render, const Tensor& key, int view,
       render.device(), {render.size(0) * options.height, options.width, 32},
       Photograph{static_cast<const Rgb*>(render.bytes()), static_cast<Rgb*>(photo.mutable_bytes()),
                  key.data<int64_t>(), options.height, options.width, view,
-                 options.share.first_in(options.batch) * options.height});
+                 options.share.first_in(options.batch) * options.height, options.in_3d ? 0.2F : 0});
   return photo;
 }
 

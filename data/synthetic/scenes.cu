@@ -1,7 +1,7 @@
 // Two functors: one draws each layer's outline, texture and motion, and one renders a pixel by
 // going through the layers that cover it from near to far. A layer is defined in the first view's
 // pixels; the second view looks it up through the inverse motion, so the truth is exact.
-#include <vistape/data/synthetic/texture.h>
+#include <vistape/data/synthetic/outline.h>
 
 namespace vt {
 namespace {
@@ -9,87 +9,7 @@ namespace {
 using namespace detail;
 
 constexpr int kMostLayers = 26;  // With the background, which is layer 0.
-constexpr int kMostEdges = 6;
 constexpr float kSmallestScene = 192;
-
-struct Point {
-  float x, y;
-};
-
-// The displacement of each point, as an affine function of its position.
-struct Motion {
-  float xx, xy, x0, yx, yy, y0;
-
-  VT_HD Point at(Point p) const { return {xx * p.x + xy * p.y + x0, yx * p.x + yy * p.y + y0}; }
-
-  VT_HD Motion inverse() const {
-    const float determinant = (1 + xx) * (1 + yy) - xy * yx;
-    const float a = (1 + yy) / determinant;
-    const float b = -xy / determinant;
-    const float c = -yx / determinant;
-    const float d = (1 + xx) / determinant;
-    return {a - 1, b, -a * x0 - b * y0, c, d - 1, -c * x0 - d * y0};
-  }
-
-  VT_HD static Motion around(Point centre, Point shift, float xx, float xy, float yx, float yy) {
-    return {xx, xy, shift.x - xx * centre.x - xy * centre.y,
-            yx, yy, shift.y - yx * centre.x - yy * centre.y};
-  }
-};
-
-struct Outline {
-  Point centre;
-  float bound;  // Nothing lies farther from the centre.
-  float cosine, sine, length, breadth;
-  float rim;  // How far the shape reaches inwards before its hole.
-  float wobble;
-  int edges;
-  Point normals[kMostEdges];
-
-  VT_HD static Outline draw(RandomStream& random, Point centre, float radius) {
-    Outline o = {};
-    o.centre = centre;
-    const float angle = random.uniform(0, kTau);
-    o.cosine = std::cos(angle);
-    o.sine = std::sin(angle);
-    const bool thin = random.uniform() < 0.15F;
-    o.length = thin ? 1.5F * radius : radius;
-    o.breadth = thin ? random.uniform(1, 4) : radius * random.uniform(0.4F, 1);
-    o.rim = random.uniform() < 0.2F ? 2 + o.breadth * random.uniform(0, 0.5F) : 1e9F;
-    o.wobble = random.uniform() < 0.4F ? random.uniform(0, 0.4F) * o.breadth : 0;
-    o.bound = o.length + o.breadth + 2;
-    o.edges = random.uniform() < 0.4F ? 0 : 3 + static_cast<int>(random.below(kMostEdges - 2));
-    for (int i = 0; i < o.edges; ++i) {
-      const float turn = kTau * (static_cast<float>(i) + random.uniform(-0.15F, 0.15F)) /
-                         static_cast<float>(o.edges);
-      o.normals[i] = {std::cos(turn) / o.length, std::sin(turn) / o.breadth};
-    }
-    return o;
-  }
-
-  VT_HD static Outline everywhere() { return {{0, 0}, 1e6F, 1, 0, 1e5F, 1e5F, 1e9F, 0, 0, {}}; }
-
-  // An ellipse, cut by any edges. Distances are right near the outline, where they matter.
-  VT_HD float cover(Point p, uint32_t seed) const {
-    const float dx = p.x - centre.x;
-    const float dy = p.y - centre.y;
-    if (dx * dx + dy * dy > bound * bound) return 0;
-    const float u = cosine * dx + sine * dy;
-    const float v = cosine * dy - sine * dx;
-    const Point unit = {u / length, v / breadth};
-    const float radius = std::sqrt(unit.x * unit.x + unit.y * unit.y) + 1e-6F;
-    const float slope =
-        std::sqrt(unit.x * unit.x / (length * length) + unit.y * unit.y / (breadth * breadth)) +
-        1e-9F;
-    float distance = (radius - 1) * radius / slope;
-    for (int i = 0; i < edges; ++i) {
-      const Point n = normals[i];
-      distance = larger(distance, (n.x * u + n.y * v - 0.6F) / std::sqrt(n.x * n.x + n.y * n.y));
-    }
-    if (wobble > 0) distance += wobble * value_noise(2 * u / length, 2 * v / length, seed);
-    return coverage(larger(distance, -distance - rim));
-  }
-};
 
 struct Layer {
   Outline outline;
@@ -110,17 +30,6 @@ struct DrawLayers {
   const int64_t* key;
   Layer* layers;
   int64_t first_sample;
-
-  // A shift of about `size` pixels; its turn, zoom and shear move the edge of `radius` less.
-  VT_HD static Motion drift(RandomStream& random, Point centre, float radius, float size) {
-    const Point shift = {0.5F * size * random.normal(), 0.5F * size * random.normal()};
-    const float strain = smaller(0.5F * size / radius, 0.15F) * random.uniform();
-    const float zoom = strain * random.uniform(-1, 1);
-    const float turn = strain * random.uniform(-1, 1);
-    const float squash = strain * random.uniform(-0.5F, 0.5F);
-    const float shear = strain * random.uniform(-0.5F, 0.5F);
-    return Motion::around(centre, shift, zoom + squash, shear - turn, shear + turn, zoom - squash);
-  }
 
   // A disparity plane that stays between `low` and `high` within `radius` of the centre.
   VT_HD static Motion plane(RandomStream& random, Point centre, float radius, float low,
@@ -250,6 +159,7 @@ struct Render {
 Batch scenes(std::string_view op, const Generator& generator, const SceneOptions& options,
              bool stereo) {
   require_scene_options(op, options);
+  if (options.in_3d) return world_scenes(generator, options, stereo);
   const Device device = generator.device();
   const TensorOptions interleaved{device, DType::f32, Layout::channels_last};
   const Frame frame{options.height, options.width, static_cast<float>(options.reach), stereo,

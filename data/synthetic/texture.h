@@ -137,6 +137,7 @@ struct Texture {
 };
 
 void require_scene_options(std::string_view op, const SceneOptions& options);
+Batch world_scenes(const Generator& generator, const SceneOptions& options, bool stereo);
 
 /// A clean channels-last render as a camera would record it: blurred, with gain, offset and noise,
 /// in 256 levels. Views of a sample that share `key` usually share the settings, never the noise.

@@ -53,16 +53,12 @@ struct AdamWRule {
   }
 };
 
-void require_share(std::string_view op, std::string_view name, double value) {
-  require(value >= 0 && value < 1, op, name, " must be at least 0 and under 1, got ", value);
-}
-
 }  // namespace
 
 Sgd::Sgd(std::vector<Tensor> parameters, const SgdOptions& options)
     : Optimizer(std::move(parameters), options.lr, options.weight_decay, kPieceLength),
       options_(options) {
-  require_share("Sgd", "momentum", options.momentum);
+  detail::require_share("Sgd", "momentum", options.momentum);
 }
 
 void Sgd::step() {
@@ -70,19 +66,27 @@ void Sgd::step() {
                          SgdRule{rate_on_device_.data<double>(), options_});
 }
 
+void detail::require_options(std::string_view op, const AdamWOptions& options) {
+  require_share(op, "beta1", options.beta1);
+  require_share(op, "beta2", options.beta2);
+  require(options.eps > 0, op, "eps must be positive, got ", options.eps);
+}
+
+void detail::adamw_step(const Tensor& table, DType dtype, const Tensor& rate,
+                        const AdamWOptions& options) {
+  for_each_piece(
+      table, dtype,
+      AdamWRule{rate.data<double>(), options, std::log(options.beta1), std::log(options.beta2)});
+}
+
 AdamW::AdamW(std::vector<Tensor> parameters, const AdamWOptions& options)
-    : Optimizer(std::move(parameters), options.lr, options.weight_decay,
-                2 * kPieceLength + detail::kCountRoom),
+    : Optimizer(std::move(parameters), options.lr, options.weight_decay, detail::kAdamWState),
       options_(options) {
-  require_share("AdamW", "beta1", options.beta1);
-  require_share("AdamW", "beta2", options.beta2);
-  require(options.eps > 0, "AdamW", "eps must be positive, got ", options.eps);
+  detail::require_options("AdamW", options);
 }
 
 void AdamW::step() {
-  detail::for_each_piece(table_to_write(true), moments_.dtype(),
-                         AdamWRule{rate_on_device_.data<double>(), options_,
-                                   std::log(options_.beta1), std::log(options_.beta2)});
+  detail::adamw_step(table_to_write(true), moments_.dtype(), rate_on_device_, options_);
 }
 
 }  // namespace vt

@@ -11,6 +11,14 @@ namespace vt::detail {
 
 inline constexpr int64_t kPieceLength = 512;
 inline constexpr int64_t kCountRoom = 32;  // For one number, but keeps the next piece aligned.
+inline constexpr int64_t kAdamWState = 2 * kPieceLength + kCountRoom;
+
+inline void require_share(std::string_view op, std::string_view name, double value) {
+  require(value >= 0 && value < 1, op, name, " must be at least 0 and under 1, got ", value);
+}
+
+void require_options(std::string_view op, const AdamWOptions& options);
+void adamw_step(const Tensor& table, DType dtype, const Tensor& rate, const AdamWOptions& options);
 
 template <class T>
 struct Piece {

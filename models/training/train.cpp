@@ -160,10 +160,13 @@ TrainStatus train(const Module& module, const TrainJob& job, const TrainOptions&
   require(options.accumulate >= 1 && options.ema >= 0 && options.ema < 1, "train",
           "accumulate must be positive, and ema at least 0 and under 1; got ", options.accumulate,
           " and ", options.ema);
-  std::optional<AdamW> own;
-  if (job.optimizer == nullptr)
-    own.emplace(module.parameters(),
-                AdamWOptions{.lr = options.lr, .weight_decay = options.weight_decay});
+  const AdamWOptions rates{.lr = options.lr, .weight_decay = options.weight_decay};
+  std::unique_ptr<Optimizer> own;
+  if (job.optimizer == nullptr && options.muon) {
+    own = std::make_unique<Muon>(module.parameters(), MuonOptions{rates});
+  } else if (job.optimizer == nullptr) {
+    own = std::make_unique<AdamW>(module.parameters(), rates);
+  }
   Optimizer& optimizer = own ? *own : *job.optimizer;
   const double peak = optimizer.learning_rate();
   const Ranks* ranks = Ranks::newest();

@@ -144,13 +144,14 @@ Tensor convex_upsample(const Tensor& field, const Tensor& logits, int64_t factor
                 Mix<T>{cells_of<T>(coarse, scores, factor), y.mutable_data<Compute<T>>()});
   });
   return record(kOp, {field, logits}, y, [=](const Tensor& dy, Gradients& grads) {
-    const Tensor dfield = zeros(coarse.shape(), coarse.options(kNhwc));
+    const Tensor dfield = grads.needed(0) ? zeros(coarse.shape(), coarse.options(kNhwc)) : Tensor();
     const Tensor dlogits = empty(scores.shape(), scores.options(kNhwc));
     dispatch_float("convex_upsample", scores.dtype(), [&]<class T>() {
       const Cells<T> cells = cells_of<T>(coarse, scores, factor);
       const auto* slopes = dy.data<Compute<T>>();
       launch_rows(dy.device(), rows,
                   LogitGradients<T>{cells, slopes, dlogits.mutable_data<T>(kNhwc)});
+      if (!dfield.defined()) return;
       scatter_add<Compute<T>>(dy.device(), dfield, {rows, dy.size(0), kNhwc},
                               FieldGradients<T>{cells, slopes});
     });

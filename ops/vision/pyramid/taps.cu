@@ -35,9 +35,16 @@ struct Products {
   VT_HD void for_each_tap(int64_t pixel, const Visit& visit) const {
     const Levels& levels = places.levels;
     const int64_t map = pixel / levels.pixels;
-    for (int tap = 0; tap < levels.taps(); ++tap) {
-      const int64_t cell = places.cell(pixel, tap);
-      visit(pixel * levels.taps() + tap, cell < 0 ? -1 : (map * levels.cells + cell) * channels);
+    int64_t tap = pixel * levels.taps();
+    for (int level = 0; level < levels.count; ++level) {
+      const auto [first, height, width] = levels.each[level];
+      const int64_t top = places.y(pixel, level).low, left = places.x(pixel, level).low;
+      for (int64_t row = top; row < top + levels.down; ++row) {
+        const int64_t line = (map * levels.cells + first + row * width) * channels;
+        const int64_t end = row >= 0 && row < height ? width : 0;
+        for (int64_t column = left; column < left + levels.across; ++column)
+          visit(tap++, column >= 0 && column < end ? line + column * channels : -1);
+      }
     }
   }
 };

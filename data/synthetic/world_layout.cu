@@ -1,0 +1,229 @@
+// Draws what a scene in 3-D holds, and how the camera moves through it.
+#include <vistape/data/synthetic/world.h>
+
+namespace vt::detail {
+namespace {
+
+struct Frame {
+  int64_t height, width;
+  float reach;
+  bool stereo, relit;
+};
+
+// What all surfaces of a sample share.
+struct Scene : Shot {
+  Point middle, half;
+  float size;  // About the largest motion or disparity.
+  Plane room[kRoom];
+  int objects;
+  bool drives;
+  float largest;            // The objects' radius.
+  float restless, darting;  // The share of objects that move, and of those that move far.
+  float plain, contrast;    // The share of plain surfaces, and the boldness of the others.
+  float light;              // How much it differs between the views.
+  float sameness;           // How near all colours are to the tone.
+  Rgb tone;
+
+  VT_HD static Scene draw(RandomStream random, const Frame& frame) {
+    Scene s = {};
+    s.middle = Point{static_cast<float>(frame.width), static_cast<float>(frame.height)} * 0.5F;
+    s.half = {larger(s.middle.x, 96.0F), larger(s.middle.y, 96.0F)};
+    // The frame is a crop of a wider view, so the vanishing point can lie outside it.
+    s.travel.ahead = s.middle + Point{s.half.x * random.uniform(-1.8F, 1.8F),
+                                      s.half.y * random.uniform(-1.6F, 0.8F)};
+    s.restless = frame.stereo || chance(random, 0.2F) ? 0 : random.uniform(0.1F, 1);
+    s.darting = chance(random, 0.5F) ? random.uniform(0, 0.6F) : 0;
+    frame.stereo ? s.draw_baseline(random, frame) : s.draw_travel(random, frame);
+    s.draw_room(random);
+    s.objects = static_cast<int>(log_uniform(random, 12, kSurfaces - kRoom + 1));
+    s.largest = std::sqrt(s.half.x * s.half.y) * log_uniform(random, 0.5F, s.drives ? 1 : 2);
+    const bool is_bare = chance(random, frame.stereo ? 0.3F : 0.15F);
+    s.plain = is_bare ? random.uniform(0.3F, 0.7F) : random.uniform(0, 0.25F);
+    s.contrast = log_uniform(random, 0.2F, 0.6F);
+    s.light = frame.relit && chance(random, frame.stereo ? 0.35F : 0.2F)
+                  ? log_uniform(random, 0.03F, 0.5F)
+                  : 0;
+    s.exposure = chance(random, 0.25F) ? log_uniform(random, 0.4F, 2) : 1;
+    s.shutter =
+        frame.relit && !frame.stereo && chance(random, 0.15F) ? random.uniform(0.1F, 0.5F) : 0;
+    s.sameness = chance(random, 0.4F) ? random.uniform(0.3F, 0.9F) : 0;
+    s.tone = Rgb::draw(random, 0.2F, 0.8F, 0.12F);
+    return s;
+  }
+
+  VT_HD void draw_baseline(RandomStream& random, const Frame& frame) {
+    const float deepest = smaller(frame.reach, larger(0.8F * middle.x, 32.0F));
+    const float pace = random.uniform();
+    size = deepest * std::pow(smaller(8 / deepest, 1.0F), pace * std::sqrt(pace));
+    travel.sideways = {-size, 0};
+    // Real pairs are not rectified exactly.
+    const float slip = frame.relit && chance(random, 0.4F) ? log_uniform(random, 0.1F, 0.8F) : 0;
+    travel.turn = Motion::around(middle, {0, slip * random.uniform(-1, 1)}, 0, 0,
+                                 slip / half.x * random.uniform(-0.7F, 0.7F), 0);
+  }
+
+  VT_HD void draw_travel(RandomStream& random, const Frame& frame) {
+    const float kind = random.uniform();
+    drives = kind < 0.35F;
+    const bool stands = kind > 0.88F && restless > 0;
+    size = frame.reach * log_uniform(random, drives ? 0.15F : 0.012F, drives ? 1.2F : 0.7F);
+    if (stands) return;
+    travel.sideways =
+        Point{random.normal(), 0.6F * random.normal()} * (size * (drives ? 0.05F : 0.4F));
+    travel.forward = smaller(size / 350, 0.45F) *
+                     (drives ? (kind < 0.05F ? -1 : 1) : random.uniform(-0.4F, 0.4F));
+    const float pan = chance(random, 0.7F) ? size * random.uniform() * (drives ? 0.15F : 0.6F) : 0;
+    const float roll = smaller(pan / half.x, 0.15F) * random.uniform(-0.6F, 0.6F);
+    const float zoom = smaller(pan / half.x, 0.15F) * random.uniform(-0.4F, 0.4F);
+    travel.turn = Motion::around(middle, Point{random.normal(), 0.6F * random.normal()} * pan, zoom,
+                                 -roll, roll, zoom);
+  }
+
+  // Each side of the room runs off towards the vanishing point.
+  VT_HD void draw_room(RandomStream& random) {
+    const float far = chance(random, 0.3F) ? random.uniform(0, 0.08F) : random.uniform(0.05F, 0.6F);
+    const Point lean = towards(random.uniform(0, kTau));
+    room[0] = Plane::through(middle, far, lean * (far * random.uniform() / extent(lean)));
+    const float roll = 0.08F * random.normal();
+    for (int side = 1; side < kRoom; ++side) {
+      const float quarters[kRoom] = {0, 1, 3, 0, 2};
+      const Point out = towards(roll + kTau / 4 * quarters[side]);
+      const float run = larger(dot(out, middle - travel.ahead) + extent(out), 100.0F);
+      const float rise = smaller(random.uniform(0.4F, 1) / run, (side <= 2 ? 0.6F : 0.4F) / size);
+      const bool is_there = chance(random, side == 1   ? (drives ? 0.9F : 0.6F)
+                                           : side == 2 ? 0.12F
+                                                       : 0.3F);
+      room[side] = is_there ? Plane::through(travel.ahead, 0, out * rise) : Plane{{}, -1};
+    }
+  }
+
+  VT_HD float extent(Point direction) const {
+    return std::abs(direction.x) * half.x + std::abs(direction.y) * half.y;
+  }
+};
+
+struct DrawSurfaces {
+  Frame frame;
+  const int64_t* key;
+  Shot* shots;
+  Surface* surfaces;
+  int64_t first_sample;
+
+  // Returns its place in the first view.
+  VT_HD Point place_object(RandomStream& random, const Scene& scene, Surface& s) const {
+    const Point centre = scene.middle + Point{scene.half.x * random.uniform(-1.1F, 1.1F),
+                                              scene.half.y * random.uniform(-1.1F, 1.1F)};
+    const float radius = scene.largest * log_uniform(random, 0.06F, 1);
+    s.outline = Outline::draw(random, centre, radius);
+    if (chance(random, 0.4F)) {  // Buildings, poles and furniture stand upright.
+      const Point axis =
+          towards(kTau / 4 * static_cast<float>(random.below(4)) + random.uniform(-0.06F, 0.06F));
+      s.outline.cosine = axis.x;
+      s.outline.sine = axis.y;
+    }
+    float behind = 0;
+    for (const Plane& side : scene.room) behind = clamped(side.at(centre), behind, 0.95F);
+    const float gap = random.uniform(), nearness = behind + (1 - behind) * gap * std::sqrt(gap);
+    const float leeway = smaller(smaller(nearness, 1.2F - nearness), 0.35F * radius / scene.size);
+    const Point lean = towards(random.uniform(0, kTau));
+    s.nearness[0] =
+        Plane::through(centre, nearness, lean * (leeway / s.outline.bound * random.uniform()));
+    const float depth = smaller(0.3F * leeway, 0.15F * s.outline.breadth / scene.size),
+                form = random.uniform();
+    (form < 0.3F   ? s.fold
+     : form < 0.6F ? s.bulge
+                   : s.bumps) = form < 0.75F ? depth * random.uniform(0.2F, 1) : 0;
+    s.facet = s.fold > 0 ? random.uniform(-0.6F, 0.6F) : 0;
+    s.gradient = random.uniform(-1, 1) * (s.bulge > 0 ? 0.5F : 0.15F);
+    s.holes = Stencil::draw(random, radius > 25 ? 0.22F : 0);
+    s.grain = larger(radius * random.uniform(0.3F, 1), 12.0F);
+    if (chance(random, scene.restless)) {
+      const bool darts = chance(random, scene.darting);
+      const float pace = darts ? frame.reach * log_uniform(random, 0.1F, 1.1F)
+                               : scene.size * log_uniform(random, 0.1F, 1);
+      s.own = drift(random, centre, radius, pace, 0.3F);
+      s.flutter =
+          chance(random, 0.4F) ? smaller(0.3F * pace, 0.1F * s.grain) * random.uniform() : 0;
+    }
+    return centre;
+  }
+
+  VT_HD static void place_side(RandomStream& random, const Scene& scene, int side, Surface& s) {
+    s.outline = Outline::everywhere();
+    const Point axis =
+        towards(chance(random, 0.6F) ? random.uniform(-0.06F, 0.06F) : random.uniform(0, kTau));
+    s.outline.cosine = axis.x;
+    s.outline.sine = axis.y;
+    s.nearness[0] = scene.room[side];
+    s.holes = Stencil::draw(random, 0);
+    s.grain = log_uniform(random, 40, 300);
+    s.bumps =
+        chance(random, 0.25F) ? smaller(0.04F, 0.05F * s.grain / scene.size) * random.uniform() : 0;
+    s.foreshortening = side == 0 ? 0 : random.uniform(0, 1.5F);
+  }
+
+  VT_HD void paint(RandomStream& random, const Scene& scene, Surface& s) const {
+    const bool is_plain = chance(random, scene.plain);
+    for (Texture& paint : s.paints) {
+      paint = Texture::draw(random,
+                            scene.contrast * (is_plain ? log_uniform(random, 0.003F, 0.15F) : 1));
+      paint.base = paint.base * (1 - scene.sameness) + scene.tone * scene.sameness;
+    }
+    s.markings = Stencil::draw(random, is_plain ? 0.3F : 0.5F);
+    const float softness = random.uniform();
+    s.zoom = 0.75F * std::exp(1.3F * softness * softness);
+    s.patches = log_uniform(random, is_plain ? 0.003F : 0.02F, is_plain ? 0.2F : 0.4F);
+    s.gradient *= is_plain ? random.uniform() : 1;
+    s.gloss = frame.relit && chance(random, 0.15F) ? log_uniform(random, 0.03F, 0.3F) : 0;
+    s.relight = scene.light * random.uniform(-1, 1);
+    s.shadows = scene.light * random.uniform(0, 0.7F);
+  }
+
+  // Three points fix the plane in the second view.
+  VT_HD static void carry_over(const Travel& travel, Point centre, Surface& s) {
+    const auto seen = [&](Point p) {
+      return s.nearness[0].at(p) / larger(1 - travel.forward * s.nearness[0].at(p), 0.4F);
+    };
+    const Point right = centre + Point{16, 0}, below = centre + Point{0, 16};
+    s.outline.centre = s.moved(travel, centre, 0);
+    const Point a = s.moved(travel, right, 0) - s.outline.centre,
+                b = s.moved(travel, below, 0) - s.outline.centre;
+    const Point slope = Point{b.y, -b.x} * (seen(right) - seen(centre)) +
+                        Point{-a.y, a.x} * (seen(below) - seen(centre));
+    s.nearness[1] = Plane::through(s.outline.centre, seen(centre),
+                                   slope * (1 / larger(a.x * b.y - a.y * b.x, 1.0F)));
+  }
+
+  VT_HD void operator()(int64_t index) const {
+    const auto number = static_cast<int>(index % kSurfaces);
+    const Scene scene = Scene::draw({*key, -1 - first_sample - index / kSurfaces}, frame);
+    if (number == 0) shots[index / kSurfaces] = static_cast<const Shot&>(scene);
+    RandomStream random(*key, first_sample * kSurfaces + index);
+    Surface s = {};
+    s.present = number < kRoom
+                    ? dot(scene.room[number].slope, scene.room[number].slope) > 0 || number == 0
+                    : number < kRoom + scene.objects;
+    if (number < kRoom) place_side(random, scene, number, s);
+    carry_over(scene.travel, number < kRoom ? scene.middle : place_object(random, scene, s), s);
+    paint(random, scene, s);
+    surfaces[index] = s;
+  }
+};
+
+}  // namespace
+
+World drawn_world(const Tensor& key, const SceneOptions& options, bool stereo) {
+  const Frame frame{options.height, options.width, static_cast<float>(options.reach), stereo,
+                    options.camera_effects};
+  const int64_t count = options.share.size_in(options.batch);
+  World world{empty({count, sizeof(Shot)}, key.options(DType::u8)),
+              empty({count * kSurfaces, sizeof(Surface)}, key.options(DType::u8))};
+  launch(key.device(), count * kSurfaces,
+         DrawSurfaces{frame, key.data<int64_t>(), static_cast<Shot*>(world.shots.mutable_bytes()),
+                      static_cast<Surface*>(world.surfaces.mutable_bytes()),
+                      options.share.first_in(options.batch)},
+         1024);
+  return world;
+}
+
+}  // namespace vt::detail

@@ -1,0 +1,259 @@
+#include <cmath>
+#include <optional>
+
+#include <vistape/models/cascade.h>
+#include <vistape/models/cascade/clues.h>
+#include <vistape/models/layers.h>
+#include <vistape/models/maps.h>
+#include <vistape/ops/ops.h>
+#include <vistape/ops/pointwise.h>
+#include <vistape/ops/support/op.h>
+
+namespace vt {
+namespace {
+
+using namespace detail;
+constexpr int64_t kCoarsest = 16;  // Image pixels to a cell.
+constexpr int64_t kImageChannels = 8, kNeighbours = 9;
+// Beyond this, lookups are faster computing their own correlations.
+constexpr int64_t kMostPairBytes = 32 << 20;
+
+struct Plan {
+  int64_t width, descriptor;
+  int64_t pyramid_levels, radius;
+  int rings;           // Of neighbours whose estimates the cell sees.
+  int64_t iterations;  // For six at the coarsest level.
+  std::vector<int64_t> dilations;
+};
+
+// From coarse to fine.
+std::vector<Plan> plans_for(bool stereo) {
+  if (stereo)
+    return {{128, 64, 2, 4, 3, 6, {1, 3, 7}},
+            {96, 64, 3, 4, 3, 4, {1, 3}},
+            {64, 32, 4, 4, 3, 3, {1, 2}},
+            {32, 16, 2, 3, 2, 1, {1}}};
+  return {{128, 64, 3, 3, 2, 6, {1, 3, 5}},
+          {96, 64, 3, 3, 2, 4, {1, 2}},
+          {64, 32, 1, 3, 2, 2, {1, 2}},
+          {32, 16, 1, 1, 1, 1, {1}}};
+}
+
+struct Merge {
+  VT_HD auto operator()(auto a, auto b) const { return relu(a + b); }
+  VT_HD auto operator()(auto a, auto b, auto c) const { return relu(a + b + c); }
+};
+
+struct Gate {
+  VT_HD auto operator()(auto gate, auto fresh, auto hidden) const {
+    return hidden + sigmoid(gate) * (tanh(fresh) - hidden);
+  }
+};
+
+// The absolute error, flattening past the knee, so that pixels which nothing could get right do not
+// drown the fine errors.
+struct Penalty {
+  double knee;
+  template <class T>
+  VT_HD T operator()(T estimate, T truth) const {
+    return isfinite(truth)
+               ? (sqrt(abs(estimate - truth) + knee) - sqrt(T(knee))) * (2 * sqrt(T(knee)))
+               : T(0);
+  }
+};
+
+ConvLayerOptions rectified(ConvLayerOptions options = {}) {
+  options.activation = Activation::relu();
+  return options;
+}
+
+ConvLayerOptions summand(int64_t kernel_size, bool bias = false) {
+  return {.kernel_size = kernel_size, .bias = bias, .gain = 0.5};
+}
+
+std::optional<Conv> bridge(const Scope& scope, int64_t coarser, int64_t width) {
+  if (coarser == 0) return {};
+  return Conv(scope / "from_coarser", coarser, width, {.kernel_size = 1, .gain = 0.3});
+}
+
+// One level of a U-shaped encoder, which both images go through.
+struct Stage {
+  Stage(const Scope& scope, int64_t finer, int64_t width, int64_t coarser)
+      : enter(scope / "enter", finer, width, rectified({.kernel_size = 4, .stride = 2})),
+        mix(scope / "mix", width, width, rectified()),
+        leave(scope / "leave", width, width, rectified({.dilation = coarser > 0 ? 1 : 2})),
+        from_coarser(bridge(scope, coarser, width)) {
+    if (finer > kImageChannels) remix = Conv(scope / "remix", width, width, summand(3, true));
+  }
+
+  Tensor down(Tensor x) const {
+    x = enter(x);
+    return remix ? pointwise("merge", Merge{}, x, (*remix)(mix(x))) : mix(x);
+  }
+  Tensor up(const Tensor& x, const Tensor& coarse) const {
+    return leave(from_coarser ? x + resize((*from_coarser)(coarse), x.shape().sub(2)) : x);
+  }
+
+  Conv enter, mix, leave;
+  std::optional<Conv> from_coarser, remix;
+};
+
+struct State {
+  Tensor field, hidden;
+};
+
+// The recurrent cell of one level.
+class Level {
+ public:
+  Level(const Scope& scope, const Plan& plan, int64_t coarser, int64_t axes)
+      : plan_(plan),
+        axes_(axes),
+        describe_(scope / "describe", plan.width, plan.descriptor, {.kernel_size = 1}),
+        context_(scope / "context", plan.width, plan.width, summand(coarser > 0 ? 3 : 1, true)),
+        from_clues_(scope / "from_clues", clue_count(), plan.width, summand(1)),
+        from_hidden_(scope / "from_hidden", plan.width, plan.width, summand(coarser > 0 ? 3 : 1)),
+        gate_(scope / "gate", plan.width, plan.width, summand(1)),
+        fresh_(scope / "fresh", plan.width, plan.width, summand(1)),
+        // Spare outputs fill these two to whole packs.
+        head_(scope / "head", plan.width, 16, {.gain = 0.05}),
+        upsampler_(scope / "upsampler", plan.width, 40, {.gain = 0.1}),
+        from_coarser_(bridge(scope, coarser, plan.width)) {
+    for (const int64_t dilation : plan.dilations) {
+      body_.emplace_back(scope / "body" / std::ssize(body_), plan.width, plan.width,
+                         rectified({.dilation = dilation}));
+    }
+  }
+
+  /// Of each image, with a length that makes the correlation four times their cosine.
+  std::vector<Tensor> descriptors(const Tensor& both) const {
+    return split(l2_normalize(describe_(both), 1, 1e-3) * (2 * std::pow(plan_.descriptor, 0.25)), 2,
+                 0);
+  }
+
+  /// Takes the coarser level's state, and gives the finer one's. `note` sees each estimate.
+  State refined(State state, const Tensor& features, const std::vector<Tensor>& descriptors,
+                int64_t iterations, const std::function<void(const Tensor&)>& note) const {
+    auto& [field, hidden] = state;
+    const Tensor context = context_(features);
+    hidden = from_coarser_ ? resize((*from_coarser_)(hidden), context.shape().sub(2))
+                           : zeros(context.shape(), context.options(kNhwc));
+    const CorrelationPyramid pyramid(
+        descriptors[0], descriptors[1],
+        {plan_.pyramid_levels, plan_.radius, axes_ == 1, kMostPairBytes});
+    const Tensor pixels =
+        slice(pixel_grid(field.size(2), field.size(3), field.options()), 1, 0, axes_);
+    for (int64_t i = 0; i < ceil_div(iterations * plan_.iterations, 6); ++i) {
+      field = detach(field);  // Each iteration learns to mend what it is given.
+      const Tensor costs = pyramid(axes_ == 1 ? pixels - field : pixels + field);
+      const Tensor clues = joined({costs, contrasts(field, plan_.rings, costs.dtype())}, 1, 8);
+      Tensor x = pointwise("merge", Merge{}, from_clues_(clues), from_hidden_(hidden), context);
+      for (const Conv& layer : body_) x = layer(x);
+      hidden = pointwise("gate", Gate{}, gate_(x), fresh_(x), hidden);
+      // A pixel can take a neighbour's value outright, which keeps edges sharp.
+      const std::vector<Tensor> head = split(head_(hidden), {kNeighbours, axes_, 7 - axes_}, 1);
+      note(field = convex_upsample(field, head[0], 1) + to(head[1], field.options()));
+    }
+    note(field = convex_upsample(2 * field, slice(upsampler_(hidden), 1, 0, 4 * kNeighbours), 2));
+    return state;
+  }
+
+ private:
+  int64_t clue_count() const {
+    const int64_t across = 2 * plan_.radius + 1;
+    const int64_t costs = plan_.pyramid_levels * across * (axes_ == 1 ? 1 : across);
+    return costs + shortfall(costs, 8) + 8 * axes_ * plan_.rings;
+  }
+
+  Plan plan_;
+  int64_t axes_;
+  Conv describe_, context_, from_clues_, from_hidden_, gate_, fresh_, head_, upsampler_;
+  std::optional<Conv> from_coarser_;
+  std::vector<Conv> body_;
+};
+
+}  // namespace
+
+// From coarse to fine.
+struct Cascade::Parts {
+  std::vector<Stage> stages;
+  std::vector<Level> levels;
+};
+
+Cascade::Cascade(const Scope& scope, ModelInfo info) : Model(scope, std::move(info)) {
+  for (const auto& [name, value] : this->info().options)
+    require_option(this->info().name, name, static_cast<int64_t>(value), 1);
+  const bool stereo = this->info().task == Task::stereo;
+  const std::vector<Plan> plans = plans_for(stereo);
+  Parts parts;
+  for (int64_t i = 0; i < std::ssize(plans); ++i) {
+    const int64_t coarser = i == 0 ? 0 : plans[i - 1].width;
+    const int64_t finer = i + 1 == std::ssize(plans) ? kImageChannels : plans[i + 1].width;
+    parts.stages.emplace_back(scope / "stages" / i, finer, plans[i].width, coarser);
+    parts.levels.emplace_back(scope / "levels" / i, plans[i], coarser, stereo ? 1 : 2);
+  }
+  parts_ = std::make_shared<Parts>(std::move(parts));
+}
+
+Tensor Cascade::prepared(const Tensor& image) const {
+  return with_local_detail(pad_to_multiple(image, kCoarsest));
+}
+
+std::vector<Tensor> Cascade::outputs(const Tensor& first, const Tensor& second) const {
+  require(first.size(2) % kCoarsest == 0 && first.size(3) % kCoarsest == 0, info().name,
+          "outputs() needs sides that 16 divides, got ", first.shape());
+  const auto option = [&](const char* name) {
+    return static_cast<int64_t>(info().options.at(name));
+  };
+  std::vector<Tensor> maps;
+  for (auto stage = parts_->stages.rbegin(); stage != parts_->stages.rend(); ++stage)
+    maps.push_back(stage->down(maps.empty() ? concat({first, second}, 0) : maps.back()));
+
+  std::vector<Tensor> estimates;
+  const auto note = [&](const Tensor& field) {
+    if (!is_training()) estimates.clear();
+    estimates.push_back(field);
+  };
+  State state;
+  Tensor both;
+  for (size_t i = 0; !maps.empty(); ++i, maps.pop_back()) {
+    both = parts_->stages[i].up(maps.back(), both);
+    const std::vector<Tensor> views = parts_->levels[i].descriptors(both);
+    if (i == 0 && info().task == Task::stereo) {
+      const Tensor matches =
+          correlation_volume(views[0], views[1], ceil_div(option("max_disparity"), kCoarsest) + 1);
+      constexpr double kSharpness = 24;  // Makes the logits 12 times the cosine.
+      note(state.field = unsqueeze(soft_argmin(squeeze(matches, 1) * -kSharpness), 1));
+    } else if (i == 0) {
+      state.field = zeros(views[0].shape().with(1, 2), options());
+    }
+    state = parts_->levels[i].refined(std::move(state), slice(both, 0, 0, first.size(0)), views,
+                                      option("iterations"), note);
+  }
+  return estimates;
+}
+
+Tensor Cascade::result_of(const std::vector<Tensor>& outputs) const {
+  return info().task == Task::flow ? outputs.back() : relu(squeeze(outputs.back(), 1));
+}
+
+Tensor Cascade::loss_of(const std::vector<Tensor>& outputs, const Tensor& truth) const {
+  const Tensor& last = outputs.back();
+  const Tensor whole =
+      pad_to_multiple(to(truth.rank() == 3 ? unsqueeze(truth, 1) : truth, last.options()),
+                      kCoarsest, {.value = NAN});
+  Tensor total = zeros({}, options());
+  for (auto estimate = outputs.begin(); estimate != outputs.end();) {
+    // A cell's truth is one pixel's, since a mean across an edge belongs to neither side.
+    const int64_t height = estimate->size(2), stride = last.size(2) / height;
+    const Tensor cells =
+        slice(slice(whole, 2, stride / 2, kEnd, stride), 3, stride / 2, kEnd, stride) / stride;
+    std::vector<Tensor> penalties;
+    for (; estimate != outputs.end() && estimate->size(2) == height; ++estimate)
+      penalties.push_back(
+          sum(pointwise("penalty", Penalty{static_cast<double>(stride) / 4}, *estimate, cells)));
+    total = total + mean(stack(penalties)) / mean_divisor(sum(isfinite(cells)), last.dtype());
+  }
+  return total;
+}
+
+}  // namespace vt
