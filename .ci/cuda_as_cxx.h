@@ -24,6 +24,7 @@ int __float_as_int(float value);
 float __int_as_float(int bits);
 float __uint_as_float(unsigned bits);
 float rsqrtf(float value);
+float __fadd_rn(float a, float b);
 float __fdividef(float a, float b);
 float atomicAdd(float* target, float value);
 int __shfl_sync(unsigned mask, int value, int lane);

@@ -296,7 +296,7 @@ struct BandReader {
 
 // The b operands of four products, from 32 channels of a strip. The channels are dealt out to their
 // columns so that a thread loads four neighbours, and ends with the sums of whole pieces.
-template <class T>
+template <bool kPairsOnce, class T>
 __device__ __forceinline__ void load_columns(const T* corner, int pitch, Words (&b)[2]) {
   const int quad = thread_index() % 32 / 4, in_quad = thread_index() % 4;
 #pragma unroll
@@ -304,6 +304,10 @@ __device__ __forceinline__ void load_columns(const T* corner, int pitch, Words (
     if constexpr (std::is_same_v<T, float>) {
       b[i] = *reinterpret_cast<const Words*>(corner + (4 * i + in_quad) * pitch + quad / 2 * 4 +
                                              quad % 2 * 16);
+      // An operand is a pair of registers, one from each load. Adding zero puts them side by side
+      // once, where the compiler would copy them again for every product. It takes more registers.
+      for (int n = 0; kPairsOnce && n < 4; ++n)
+        b[i][n] = __float_as_uint(__fadd_rn(__uint_as_float(b[i][n]), 0));
     } else {
 #ifdef __CUDA_ARCH__
       const T* mine = corner + (8 * i + 2 * in_quad) * pitch + 4 * quad;
@@ -383,8 +387,8 @@ __global__ void __launch_bounds__(Backward<T, kChunk>::kThreads, kChunk > 128  ?
         Words columns[B::kGroups][2];
 #pragma unroll
         for (int group = 0; group < B::kGroups; ++group)
-          load_columns(strip + k * B::kPitch + warp_channel + 32 * group, B::kPitch,
-                       columns[group]);
+          load_columns<(kChunk > 128 && !kExact)>(strip + k * B::kPitch + warp_channel + 32 * group,
+                                                  B::kPitch, columns[group]);
 #pragma unroll
         for (int m = 0; m < B::kParts; ++m) {
           const Words weights =
