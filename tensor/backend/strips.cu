@@ -9,9 +9,9 @@ namespace vt::detail {
 namespace {
 
 // In memory, each strip is some bytes of every row. A call moves one word, as wide as its strip's
-// alignment allows.
+// alignment allows, in a few rows: one small read at a time cannot keep the memory busy.
 struct MoveStrips {
-  static constexpr int kMost = 6;
+  static constexpr int kMost = 6, kRows = 4;
   struct Move {
     char* to;
     const char* from;
@@ -19,25 +19,31 @@ struct MoveStrips {
   };
   Move moves[kMost];
   int count;
-  int64_t row_words;
+  int64_t rows, row_words;
 
   template <class Word>
-  VT_HD static void copy(char* to, const char* from) {
-    *reinterpret_cast<Word*>(to) = from != nullptr ? *reinterpret_cast<const Word*>(from) : Word{};
+  VT_HD void copy(const Move& move, int64_t row, int64_t column) const {
+    Word words[kRows] = {};
+    VT_UNROLL
+    for (int i = 0; i < kRows; ++i)
+      if (move.from != nullptr && row + i < rows)
+        words[i] = reinterpret_cast<const Word*>(move.from + (row + i) * move.from_pitch)[column];
+    VT_UNROLL
+    for (int i = 0; i < kRows; ++i)
+      if (row + i < rows)
+        reinterpret_cast<Word*>(move.to + (row + i) * move.to_pitch)[column] = words[i];
   }
 
   VT_HD void operator()(int64_t index) const {
-    const int64_t row = index / row_words, column = index - row * row_words;
+    const int64_t row = index / row_words * kRows, column = index % row_words;
     int which = 0;
     while (which + 1 < count && column >= moves[which + 1].first_word) ++which;
     const Move& move = moves[which];
-    const int64_t at = (column - move.first_word) * move.word;
-    char* to = move.to + row * move.to_pitch + at;
-    const char* from = move.from != nullptr ? move.from + row * move.from_pitch + at : nullptr;
-    if (move.word == 16) return copy<Pack<uint32_t, 4>>(to, from);
-    if (move.word == 8) return copy<uint64_t>(to, from);
-    if (move.word == 4) return copy<uint32_t>(to, from);
-    move.word == 2 ? copy<uint16_t>(to, from) : copy<uint8_t>(to, from);
+    const int64_t at = column - move.first_word;
+    if (move.word == 16) return copy<Pack<uint32_t, 4>>(move, row, at);
+    if (move.word == 8) return copy<uint64_t>(move, row, at);
+    if (move.word == 4) return copy<uint32_t>(move, row, at);
+    move.word == 2 ? copy<uint16_t>(move, row, at) : copy<uint8_t>(move, row, at);
   }
 };
 
@@ -65,7 +71,8 @@ void move_together(const Tensor& whole, int axis, const std::vector<Strip>& stri
     }
     start += bytes;
     if (batch.count < MoveStrips::kMost && &strip != &strips.back()) continue;
-    launch(whole.device(), rows * batch.row_words, batch);
+    batch.rows = rows;
+    launch(whole.device(), ceil_div(rows, MoveStrips::kRows) * batch.row_words, batch);
     batch = {};
   }
 }
