@@ -7,6 +7,30 @@ namespace {
 
 using namespace detail;
 
+// The part of one output pixel's window that is not in the padding.
+struct Box {
+  int64_t first, rows, columns;  // A pixel of the input, and the input's sides.
+  int64_t sizes[3];
+
+  VT_HD Box(const Sliding& window, int64_t pixel)
+      : first(0), rows(window.axes[1].in), columns(window.axes[2].in), sizes{} {
+    const Sliding::Origin origin = window.origin(pixel);
+    first = origin.sample;
+    for (int axis = 0; axis < 3; ++axis) {
+      const int64_t start = larger<int64_t>(origin.at[axis], 0), side = window.axes[axis].in;
+      sizes[axis] = smaller(origin.at[axis] + window.axes[axis].kernel, side) - start;
+      first = first * side + start;
+    }
+  }
+
+  template <class Visit>
+  VT_HD void for_each_pixel(const Visit& visit) const {
+    for (int64_t z = 0; z < sizes[0]; ++z)
+      for (int64_t y = 0; y < sizes[1]; ++y)
+        for (int64_t x = 0; x < sizes[2]; ++x) visit(first + (z * rows + y) * columns + x);
+  }
+};
+
 template <class T>
 struct Pooling {
   using A = Compute<T>;
@@ -15,18 +39,15 @@ struct Pooling {
   bool is_max, count_include_pad;
   const T* x;
 
-  VT_HD A share(int64_t pixel) const {
-    if (count_include_pad) return 1 / A(window.taps());
-    int64_t count = 0;
-    window.for_each_tap(pixel, [&](int64_t, int64_t source) { count += source >= 0; });
-    return 1 / A(count);
+  VT_HD A share(const Box& box) const {
+    return 1 / A(count_include_pad ? window.taps() : box.sizes[0] * box.sizes[1] * box.sizes[2]);
   }
 
-  VT_HD int64_t winner(int64_t pixel, int64_t channel) const {
-    int64_t best = -1;
-    window.for_each_tap(pixel, [&](int64_t, int64_t source) {
+  VT_HD int64_t winner(const Box& box, int64_t channel) const {
+    int64_t best = box.first * channels + channel;
+    box.for_each_pixel([&](int64_t source) {
       const int64_t at = source * channels + channel;
-      if (source >= 0 && (best < 0 || x[at] > x[best] || x[at] != x[at])) best = at;
+      if (x[at] > x[best] || x[at] != x[at]) best = at;
     });
     return best;
   }
@@ -37,18 +58,16 @@ struct PoolForward {
   Pooling<T> pool;
   T* y;
   VT_HD void operator()(int64_t pixel, Lanes lanes) const {
+    const Box box(pool.window, pixel);
     T* out = y + pixel * pool.channels;
     if (pool.is_max) {
-      for (const int64_t c : lanes) out[c] = pool.x[pool.winner(pixel, c)];
+      for (const int64_t c : lanes) out[c] = pool.x[pool.winner(box, c)];
       return;
     }
-    const Compute<T> share = pool.share(pixel);
     for (const int64_t c : lanes) {
       Compute<T> total = 0;
-      pool.window.for_each_tap(pixel, [&](int64_t, int64_t source) {
-        if (source >= 0) total += pool.x[source * pool.channels + c];
-      });
-      out[c] = T(total * share);
+      box.for_each_pixel([&](int64_t source) { total += pool.x[source * pool.channels + c]; });
+      out[c] = T(total * pool.share(box));
     }
   }
 };
@@ -58,14 +77,14 @@ struct PoolBackward {
   Pooling<T> pool;
   const T* dy;
   VT_HD void operator()(int64_t pixel, Lanes lanes, Scatter<Compute<T>> dx) const {
+    const Box box(pool.window, pixel);
     const T* given = dy + pixel * pool.channels;
     if (pool.is_max) {
-      for (const int64_t c : lanes) dx.add(pool.winner(pixel, c), given[c]);
+      for (const int64_t c : lanes) dx.add(pool.winner(box, c), given[c]);
       return;
     }
-    const Compute<T> share = pool.share(pixel);
-    pool.window.for_each_tap(pixel, [&](int64_t, int64_t source) {
-      if (source < 0) return;
+    const Compute<T> share = pool.share(box);
+    box.for_each_pixel([&](int64_t source) {
       for (const int64_t c : lanes) dx.add(source * pool.channels + c, share * given[c]);
     });
   }
@@ -84,7 +103,9 @@ Tensor pool(std::string_view op, const Tensor& input, const Ints& kernel,
   }
   const Tensor x = channels_last(input);
   const int64_t channels = x.size(1);
-  const Rows rows{window.batch * window.out_pixels(), channels, 2 * window.taps()};
+  // Finding a window costs more than summing a few channels over it.
+  const Rows rows{window.batch * window.out_pixels(), channels, 2 * window.taps(),
+                  channels * window.taps() <= 16 ? 1 : 32};
   const bool count_pad = options.count_include_pad;
   const Tensor y = empty(window.shape(channels, &Sliding::Axis::out), x.options(kNhwc));
   dispatch_float(op, x.dtype(), [&]<class T>() {
