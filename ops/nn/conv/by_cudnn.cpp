@@ -168,12 +168,14 @@ Plan fastest(cudnnHandle_t handle, Device device, const std::vector<Plan>& plans
   for (const Plan& plan : plans) {
     // The first run loads the kernel.
     if (spent > kBudgetMs || !execute(handle, plan, tensors, workspace)) continue;
+    // Something to keep the device busy, or a small kernel's time would be that of its launch.
+    for (int run = 0; run < 8; ++run) workspace.fill(0);
     const gpu::Handle start = gpu::queue_event(device);
     for (int run = 0; run < 2; ++run) execute(handle, plan, tensors, workspace);
     const double milliseconds = gpu::milliseconds_between(start, gpu::queue_event(device));
     spent += milliseconds;
     // A later plan must win by more than the noise.
-    if (milliseconds + 0.004 < 0.98 * best) leader = &plan, best = milliseconds;
+    if (milliseconds + 0.0005 < 0.98 * best) leader = &plan, best = milliseconds;
   }
   return *leader;
 }
