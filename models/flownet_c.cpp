@@ -70,14 +70,22 @@ std::vector<Tensor> FlowNetC::outputs(const Tensor& first, const Tensor& second)
     x = keep(halve(x));
   }
 
-  std::vector<Tensor> flows = {predict6_(x)};
+  // The flows' many small kernels run beside the features' large ones.
+  std::vector<Tensor> flows;
+  const Conv* predict = &predict6_;
   for (const Refinement& level : refinements_) {
     const Tensor skip = skips.back();
     skips.pop_back();
     const auto cut = [&](const Tensor& y) { return cropped(y, skip.size(2), skip.size(3)); };
-    x = packed({skip, cut(on_joined(level.features, x)), cut(level.flow(flows[0]))});
-    flows.insert(flows.begin(), on_joined(level.predict, x));
+    Tensor doubled;
+    side_by_side([&] {
+      flows.insert(flows.begin(), on_joined(*predict, x));
+      doubled = cut(level.flow(flows[0]));
+    });
+    x = packed({skip, cut(on_joined(level.features, x)), doubled});
+    predict = &level.predict;
   }
+  flows.insert(flows.begin(), on_joined(*predict, x));
   if (!is_training()) flows.resize(1);
   return flows;
 }
@@ -89,14 +97,14 @@ Tensor FlowNetC::result_of(const std::vector<Tensor>& outputs) const {
 
 Tensor FlowNetC::loss_of(const std::vector<Tensor>& outputs, const Tensor& truth) const {
   constexpr double kWeights[] = {0.005, 0.01, 0.02, 0.08, 0.32};
-  Tensor total = zeros({}, options());
   TruthPyramid truths(truth, 4 * outputs[0].size(2), 4 * outputs[0].size(3));
-  for (size_t level = 0; level < outputs.size(); ++level) {
-    const Tensor& flow = outputs[level];
-    const Tensor errors = endpoint_error_sum(flow, truths.at(flow.size(2)) / kFlowUnit);
-    total = total + errors * (kWeights[level] / static_cast<double>(flow.size(0)));
+  std::vector<Tensor> terms;
+  for (const Tensor& flow : outputs) {
+    const Tensor target = truths.at(flow.size(2));
+    const double weight = kWeights[terms.size()] / static_cast<double>(flow.size(0));
+    side_by_side([&] { terms.push_back(endpoint_error_sum(flow, target / kFlowUnit) * weight); });
   }
-  return total;
+  return sum(stack(terms));
 }
 
 }  // namespace vt

@@ -1,6 +1,7 @@
 #include <bit>
 
 #include <vistape/engine/capture.h>
+#include <vistape/engine/ranks.h>
 #include <vistape/models/flownet_toy.h>
 #include <vistape/models/maps.h>
 #include <vistape/ops/ops.h>
@@ -66,6 +67,13 @@ FlowNetToy::Features FlowNetToy::encode(const Tensor& both_images) const {
 FlowNetToy::Estimate FlowNetToy::refine(const Features& features, const Estimate& estimate) const {
   // Each step is supervised itself, and learns faster if later ones send no gradient to its flow.
   const Tensor flow = detach(estimate.flow);
+  const DType dtype = features.context.dtype();
+  // Only the flow's local shape goes in, so that its size cannot be out of the training range.
+  Tensor relative;
+  side_by_side([&] {
+    relative = to(flow - avg_pool(flow, 5, {.stride = 1, .padding = 2, .count_include_pad = false}),
+                  dtype);
+  });
   const Tensor moved =
       gaussian_ ? resample2d(features.second,
                              concat({flow, 0.3 + 0.4 * sigmoid(slice(estimate.notes, 1, 0, 1))}, 1))
@@ -74,17 +82,13 @@ FlowNetToy::Estimate FlowNetToy::refine(const Features& features, const Estimate
       correlation(features.first, moved, {.pad_size = kReach, .max_displacement = kReach}) *
       (4 * kFeatures);
   const Tensor costs = matches - mean(matches, 1, true);
-  // Only the flow's local shape goes in, so that its size cannot be out of the training range.
-  const Tensor relative =
-      flow - avg_pool(flow, 5, {.stride = 1, .padding = 2, .count_include_pad = false});
 
-  Tensor x = enter_(concat(
-      {costs, features.context, to(relative, costs.dtype()), to(estimate.notes, costs.dtype())},
-      1));
+  Tensor x = enter_(concat({costs, features.context, relative, to(estimate.notes, dtype)}, 1));
   for (const Conv& layer : decoder_) x = x + layer(x);
   if (deformable_) x = x + leaky_relu((*deformable_)(x), detail::kLeak);
   const Tensor update = leave_(x);
-  return {flow + slice(update, 1, 0, 2), slice(update, 1, 2, 2 + kNotes), x};
+  const std::vector<Tensor> parts = split(update, {2, kNotes, update.size(1) - 2 - kNotes}, 1);
+  return {flow + parts[0], parts[1], x};
 }
 
 std::vector<Tensor> FlowNetToy::outputs(const Tensor& first, const Tensor& second) const {
@@ -104,12 +108,12 @@ std::vector<Tensor> FlowNetToy::outputs(const Tensor& first, const Tensor& secon
   for (const Features& features : levels) {
     const Shape& shape = features.first.shape();
     const TensorOptions start = first.options(Layout::channels_last);
-    estimate =
-        flows.empty()
-            ? Estimate{zeros(shape.with(1, 2), start), zeros(shape.with(1, kNotes), start), {}}
-            : Estimate{resize_flow(detach(estimate.flow), shape.sub(2)),
-                       resize(estimate.notes, shape.sub(2)),
-                       {}};
+    if (flows.empty()) {
+      estimate = {zeros(shape.with(1, 2), start), zeros(shape.with(1, kNotes), start), {}};
+    } else {
+      side_by_side([&] { estimate.notes = resize(estimate.notes, shape.sub(2)); });
+      estimate.flow = resize_flow(detach(estimate.flow), shape.sub(2));
+    }
     estimate = refine(features, estimate);
     flows.push_back(estimate.flow);
   }
@@ -120,14 +124,20 @@ std::vector<Tensor> FlowNetToy::outputs(const Tensor& first, const Tensor& secon
 }
 
 Tensor FlowNetToy::loss_of(const std::vector<Tensor>& outputs, const Tensor& truth) const {
-  Tensor total =
-      endpoint_error(detail::cropped(outputs.back(), truth.size(2), truth.size(3)), truth);
-  detail::TruthPyramid truths(truth, outputs.back().size(2), outputs.back().size(3));
+  std::vector<Tensor> terms;
+  const auto add = [&](const std::function<Tensor()>& term) {
+    const auto work = [&] { terms.push_back(term()); };
+    // Sums over processes must stay in order.
+    detail::ranks_of_batch() != nullptr ? work() : side_by_side(work);
+  };
+  const Tensor& full = outputs.back();
+  add([&] { return endpoint_error(detail::cropped(full, truth.size(2), truth.size(3)), truth); });
+  detail::TruthPyramid truths(truth, full.size(2), full.size(3));
   for (auto flow = outputs.rbegin() + 1; flow != outputs.rend(); ++flow) {
-    total = total + endpoint_error(
-                        *flow, truths.at(flow->size(2)) / (outputs.back().size(2) / flow->size(2)));
+    const Tensor target = truths.at(flow->size(2));
+    add([&] { return endpoint_error(*flow, target / (full.size(2) / flow->size(2))); });
   }
-  return total;
+  return sum(stack(terms));
 }
 
 }  // namespace vt

@@ -25,6 +25,11 @@ const ConvLayerOptions kHead = {.bias = false, .axes = 3};
 
 Tensor joined(const std::vector<Tensor>& parts) { return concat(parts, 1); }
 
+// For work that is not needed soon. In training, the norms' sums over processes must stay in order.
+void later(const Module& module, const std::function<void()>& work) {
+  module.is_training() ? work() : side_by_side(work);
+}
+
 // Large tensors that are cheap to make are either kept for backward or made again, which saves
 // about an eighth of the memory and costs a tenth of the time.
 struct Thrift {
@@ -115,18 +120,14 @@ struct Guidance {
     const Tensor third_a = conv1_1(conv1_0(full));
     Guides guides;
     guides.sg1 = sg1(third_a);
-    // The rest is not needed soon. In training, the norms' sums over processes must stay in order.
-    const auto later = [&](const std::function<void()>& work) {
-      conv0.is_training() ? work() : side_by_side(work);
-    };
-    later([&] {
+    later(conv0, [&] {
       const Tensor third_b = conv2(third_a);
       const Tensor sixth_a = conv11_1(conv11_0(third_b));
       guides.sg2 = sg2(third_b);
       guides.sg11 = sg11(sixth_a);
       guides.sg12 = sg12(conv12(sixth_a));
     });
-    later([&] {
+    later(conv0, [&] {
       guides.lg1 = l1_normalize(to(lg1_1(lg1_0(full)), Layout::planar), 1);
       guides.lg2 = l1_normalize(to(lg2_1(lg2_0(full)), Layout::planar), 1);
     });
@@ -211,17 +212,20 @@ std::vector<Tensor> GaNet11::outputs(const Tensor& left, const Tensor& right) co
           "outputs() needs sides that are multiples of 48, got ", left.shape(),
           "; call the model itself to have them padded");
   const Parts& net = *parts_;
+  Tensor image, of_left, of_right;
+  later(*this, [&] { image = net.start1(net.start0(left)); });
   const std::vector<Tensor> features = net.features(left, right);
   const int64_t levels = (max_disparity_ + detail::shortfall(max_disparity_, 12)) / 3 + 1;
-  const Tensor of_left = net.conv_x(features[0]);
-  const Tensor of_right = net.conv_y(features[1]);
+  later(*this, [&] {
+    of_left = net.conv_x(features[0]);
+    of_right = net.conv_y(features[1]);
+  });
   const Tensor refined =
       net.refine_norm(resize(net.refine(features[0]), left.shape().sub(2)), Activation::relu());
   const int64_t volume_bytes = of_left.numel() * levels * size_of(of_left.dtype());
   const Thrift thrift = is_training() ? Thrift::for_volumes(device(), volume_bytes) : Thrift();
-  return net.aggregate(of_left, of_right, levels,
-                       net.guidance(net.start1(net.start0(left)), refined, thrift), is_training(),
-                       thrift);
+  return net.aggregate(of_left, of_right, levels, net.guidance(image, refined, thrift),
+                       is_training(), thrift);
 }
 
 Tensor GaNet11::loss_of(const std::vector<Tensor>& outputs, const Tensor& truth) const {

@@ -1,3 +1,4 @@
+#include <vistape/engine/capture.h>
 #include <vistape/engine/graph.h>
 #include <vistape/models/maps.h>
 #include <vistape/models/model.h>
@@ -11,7 +12,6 @@ std::vector<Tensor> Model::run(const Tensor& first, const Tensor& second) const 
   require(second.defined() == (info_.task != Task::classes), info_.name,
           second.defined() ? "takes one image" : "takes two images");
   const auto ready = [&](const Tensor& image) {
-    if (!image.defined()) return image;
     require(image.shape() == first.shape(), info_.name, "the two images must have one size, got ",
             first.shape(), " and ", image.shape());
     require(image.device() == device(), info_.name, "the model is on ", device(),
@@ -19,7 +19,9 @@ std::vector<Tensor> Model::run(const Tensor& first, const Tensor& second) const 
     return prepared(detail::unit_range(info_.name, image,
                                        image.options(options().dtype, Layout::channels_last)));
   };
-  return outputs(ready(first), ready(second));
+  Tensor other;
+  if (second.defined()) side_by_side([&] { other = ready(second); });
+  return outputs(ready(first), other);
 }
 
 Tensor Model::operator()(const Tensor& first, const Tensor& second) const {

@@ -88,10 +88,11 @@ TEST_CASE("weights' gradients on their own branches are those of the eager run")
   }
 }
 
-TEST_CASE("flownet-toy, whose levels are encoded on branches, replays as it runs") {
+TEST_CASE_TEMPLATE("a flow model, parts of which are on branches, replays as it runs", Flow,
+                   FlowNetToy, FlowNetC) {
   for (const Device gpu : gpus()) {
-    const ModeScope scope({.precision = Precision::tf32, .deterministic = true});
-    const FlowNetToy net(gpu);
+    const ModeScope scope({.precision = Precision::bf16, .deterministic = true});
+    const Flow net(gpu);
     const Batch batch = flow_scenes(Generator(0, gpu), {8, 128, 192});
     CapturedStep step(gpu, [&] {
       Inputs results = {reshape(net.predict(batch.first, batch.second), {-1})};
