@@ -116,7 +116,8 @@ def test_deform_layer_starts_and_loads_as_torchvisions(device):
         layers.append(kind(4, 6, 3, stride=2, padding=1, groups=2).to(device))
     assert_close(layers[0].state_dict(), layers[1].state_dict())
     x, offset = torch.randn(1, 4, 6, 6, device=device), torch.randn(1, 18, 3, 3, device=device)
-    assert_close(layers[0](x, offset), layers[1](x, offset))
+    # On the CPU, as above.
+    assert_close(layers[0](x, offset), layers[1].cpu()(x.cpu(), offset.cpu()), check_device=False)
     volume = vt.DeformConv3d(2, 4, (1, 3, 3), bias=False).to(device)
     x = torch.randn(1, 2, 2, 4, 4, device=device)
     with torch.backends.cudnn.flags(allow_tf32=False):
