@@ -2,7 +2,8 @@
 
 Each is first compared with the definition in tests/reference/vision_ops.py. With --ours, it times
 vistape.torch instead: in the layouts that vistape_bench uses, and then on contiguous tensors. Its two more
-columns are both passes with autograd on the calling thread, and in a CUDA graph.
+columns are both passes with autograd on the calling thread, and in a CUDA graph, and its first rows
+are PyTorch's own cost for a call.
 """
 
 import argparse
@@ -218,10 +219,27 @@ def ours(name: str, inputs: list[Tensor]) -> list[tuple[str, Op, list[Tensor]]]:
     return [("vistape", ops[name], laid_out), ("vistape, contiguous", ops[name], inputs)]
 
 
+class Sum(torch.autograd.Function):  # type: ignore[misc]
+    @staticmethod
+    def forward(ctx: object, a: Tensor, b: Tensor) -> Tensor:
+        return a + b
+
+    @staticmethod
+    def backward(ctx: object, dy: Tensor) -> tuple[Tensor, Tensor]:
+        return dy, dy.clone()
+
+
+def control() -> Row:
+    """What a call costs in itself: ops of one element."""
+    return Row([randn(1), randn(1)], torch.add, {"PyTorch's add": torch.add, "a Function in Python": Sum.apply})
+
+
 def measure(name: str, of_ours: bool) -> Iterator[dict[str, str | float]]:
-    row = ROWS[name]()
+    row = ROWS.get(name, control)()
     expected = row.definition(*row.inputs)
-    runs = ours(name, row.inputs) if of_ours else [(peer, op, row.inputs) for peer, op in row.peers.items()]
+    runs = [(peer, op, row.inputs) for peer, op in row.peers.items()]
+    if of_ours and name in ROWS:
+        runs = ours(name, row.inputs)
     for peer, op, given in runs:
         inputs = [x.requires_grad_() for x in given]
         output = op(*inputs).detach()
@@ -249,7 +267,7 @@ def main() -> None:
     torch.backends.cuda.matmul.allow_tf32 = True
     torch.backends.cudnn.benchmark = True
     names = [name for name in ROWS if name.startswith(tuple(flags.rows) or "")]
-    results = [result for name in names for result in measure(name, flags.ours)]
+    results = [result for name in ["control"] * flags.ours + names for result in measure(name, flags.ours)]
     if flags.json:
         report = {"device": torch.cuda.get_device_name(), "torch": torch.__version__, "rows": results}
         flags.json.write_text(json.dumps(report, indent=1) + "\n")

@@ -11,6 +11,8 @@ from .. import _core
 
 _DTYPES = {"bf16": torch.bfloat16, "f32": torch.float32, "f64": torch.float64}
 _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
+# The first is what PyTorch's compiled code calls, and is many times faster, but private.
+_stream_of = getattr(torch._C, "_cuda_getCurrentRawStream", lambda gpu: torch.cuda.current_stream(gpu).cuda_stream)
 
 
 def _format_of(x: Tensor, rank: int) -> torch.memory_format:
@@ -21,7 +23,7 @@ def _format_of(x: Tensor, rank: int) -> torch.memory_format:
 
 # These run at every call, and small ops wait for the host: each step is skipped where it can be.
 def _exported(x: Tensor) -> object:
-    x = x.detach().resolve_neg()
+    x = x.detach().resolve_neg() if x.is_neg() else x.detach()
     if not x.is_contiguous():
         x = x.contiguous(memory_format=_format_of(x, x.dim()))
     return torch.to_dlpack(x.clone() if x.data_ptr() % 16 else x)  # type: ignore[attr-defined]
@@ -44,14 +46,16 @@ def _call(function: Callable[..., Any], device: torch.device, *arguments: object
     allocate = functools.partial(UntypedStorage, device=device)
     if device.type != "cuda":
         return function(*arguments, 0, allocate)
+    if device.index == torch.cuda.current_device():
+        return function(*arguments, _stream_of(device.index), allocate)
     with torch.cuda.device(device.index):
-        return function(*arguments, torch.cuda.current_stream(device.index).cuda_stream, allocate)
+        return function(*arguments, _stream_of(device.index), allocate)
 
 
 def _allows_tf32() -> bool:
     # Where PyTorch has the newer switch, reading the older one can raise.
-    matmul = torch.backends.cuda.matmul
-    return bool(matmul.fp32_precision == "tf32" if hasattr(matmul, "fp32_precision") else matmul.allow_tf32)
+    precision = getattr(torch.backends.cuda.matmul, "fp32_precision", None)
+    return bool(torch.backends.cuda.matmul.allow_tf32 if precision is None else precision == "tf32")
 
 
 def _forward(op: str, options: list[int], sigma: float | None, inputs: Sequence[Tensor],
@@ -138,7 +142,7 @@ def run(op: str, inputs: Sequence[Tensor], options: list[int], shape: Callable[[
     """The result has the first input's dtype and memory format. Only the compiler asks for its `shape`."""
     first = inputs[0]
     for x in inputs:
-        if x.device != first.device or x.device.type not in ("cpu", "cuda"):
+        if x.device != first.device or not (x.is_cuda or x.is_cpu):
             raise _core.Error(f"{op}: the tensors must be on the CPU or on one GPU, got {first.device} and {x.device}")
         if x.dtype != torch.float16 and x.dtype not in _DTYPES.values():
             raise _core.Error(f"{op}: needs float16, bfloat16, float32 or float64, got {x.dtype}")
