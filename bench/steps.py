@@ -30,9 +30,10 @@ def ours(program: Path, row: str, device: str) -> Result:
 
 
 def serve(parent: Connection, row: str, shape: list[int], device: str, figure: str) -> None:
-    """Waits for the parent's word before each of: timing eagerly, compiling, and timing that."""
-    parent.recv()
+    """Gets ready, and waits for the parent's word before each of: timing eagerly, compiling, and timing that."""
     work = workloads.work(row, shape, device, training=figure == "step_ms")
+    parent.send(0)
+    parent.recv()
     parent.send(workloads.milliseconds(work(False), device))
     parent.recv()
     torch.cuda.empty_cache()
@@ -73,7 +74,7 @@ def time_peers(jobs: list[Job], compile_seconds: float, note: Callable[[Job, str
                 finished.append(job)
         return finished
 
-    jobs = time_each(jobs, "PyTorch eager")
+    jobs = time_each([job for job in jobs if job.answer() is not None], "PyTorch eager")
     if compile_seconds > 0:
         deadline = time.time() + compile_seconds
         for job in jobs:
