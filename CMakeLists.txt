@@ -32,7 +32,7 @@ include(cmake/cudnn.cmake)
 include(cmake/flags.cmake)
 include(cmake/headers.cmake)
 
-set(VISTAPE_PRETRAINED_DIR ${PROJECT_SOURCE_DIR}/models/pretrained CACHE INTERNAL "The trained toy models")
+set(VISTAPE_PRETRAINED_DIR ${PROJECT_SOURCE_DIR}/models/pretrained CACHE INTERNAL "The shipped weights")
 
 # The folders appear under vistape/ on the include path, and nowhere else on it.
 set(folders tensor engine ops data models)

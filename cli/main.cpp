@@ -46,8 +46,8 @@ void add_model_flags(CLI::App& command, ModelOptions& options) {
 void add_weights_flags(CLI::App& command, WeightsFlags& flags) {
   command
       .add_option("WEIGHTS", flags.path,
-                  "A .safetensors file, a training run's folder, or flownet-toy or ganet-toy for "
-                  "the pretrained weights")
+                  "A .safetensors file, a training run's folder, or a shipped model: flow, stereo, "
+                  "flownet-toy or ganet-toy")
       ->required();
   command.add_option("--model", flags.model, "The model, if the file does not name it");
   add_model_flags(command, flags.options);

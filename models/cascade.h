@@ -5,7 +5,8 @@
 namespace vt {
 
 struct CascadeFlowOptions {
-  /// How many times the estimate is refined at 1/16 of the size. Finer levels take fewer.
+  /// How many times training refines the estimate at 1/16 of the size. Finer levels take fewer, and
+  /// evaluation takes half as many again.
   int64_t iterations = 6;
 
   template <class Visitor>

@@ -8,10 +8,12 @@
   extern "C" [[gnu::visibility("hidden")]] const char symbol[], symbol##_end[]
 // NOLINTEND(bugprone-macro-parentheses)
 
+VT_EMBED(vistape_cascade_flow, "cascade-flow");
 VT_EMBED(vistape_flownet_toy, "flownet-toy");
 VT_EMBED(vistape_ganet_toy, "ganet-toy");
 
 std::string_view vt::detail::shipped_weights(std::string_view model) {
+  if (model == "cascade-flow") return {vistape_cascade_flow, vistape_cascade_flow_end};
   if (model == "flownet-toy") return {vistape_flownet_toy, vistape_flownet_toy_end};
   if (model == "ganet-toy") return {vistape_ganet_toy, vistape_ganet_toy_end};
   return {};

@@ -31,7 +31,7 @@ std::vector<Plan> plans_for(bool stereo) {
   if (stereo)
     return {{128, 64, 2, 4, 3, 6, {1, 3, 7}},
             {96, 64, 3, 4, 3, 4, {1, 3}},
-            {64, 32, 4, 4, 3, 3, {1, 2}},
+            {64, 32, 4, 4, 3, 4, {1, 2}},
             {32, 16, 2, 3, 2, 1, {1}}};
   return {{128, 64, 3, 3, 2, 6, {1, 3, 5}},
           {96, 64, 3, 3, 2, 4, {1, 2}},
@@ -142,7 +142,7 @@ class Level {
         {plan_.pyramid_levels, plan_.radius, axes_ == 1, kMostPairBytes});
     const Tensor pixels =
         slice(pixel_grid(field.size(2), field.size(3), field.options()), 1, 0, axes_);
-    for (int64_t i = 0; i < ceil_div(iterations * plan_.iterations, 6); ++i) {
+    for (int64_t i = 0; i < std::max<int64_t>(iterations * plan_.iterations / 6, 1); ++i) {
       field = detach(field);  // Each iteration learns to mend what it is given.
       const Tensor costs = pyramid(axes_ == 1 ? pixels - field : pixels + field);
       const Tensor clues = joined({costs, contrasts(field, plan_.rings, costs.dtype())}, 1, 8);
@@ -204,6 +204,8 @@ std::vector<Tensor> Cascade::outputs(const Tensor& first, const Tensor& second) 
   const auto option = [&](const char* name) {
     return static_cast<int64_t>(info().options.at(name));
   };
+  // Estimates have farther to spread in whole images than in training's crops.
+  const int64_t iterations = option("iterations") * (is_training() ? 2 : 3) / 2;
   std::vector<Tensor> maps;
   for (auto stage = parts_->stages.rbegin(); stage != parts_->stages.rend(); ++stage)
     maps.push_back(stage->down(maps.empty() ? concat({first, second}, 0) : maps.back()));
@@ -227,7 +229,7 @@ std::vector<Tensor> Cascade::outputs(const Tensor& first, const Tensor& second) 
       state.field = zeros(views[0].shape().with(1, 2), options());
     }
     state = parts_->levels[i].refined(std::move(state), slice(both, 0, 0, first.size(0)), views,
-                                      option("iterations"), note);
+                                      iterations, note);
   }
   return estimates;
 }

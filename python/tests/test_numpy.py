@@ -108,7 +108,7 @@ def test_loading(flow, pixels, tmp_path):
                              ({"weights": "flow", "device": "gpu"}, "gpu"), ({"weights": "flow", "depth": 3}, "depth")]:
         with pytest.raises(vistape.Error, match=words):
             vistape.load(**arguments)
-    assert vistape.load("stereo", max_disparity=8).predict(*pixels).max() <= 8.01
+    assert vistape.load("ganet-toy", max_disparity=8).predict(*pixels).max() <= 8.01
 
 
 def test_other_threads_run_meanwhile(flow, pixels):
