@@ -9,11 +9,13 @@
 // NOLINTEND(bugprone-macro-parentheses)
 
 VT_EMBED(vistape_cascade_flow, "cascade-flow");
+VT_EMBED(vistape_cascade_stereo, "cascade-stereo");
 VT_EMBED(vistape_flownet_toy, "flownet-toy");
 VT_EMBED(vistape_ganet_toy, "ganet-toy");
 
 std::string_view vt::detail::shipped_weights(std::string_view model) {
   if (model == "cascade-flow") return {vistape_cascade_flow, vistape_cascade_flow_end};
+  if (model == "cascade-stereo") return {vistape_cascade_stereo, vistape_cascade_stereo_end};
   if (model == "flownet-toy") return {vistape_flownet_toy, vistape_flownet_toy_end};
   if (model == "ganet-toy") return {vistape_ganet_toy, vistape_ganet_toy_end};
   return {};

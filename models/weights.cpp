@@ -135,7 +135,7 @@ LoadedModel load_model(const Path& path, Device device, const LoadOptions& optio
   if (!is_file(file) && std::count(names.begin(), names.end(), path.string()) > 0)
     return shipped_model(path.string(), device, options);
   if (!is_file(file) && (path == "flow" || path == "stereo"))
-    return shipped_model(path == "flow" ? "cascade-flow" : "ganet-toy", device, options);
+    return shipped_model("cascade-" + path.string(), device, options);
   LoadedModel loaded = detail::model_in(file.string(), load_safetensors(file), device, options);
   const ModelInfo& info = loaded.model->info();
   const Path config = file.parent_path() / "config.json";

@@ -45,3 +45,17 @@ TEST_CASE("a cascade learns from sparse truth, with every parameter") {
     CHECK_ERROR(make_model(name, device, {{"iterations", 0}}), name, "iterations");
   }
 }
+
+TEST_CASE("the shipped cascades are small, and find a shift of a fifth of the image") {
+  const Tensor wide = flow_scenes(Generator(2, {}), {1, 61, 180}).first;
+  const Tensor first = slice(wide, 3, 0, 150), second = slice(wide, 3, 30);
+  for (const std::string name : {"flow", "stereo"}) {
+    CHECK(std::filesystem::file_size("models/pretrained/cascade-" + name + ".safetensors") <=
+          5'000'000);
+    const auto model = load_model(name, devices().back()).model;
+    CHECK(model->info().name == "cascade-" + name);
+    const Tensor result = to(model->predict(first, second), Device::cpu());
+    const Tensor truth = name == "flow" ? from_values({-30, 0}, {2, 1, 1}) : full({}, 30);
+    CHECK(mean(abs(slice(result, -1, 30) - truth)).item() < 0.2);
+  }
+}
