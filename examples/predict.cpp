@@ -23,7 +23,7 @@ int main() try {
   for (size_t i = 0; i < memory.size(); ++i) memory[i] = i % 200 / 3 * (i / 200) % 251;
   const Mat first{48, 60, 200, memory.data() + 6}, second{48, 60, 200, memory.data()};
 
-  const auto model = vt::load_model("flownet-toy", vt::Device::automatic()).model;
+  const auto model = vt::load_model("flow", vt::Device::automatic()).model;
   const vt::Tensor flow = model->predict(image_of(first), image_of(second));
   const std::vector<float> uv = vt::permute(flow, {0, 2, 3, 1}).to_vector();
 
