@@ -1,6 +1,7 @@
 // Matrices of about one height are padded with zeros into a batch, which changes no singular value,
 // so that a few products serve them all.
 #include <bit>
+#include <cmath>
 
 #include <vistape/engine/graph.h>
 #include <vistape/engine/optim/table.h>

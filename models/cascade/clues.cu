@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include <vistape/models/cascade/clues.h>
 #include <vistape/ops/ops.h>
 #include <vistape/ops/support/op.h>
@@ -78,8 +80,8 @@ Tensor with_local_detail(const Tensor& image) {
   if (image.requires_grad() || mode().reference_kernels) return composed_detail(image);
   const ProfileRange range("local_detail");
   const Tensor pixels = channels_last(image);
-  const Tensor y = empty(image.shape().with(1, 8),
-                         image.options(factor_dtype("local_detail", image, image), kNhwc));
+  Tensor y = empty(image.shape().with(1, 8),
+                   image.options(factor_dtype("local_detail", image, image), kNhwc));
   dispatch_float("local_detail", y.dtype(), [&]<class T>() {
     launch(y.device(), y.numel() / 8,
            LocalDetail<T>{pixels.data<Compute<T>>(kNhwc), y.mutable_data<T>(kNhwc),
@@ -92,8 +94,7 @@ Tensor with_local_detail(const Tensor& image) {
 Tensor contrasts(const Tensor& field, int rings, DType dtype) {
   const ProfileRange range("contrasts");
   const auto size = [&](int axis) { return static_cast<int>(field.size(axis)); };
-  const Tensor y =
-      empty(field.shape().with(1, 8 * rings * field.size(1)), field.options(dtype, kNhwc));
+  Tensor y = empty(field.shape().with(1, 8 * rings * field.size(1)), field.options(dtype, kNhwc));
   dispatch_float("contrasts", dtype, [&]<class T>() {
     launch_rows(y.device(), {y.numel() / y.size(1), y.size(1), 32},
                 Contrasts<T>{field.data<Compute<T>>(), y.mutable_data<T>(kNhwc), size(2), size(3),
