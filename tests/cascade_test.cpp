@@ -31,14 +31,14 @@ TEST_CASE("contrasts are a field's differences by ring, axis and direction") {
 }
 
 TEST_CASE("a cascade learns from sparse truth, with every parameter") {
+  if (kSanitized) return;  // Slow there, as for the other large models.
   for (const std::string name : {"cascade-flow", "cascade-stereo"}) {
     const Device device = devices().back();
     const auto model = make_model(name, device, {{"iterations", 2}});
     Batch batch = synthetic_batch(task_of(name), Generator(4, device), {1, 27, 45, 16});
     batch.truth = where(rand(batch.truth.shape(), {device}) < 0.7, batch.truth, NAN);
     const double before = model->loss(batch).item();
-    train(*model, {[&] { return model->loss(batch); }},
-          {.steps = kSanitized ? 4 : 12, .lr = 3e-4, .capture = true});
+    train(*model, {[&] { return model->loss(batch); }}, {.steps = 12, .lr = 3e-4, .capture = true});
     CHECK(model->loss(batch).item() < before);
     for (const NamedTensor& entry : model->named_tensors())
       CHECK_MESSAGE(norm(entry.tensor.grad()).item() > 0, entry.name);
