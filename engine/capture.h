@@ -38,6 +38,7 @@ class CapturedStep {
 
 /// Calls `work`. In a step that a GPU captures, its kernels run beside later ones, until those use
 /// a tensor that it wrote or write one that it used. It must reach all memory through Tensors.
+/// While several processes train together, it runs in line.
 void side_by_side(const std::function<void()>& work);
 
 namespace detail {

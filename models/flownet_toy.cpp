@@ -1,7 +1,6 @@
 #include <bit>
 
 #include <vistape/engine/capture.h>
-#include <vistape/engine/ranks.h>
 #include <vistape/models/flownet_toy.h>
 #include <vistape/models/maps.h>
 #include <vistape/ops/ops.h>
@@ -125,11 +124,7 @@ std::vector<Tensor> FlowNetToy::outputs(const Tensor& first, const Tensor& secon
 
 Tensor FlowNetToy::loss_of(const std::vector<Tensor>& outputs, const Tensor& truth) const {
   std::vector<Tensor> terms;
-  const auto add = [&](const std::function<Tensor()>& term) {
-    const auto work = [&] { terms.push_back(term()); };
-    // Sums over processes must stay in order.
-    detail::ranks_of_batch() != nullptr ? work() : side_by_side(work);
-  };
+  const auto add = [&](const auto& term) { side_by_side([&] { terms.push_back(term()); }); };
   const Tensor& full = outputs.back();
   add([&] { return endpoint_error(detail::cropped(full, truth.size(2), truth.size(3)), truth); });
   detail::TruthPyramid truths(truth, full.size(2), full.size(3));

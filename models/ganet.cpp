@@ -25,11 +25,6 @@ const ConvLayerOptions kHead = {.bias = false, .axes = 3};
 
 Tensor joined(const std::vector<Tensor>& parts) { return concat(parts, 1); }
 
-// For work that is not needed soon. In training, the norms' sums over processes must stay in order.
-void later(const Module& module, const std::function<void()>& work) {
-  module.is_training() ? work() : side_by_side(work);
-}
-
 // Large tensors that are cheap to make are either kept for backward or made again, which saves
 // about an eighth of the memory and costs a tenth of the time.
 struct Thrift {
@@ -120,14 +115,14 @@ struct Guidance {
     const Tensor third_a = conv1_1(conv1_0(full));
     Guides guides;
     guides.sg1 = sg1(third_a);
-    later(conv0, [&] {
+    side_by_side([&] {
       const Tensor third_b = conv2(third_a);
       const Tensor sixth_a = conv11_1(conv11_0(third_b));
       guides.sg2 = sg2(third_b);
       guides.sg11 = sg11(sixth_a);
       guides.sg12 = sg12(conv12(sixth_a));
     });
-    later(conv0, [&] {
+    side_by_side([&] {
       guides.lg1 = l1_normalize(to(lg1_1(lg1_0(full)), Layout::planar), 1);
       guides.lg2 = l1_normalize(to(lg2_1(lg2_0(full)), Layout::planar), 1);
     });
@@ -213,10 +208,10 @@ std::vector<Tensor> GaNet11::outputs(const Tensor& left, const Tensor& right) co
           "; call the model itself to have them padded");
   const Parts& net = *parts_;
   Tensor image, of_left, of_right;
-  later(*this, [&] { image = net.start1(net.start0(left)); });
+  side_by_side([&] { image = net.start1(net.start0(left)); });
   const std::vector<Tensor> features = net.features(left, right);
   const int64_t levels = (max_disparity_ + detail::shortfall(max_disparity_, 12)) / 3 + 1;
-  later(*this, [&] {
+  side_by_side([&] {
     of_left = net.conv_x(features[0]);
     of_right = net.conv_y(features[1]);
   });

@@ -1,16 +1,21 @@
 #include <vistape/engine/capture/branches.h>
+#include <vistape/engine/ranks.h>
 
 namespace vt {
 
 void side_by_side(const std::function<void()>& work) {
-  detail::Branches* branches = detail::Branches::newest();
-  branches != nullptr ? branches->add(work) : work();
+  // Norms and losses may sum over processes, and those sums must stay in order.
+  detail::ranks_of_batch() != nullptr ? work() : detail::on_branch(work);
 }
 
 namespace detail {
 
+void on_branch(const std::function<void()>& work) {
+  Branches::newest() != nullptr ? Branches::newest()->add(work) : work();
+}
+
 void add_weight_gradient(Gradients& grads, int input, const std::function<Tensor()>& compute) {
-  if (grads.needed(input)) side_by_side([&] { grads.add(input, compute()); });
+  if (grads.needed(input)) on_branch([&] { grads.add(input, compute()); });
 }
 
 Tensor rearranged_weight(const std::function<Tensor()>& function) {

@@ -11,6 +11,9 @@
 // of the CUDA graph, where it fills the gaps between the other kernels.
 namespace vt::detail {
 
+/// side_by_side(), for work that is known to keep any sums over processes in order.
+void on_branch(const std::function<void()>& work);
+
 /// For a backward closure: grads.add(input, compute()) if that is needed, on a branch.
 void add_weight_gradient(Gradients& grads, int input, const std::function<Tensor()>& compute);
 

@@ -1,7 +1,7 @@
 // Zeroing and clipping.
 #include <cmath>
 
-#include <vistape/engine/capture.h>
+#include <vistape/engine/capture/branches.h>
 #include <vistape/engine/optim/table.h>
 #include <vistape/tensor/backend/totals.h>
 
@@ -47,7 +47,7 @@ struct LimitGradients {
 }  // namespace
 
 void Optimizer::zero_grad() {
-  side_by_side([&] {
+  detail::on_branch([&] {
     detail::for_each_piece(table_to_write(false, true), moments_.dtype(), ZeroGradients{});
   });
   for (const Tensor& parameter : parameters_) {

@@ -74,7 +74,7 @@ Muon::Muon(std::vector<Tensor> parameters, const MuonOptions& options)
 
 void Muon::step() {
   const NoGrad pause;
-  table_to_write(true);
+  table_to_write(true);  // For the hooks and for zero_grad(), as with the other rules.
   std::vector<Tensor> rest = with_gradients(false);
   std::map<int64_t, std::vector<size_t>> by_height;
   for (size_t i = 0; i < rest.size(); ++i) {

@@ -86,7 +86,7 @@ class Buckets : TapeHook {
     if (bucket.empty()) return;
     if (!ranks_.device().is_cuda()) return ranks_.average(bucket);
     // A branch waits for those that still make these gradients, so that backward need not.
-    side_by_side([&] {
+    on_branch([&] {
       for (const Tensor& gradient : bucket) gradient.mutable_bytes();
       if constexpr (kWithCuda)
         sent_ = queue_aside(ranks_.device(), kStreamOfSums, [&] { ranks_.average(bucket); });

@@ -138,7 +138,7 @@ void backward(const RowNorm& norm, const Tensor& dy, const Tensor& addend, const
     if constexpr (kWithCuda && V > 1) {
       if (dx.defined() && layer_norm_fits_cuda(norm)) {
         const Tensor parts = layer_norm_backward_cuda(norm, dy, addend, dx);
-        return side_by_side([&] {
+        return on_branch([&] {
           using Part = TwoSums<A, V>;
           add_totals(parts.size(0),
                      ReadTotals<Part>{static_cast<const Part*>(parts.bytes()), packs});
