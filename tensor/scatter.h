@@ -35,6 +35,9 @@ struct Scatter {
         }
         return;
       }
+    } else if constexpr (std::is_same_v<A, float> && V == 2) {
+      auto* pair = reinterpret_cast<float2*>(target + index);
+      if (sums == nullptr) return void(atomicAdd(pair, make_float2(pack[0], pack[1])));
     }
 #endif
     for (int i = 0; i < V; ++i) add(index + i, pack[i]);

@@ -118,19 +118,6 @@ struct SamplePatches {
   }
 };
 
-// Scatter::add, with one atomic for a pair too.
-template <class A, int V>
-VT_HD void add_pack(const Scatter<A>& to, int64_t index, const Pack<A, V>& pack) {
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900 && CUDART_VERSION >= 12010
-  if constexpr (V == 2) {
-    if (to.sums == nullptr)
-      return void(
-          atomicAdd(reinterpret_cast<float2*>(to.target + index), make_float2(pack[0], pack[1])));
-  }
-#endif
-  to.add(index, pack);
-}
-
 template <class T, int V, int kAxes>
 struct SamplePatchesBackward {
   using A = Compute<T>;
@@ -155,7 +142,7 @@ struct SamplePatchesBackward {
       if (refill && !dx.is_rehearsal) store(patch, value * cell.modulation);
       if (!dx.wanted()) continue;
       s.for_each_corner(cell, [&](int corner, int64_t at) {
-        add_pack(dx, at + channel, given * (cell.modulation * s.weight(cell, corner)));
+        dx.add(at + channel, given * (cell.modulation * s.weight(cell, corner)));
       });
     }
     VT_UNROLL
