@@ -56,11 +56,13 @@ Recipe recipe_for(const std::string& model, Device device, bool is_synthetic) {
     /// Real images need a larger crop and range; this is about a second's work for two cores.
     SceneOptions files_on_cpu;
     Recipe on_gpu;
+    bool in_3d = false;
+    std::string optimizer = "adamw";
   };
   const std::map<std::string, Choices> recipes = {
       // clang-format off
-      {"cascade-flow",   {{{2, 64, 96, 24}, 2e-3},  {1, 160, 224, 64},  {{12, 320, 448, 160}, 2.5e-3}}},
-      {"cascade-stereo", {{{2, 64, 128, 48}, 2e-3}, {1, 128, 256, 192}, {{12, 288, 512, 192}, 2.5e-3}}},
+      {"cascade-flow",   {{{2, 64, 96, 24}, 2e-3},  {1, 160, 224, 64},  {{12, 320, 448, 160}, 2.5e-3}, true, "muon"}},
+      {"cascade-stereo", {{{2, 64, 128, 48}, 2e-3}, {1, 128, 256, 192}, {{12, 288, 512, 192}, 2.5e-3}, true, "muon"}},
       {"flownet-toy", {{{4, 64, 64, 24}, 3e-3},  {4, 192, 256, 40}, {{16, 192, 256, 40}, 2e-3}}},
       {"flownet-c",   {{{2, 128, 128}, 1e-4},    {2, 192, 256, 64}, {{8, 384, 512, 64}, 1e-4}}},
       {"raft-small",  {{{2, 64, 96, 24}, 4e-4},  {1, 160, 224, 64}, {{8, 368, 496, 64}, 4e-4}}},
@@ -74,7 +76,8 @@ Recipe recipe_for(const std::string& model, Device device, bool is_synthetic) {
   Recipe recipe = device.is_cuda() ? choices.on_gpu : choices.on_cpu;
   if (!is_synthetic && !device.is_cuda()) recipe.scenes = choices.files_on_cpu;
   if (task_of(model) == Task::stereo) recipe.options["max_disparity"] = recipe.scenes.reach;
-  recipe.scenes.in_3d = model.starts_with("cascade");
+  recipe.scenes.in_3d = choices.in_3d;
+  recipe.optimizer = choices.optimizer;
   return recipe;
 }
 
@@ -99,8 +102,7 @@ Recipe settled_recipe(TrainFlags& flags, Device device, const LoadedModel& start
   if (flags.batch == 0) flags.batch = ceil_div(size.batch, share.count) * share.count;
   share.size_in(size.batch = flags.batch);  // Refuses one that cannot be shared.
   flags.lr = flags.lr != 0 ? flags.lr : recipe.lr;
-  if (flags.optimizer.empty())
-    flags.optimizer = flags.model.starts_with("cascade") ? "muon" : "adamw";
+  if (flags.optimizer.empty()) flags.optimizer = recipe.optimizer;
   flags.accumulate = std::max<int64_t>(flags.accumulate, 1);
   if (flags.steps == 0 && flags.minutes == 0) flags.minutes = 2;
   const int64_t samples = dataset ? dataset->size() : 0;

@@ -11,6 +11,7 @@ struct Recipe {
   SceneOptions scenes;
   double lr;
   ModelOptions options = {};
+  std::string optimizer = {};
 };
 
 Recipe recipe_for(const std::string& model, Device device, bool is_synthetic);
