@@ -1,5 +1,7 @@
 #include "stopwatch.h"
 
+#include <thread>
+
 #include <vistape/ops/matmul.h>
 #include <vistape/tensor/random.h>
 
@@ -48,9 +50,12 @@ Ceilings Ceilings::measure(const Stopwatch& stopwatch, Device device) {
     return 2e3 * kSide * kSide * kSide /
            stopwatch.milliseconds([&] { matmul(a, a, {.transpose_b = true}); });
   };
-  return {8e3 * kCount / stopwatch.milliseconds([&] { copy.copy_from(source); }),
-          product_rate(Precision::f32), product_rate(Precision::tf32),
-          product_rate(Precision::bf16)};
+  const Ceilings ceilings{8e3 * kCount / stopwatch.milliseconds([&] { copy.copy_from(source); }),
+                          product_rate(Precision::f32), product_rate(Precision::tf32),
+                          product_rate(Precision::bf16)};
+  // The products reach the card's power limit, and its clock takes a moment to recover.
+  std::this_thread::sleep_for(std::chrono::seconds(1));
+  return ceilings;
 }
 
 }  // namespace vt::bench
