@@ -4,18 +4,19 @@
 
 #include <vistape/data/field.h>
 #include <vistape/data/image.h>
+#include <vistape/data/loading/frame.h>
 #include <vistape/data/pictures.h>
 #include <vistape/ops/ops.h>
 
 namespace vt::cli {
 
-Tensor Estimator::operator()(const Batch& pair) {
-  const Ints size = pair.first.shape().sub(2);
+Tensor Estimator::operator()(const detail::StoredSample& pair) {
+  const Ints size = {pair.first.rows, pair.first.columns};
   Ints working;
   for (const int64_t side : size)
     working.push_back(std::max<int64_t>(1, std::llround(static_cast<double>(side) * factor_)));
-  const auto scaled = [&](const Tensor& image) {
-    Tensor there = to(image, model_.device());
+  const auto scaled = [&](const detail::Raster& image) {
+    Tensor there = unsqueeze(detail::colours_on(model_.device(), image), 0);
     if (working == size) return there;
     // Means over areas, since interpolation would alias fine texture differently in the two views.
     return factor_ < 1 ? adaptive_avg_pool(there, working) : resize(there, working);

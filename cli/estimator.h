@@ -1,5 +1,6 @@
 #pragma once
 
+#include <vistape/data/datasets/stored_sample.h>
 #include <vistape/models/predictor.h>
 
 #include "commands.h"
@@ -15,7 +16,7 @@ class Estimator {
 
   /// Flow [2, H, W] or disparity [H, W] on the CPU, in the pair's own pixels. Warns, once, if
   /// disparities pile up at the end of the range.
-  Tensor operator()(const Batch& pair);
+  Tensor operator()(const detail::StoredSample& pair);
 
   bool is_flow() const { return model_.info().task == Task::flow; }
   const char* kind() const { return is_flow() ? "flow" : "disparity"; }

@@ -42,16 +42,17 @@ void print_top_classes(const LoadedModel& loaded, const PredictFlags& flags) {
 }
 
 void predict_pair(const Model& model, const PredictFlags& flags) {
-  const Batch pair = read_pair(flags.images[0], flags.images[1]);
+  const detail::StoredSample pair = detail::read_stored_pair(flags.images[0], flags.images[1]);
   const bool measures = !flags.depth.empty() || !flags.cloud.empty();
   const StereoCamera camera =
-      measures ? camera_of(flags, pair.first.size(2), pair.first.size(3)) : StereoCamera();
+      measures ? camera_of(flags, pair.first.rows, pair.first.columns) : StereoCamera();
   Estimator estimate(model, flags.resize);
   const Tensor field = estimate(pair);
   if (!flags.output.empty()) estimate.write(flags.output, field);
   if (!flags.picture.empty()) estimate.draw(flags.picture, field);
   if (!flags.depth.empty()) write_disparity(flags.depth, depth_of(field, camera));
-  if (!flags.cloud.empty()) write_cloud(flags.cloud, depth_of(field, camera), pair.first, camera);
+  if (!flags.cloud.empty())
+    write_cloud(flags.cloud, depth_of(field, camera), unsqueeze(pair.first.colours(), 0), camera);
   std::cout << estimate.kind() << " of " << field.size(-1) << "x" << field.size(-2)
             << " pixels, up to " << std::fixed << std::setprecision(2) << largest_magnitude(field)
             << " px"

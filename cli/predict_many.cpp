@@ -47,7 +47,7 @@ void predict_many(const Model& model, const PredictFlags& flags) {
   require_writable(outputs, inputs);
 
   Ahead images(pairs.size(), [&](int64_t i) {
-    return read_pair(pairs.samples[i].first, pairs.samples[i].second);
+    return detail::read_stored_pair(pairs.samples[i].first, pairs.samples[i].second);
   });
   Behind writer;
   int64_t failures = 0;

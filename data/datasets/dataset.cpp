@@ -59,15 +59,6 @@ void require_size_of(const Raster& image, const Path& path, const Raster& map) {
           "x", map.rows, " but its images are ", image.columns, "x", image.rows);
 }
 
-StoredSample read_stored_pair(const Path& first, const Path& second) {
-  const Raster a = read_raster(first);
-  const Raster b = read_raster(second);
-  require(a.rows == b.rows && a.columns == b.columns, "images", "both must have one size, but ",
-          first.string(), " is ", a.columns, "x", a.rows, " and ", second.string(), " is ",
-          b.columns, "x", b.rows);
-  return {a, b};
-}
-
 }  // namespace
 
 void detail::warn_left_out(const Path& folder, const std::vector<std::string>& files,
@@ -84,8 +75,17 @@ std::vector<int64_t> detail::shuffled(int64_t count, uint64_t key, int64_t round
   return order;
 }
 
+StoredSample detail::read_stored_pair(const Path& first, const Path& second) {
+  const Raster a = read_raster(first);
+  const Raster b = read_raster(second);
+  require(a.rows == b.rows && a.columns == b.columns, "images", "both must have one size, but ",
+          first.string(), " is ", a.columns, "x", a.rows, " and ", second.string(), " is ",
+          b.columns, "x", b.rows);
+  return {a, b};
+}
+
 Batch read_pair(const Path& first, const Path& second) {
-  const StoredSample pair = read_stored_pair(first, second);
+  const StoredSample pair = detail::read_stored_pair(first, second);
   return {unsqueeze(pair.first.colours(), 0), unsqueeze(pair.second.colours(), 0), {}};
 }
 

@@ -17,7 +17,8 @@ struct StoredSample {
   Batch as_batch(Task task) const;
 };
 
-/// Throws, naming the files, if their sizes differ.
+/// These throw, naming the files, if their sizes differ.
+StoredSample read_stored_pair(const Path& first, const Path& second);
 StoredSample read_stored(const Dataset& dataset, int64_t index);
 
 }  // namespace vt::detail

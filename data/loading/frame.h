@@ -31,6 +31,9 @@ struct Frame {
 /// `most_rows`. The frames and their pixels are on the images' device.
 void fill_from_frames(const Tensor& images, const Frame* frames, int64_t most_rows);
 
+/// Raster::colours() on `device`, which is sent the stored samples.
+Tensor colours_on(Device device, const Raster& image);
+
 /// In floats, on the CPU.
 Raster framed_raster(const Raster& image, int64_t height, int64_t width, double share = 1);
 

@@ -75,6 +75,16 @@ Tensor framed(const Frame& frame, int64_t height, int64_t width) {
   return squeeze(result, 0);
 }
 
+struct Colours {
+  detail::Pixels image;
+  float* planes;
+  VT_HD void operator()(int64_t row, Lanes lanes) const {
+    const auto colour = static_cast<int>(row / image.rows);
+    for (const int64_t x : lanes)
+      planes[row * image.columns + x] = image.level(row % image.rows, x, colour) / image.unit;
+  }
+};
+
 }  // namespace
 
 Frame::Frame(const Pixels& source, int64_t height, int64_t width, double share)
@@ -99,6 +109,17 @@ void detail::fill_from_frames(const Tensor& images, const Frame* frames, int64_t
   };
   pass.template operator()<false>(most_rows);
   pass.template operator()<true>(images.size(2));
+}
+
+Tensor detail::colours_on(Device device, const Raster& image) {
+  const Tensor samples =
+      to(wrap(image.samples.get(), {image.size_in_bytes()}, {.dtype = DType::u8}), device);
+  Pixels there = image.pixels();
+  there.data = samples.bytes();
+  Tensor colours = empty({3, image.rows, image.columns}, {device});
+  launch_rows(device, {3 * image.rows, image.columns, 4},
+              Colours{there, colours.mutable_data<float>()});
+  return colours;
 }
 
 detail::Raster detail::framed_raster(const Raster& image, int64_t height, int64_t width,
