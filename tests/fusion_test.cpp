@@ -130,6 +130,23 @@ TEST_CASE("mean_level") {
     check_same(FUNCTION(detail::mean_level(in[0])), composed, {randn({2, 19, 3, width})});
 }
 
+TEST_CASE("sga's inference on the CPU is the reference's, with a NaN too") {
+  for (const Shape& shape : {Shape{2, 11, 6, 4, 7}, Shape{1, 1, 1, 5, 1}, Shape{1, 16, 2, 1, 9}}) {
+    std::vector<Tensor> guides;
+    for (int i = 0; i < 4; ++i) guides.push_back(l1_normalize(randn(shape.with(2, 5)), 2));
+    const Tensor is_odd = reshape(equal(arange(shape.numel()), shape.numel() / 2), shape);
+    for (const double odd : {1.0F, NAN}) {
+      const Tensor x = where(is_odd, odd, randn(shape));
+      const auto run = [&] { return sga(x, guides[0], guides[1], guides[2], guides[3]); };
+      const Tensor tuned = run();
+      const ModeScope reference({Precision::f32, true});
+      const Tensor expected = run();
+      CHECK(all(equal(isfinite(tuned), isfinite(expected))));
+      CHECK(max(where(isfinite(expected), abs(tuned - expected), 0)).item() < 1e-5);
+    }
+  }
+}
+
 TEST_CASE("sga_guides") {
   check_same(FUNCTION(stack(sga_guides(in[0]), 1)),
              FUNCTION(l1_normalize(reshape(in[0], {2, 4, 3, 5, 4, 7}), 3)), {randn({2, 60, 4, 7})});

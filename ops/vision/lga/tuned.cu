@@ -81,9 +81,15 @@ Tensor lga_filter(const LgaVolume& v, bool transposed, const Tensor& x, const Te
   const Tensor y = empty(x.shape(), x.options(compute_dtype(x.dtype())));
   dispatch_float("lga", x.dtype(), [&]<class T>() {
     const auto run = [&]<bool kTransposed>() {
-      launch_grid(
-          x.device(), {v.count * v.depth * v.height, v.width, v.taps()},
-          Filter<T, kTransposed>{v, x.data<T>(), filters.data<T>(), y.mutable_data<Compute<T>>()});
+      const Filter<T, kTransposed> filter{v, x.data<T>(), filters.data<T>(),
+                                          y.mutable_data<Compute<T>>()};
+      if (x.device().is_cuda())
+        return launch_grid(x.device(), {v.count * v.depth * v.height, v.width, v.taps()}, filter);
+      // All disparities of an image row go together, while its filters are in the cache.
+      run_on_cpu(v.count * v.height, v.depth * v.width * v.taps(), [v, filter](int64_t line) {
+        for (int64_t d = 0; d < v.depth; ++d)
+          filter((line / v.height * v.depth + d) * v.height + line % v.height, {0, v.width, 1});
+      });
     };
     transposed ? run.template operator()<true>() : run.template operator()<false>();
   });

@@ -31,6 +31,9 @@ Tensor sga(const Tensor& input, const Tensor& down, const Tensor& up, const Tens
   const Tensor x = channels_last(input);
   for (Tensor& guide : guides) guide = converted(guide, x.options(kNhwc));
   const std::vector<Tensor> inputs = {input, down, up, right, left};
+  if (!x.device().is_cuda() && x.dtype() == DType::f32 && !mode().reference_kernels &&
+      !will_record(inputs))
+    return sga_inference_on_cpu(x, guides);
   const auto [y, backward] = [&] {
     if constexpr (kWithCuda) {
       if (sga_cuda_handles(x)) return sga_cuda(x, guides, will_record(inputs));

@@ -45,6 +45,9 @@ struct SgaResult {
 /// All tensors are channels-last, and of one dtype.
 SgaResult sga_reference(const Tensor& x, const SgaGuides& guides);
 
+/// For f32.
+Tensor sga_inference_on_cpu(const Tensor& x, const SgaGuides& guides);
+
 bool sga_cuda_handles(const Tensor& x);
 SgaResult sga_cuda(const Tensor& x, const SgaGuides& guides, bool for_backward);
 
