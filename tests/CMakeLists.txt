@@ -14,6 +14,8 @@ vistape_use_headers(vistape_tests doctest json)
 # The tests only call the library, so optimising them would just slow the build.
 target_compile_options(vistape_tests PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O0>)
 target_compile_definitions(vistape_tests PRIVATE DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
+target_precompile_headers(vistape_tests PRIVATE $<$<COMPILE_LANGUAGE:CXX>:${CMAKE_CURRENT_SOURCE_DIR}/support.h>)
+set_source_files_properties(main.cpp parsers.cpp ../cli/wait_watch.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
 add_dependencies(vistape_tests vistape_cli)
 
 if(VISTAPE_WITH_CUDA)
