@@ -132,8 +132,8 @@ TEST_CASE("mean_level") {
 
 TEST_CASE("sga's inference on the CPU is the reference's, with a NaN too") {
   for (const Shape& shape : {Shape{2, 11, 6, 4, 7}, Shape{1, 1, 1, 5, 1}, Shape{1, 16, 2, 1, 9}}) {
-    std::vector<Tensor> guides;
-    for (int i = 0; i < 4; ++i) guides.push_back(l1_normalize(randn(shape.with(2, 5)), 2));
+    std::array<Tensor, 4> guides;
+    for (Tensor& guide : guides) guide = l1_normalize(randn(shape.with(2, 5)), 2);
     const Tensor is_odd = reshape(equal(arange(shape.numel()), shape.numel() / 2), shape);
     for (const double odd : {1.0F, NAN}) {
       const Tensor x = where(is_odd, odd, randn(shape));
