@@ -130,12 +130,16 @@ TEST_CASE("mean_level") {
     check_same(FUNCTION(detail::mean_level(in[0])), composed, {randn({2, 19, 3, width})});
 }
 
-TEST_CASE("sga's inference on the CPU is the reference's, with a NaN too") {
+TEST_CASE("sga's inference on the CPU is the reference's, where values are not finite too") {
   for (const Shape& shape : {Shape{2, 11, 6, 4, 7}, Shape{1, 1, 1, 5, 1}, Shape{1, 16, 2, 1, 9}}) {
-    std::array<Tensor, 4> guides;
-    for (Tensor& guide : guides) guide = l1_normalize(randn(shape.with(2, 5)), 2);
     const Tensor is_odd = reshape(equal(arange(shape.numel()), shape.numel() / 2), shape);
-    for (const double odd : {1.0F, NAN}) {
+    for (const double odd : {1.0F, NAN, INFINITY, -INFINITY}) {
+      std::array<Tensor, 4> guides;
+      for (Tensor& guide : guides) {
+        guide = l1_normalize(randn(shape.with(2, 5)), 2);
+        // With both signs, the order of the sum decides between an infinity and NaN.
+        if (std::isinf(odd)) guide = abs(guide);
+      }
       const Tensor x = where(is_odd, odd, randn(shape));
       const auto run = [&] { return sga(x, guides[0], guides[1], guides[2], guides[3]); };
       const Tensor tuned = run();
