@@ -53,7 +53,7 @@ Ceilings Ceilings::measure(const Stopwatch& stopwatch, Device device) {
   const Ceilings ceilings{8e3 * kCount / stopwatch.milliseconds([&] { copy.copy_from(source); }),
                           product_rate(Precision::f32), product_rate(Precision::tf32),
                           product_rate(Precision::bf16)};
-  // The products reach the card's power limit, and its clock takes a moment to recover.
+  // A row that is timed straight after these products comes out slow.
   std::this_thread::sleep_for(std::chrono::seconds(1));
   return ceilings;
 }
