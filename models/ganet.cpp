@@ -9,9 +9,7 @@
 #include <vistape/tensor/memory.h>
 
 namespace vt {
-namespace {
-
-using detail::text;
+namespace detail::ganet {
 
 const ConvLayerOptions kPlain = {.bias = false};
 const ConvLayerOptions kHalving = {.stride = 2};
@@ -23,26 +21,26 @@ const ConvLayerOptions kDoublingVolume = {
     .kernel_size = {3, 4, 4}, .stride = 2, .transposed = true, .axes = 3};
 const ConvLayerOptions kHead = {.bias = false, .axes = 3};
 
-Tensor joined(const std::vector<Tensor>& parts) { return concat(parts, 1); }
+Tensor all_channels(const std::vector<Tensor>& parts) { return concat(parts, 1); }
+
+// A step that keeps everything takes about 50 times the size of a cost volume from the device.
+bool lacks_room(Device device, int64_t volume_bytes) {
+  if (!device.is_cuda()) return true;
+  const MemoryStats pool = memory_stats(device);
+  return gpu::free_bytes(device) + pool.in_use + pool.cached < 80 * volume_bytes;
+}
 
 // Large tensors that are cheap to make are either kept for backward or made again, which saves
 // about an eighth of the memory and costs a tenth of the time.
-struct Thrift {
-  bool recomputes = true;
-
-  // A step that keeps everything takes about 50 times the size of a cost volume from the device.
-  static Thrift for_volumes(Device device, int64_t bytes) {
-    if (!device.is_cuda()) return {};
-    const MemoryStats pool = memory_stats(device);
-    return {detail::gpu::free_bytes(device) + pool.in_use + pool.cached < 80 * bytes};
-  }
+struct Recomputing {
+  bool is_on;
 
   Tensor operator()(const TensorFunction& function, const std::vector<Tensor>& inputs) const {
-    return recomputes ? recomputed(function, inputs) : function(inputs);
+    return is_on ? recomputed(function, inputs) : function(inputs);
   }
   Tensor operator()(const ConvBlock& block, const TensorFunction& build,
                     std::vector<Tensor> parts) const {
-    return recomputes ? block.on_recomputed(build, std::move(parts)) : block(build(parts));
+    return is_on ? block.on_recomputed(build, std::move(parts)) : block(build(parts));
   }
 };
 
@@ -54,8 +52,8 @@ struct Join {
        bool with_relu = true)
       : rescale(scope / "conv1", in, out, options),
         merge(scope / "conv2", 2 * out, out, {.axes = options.axes}, with_relu) {}
-  Tensor operator()(const Tensor& x, const Tensor& skip, Thrift thrift = {false}) const {
-    return thrift(merge, joined, {rescale(x), skip});
+  Tensor operator()(const Tensor& x, const Tensor& skip, Recomputing recomputing = {false}) const {
+    return recomputing(merge, all_channels, {rescale(x), skip});
   }
 };
 
@@ -110,8 +108,8 @@ struct Guidance {
   Conv lg1_1{scope / "weight_lg1" / 1, 16, 75, kPlain},
       lg2_1{scope / "weight_lg2" / 1, 16, 75, kPlain};
 
-  Guides operator()(const Tensor& image, const Tensor& features, Thrift thrift) const {
-    const Tensor full = thrift(conv0, joined, {image, features});
+  Guides operator()(const Tensor& image, const Tensor& features, Recomputing recomputing) const {
+    const Tensor full = recomputing(conv0, all_channels, {image, features});
     const Tensor third_a = conv1_1(conv1_0(full));
     Guides guides;
     guides.sg1 = sg1(third_a);
@@ -149,27 +147,30 @@ struct CostAggregation {
     return lga(x, guide, {.radius = 2, .repeats = 2});
   }
 
-  static Tensor guided_disparity(const Tensor& coarse, const Guides& guides, Thrift thrift) {
+  static Tensor guided_disparity(const Tensor& coarse, const Guides& guides,
+                                 Recomputing recomputing) {
     const Tensor chances =
-        softmax(thrift([](const auto& in) { return filtered(full_size_cost(-in[0]), in[1]); },
-                       {coarse, guides.lg1}),
+        softmax(recomputing([](const auto& in) { return filtered(full_size_cost(-in[0]), in[1]); },
+                            {coarse, guides.lg1}),
                 1);
     const Tensor weights =
-        thrift([](const auto& in) { return filtered(in[0], in[1]); }, {chances, guides.lg2});
+        recomputing([](const auto& in) { return filtered(in[0], in[1]); }, {chances, guides.lg2});
     return detail::mean_level(weights);
   }
 
   std::vector<Tensor> operator()(const Tensor& left, const Tensor& right, int64_t levels,
-                                 const Guides& guides, bool training, Thrift thrift) const {
+                                 const Guides& guides, bool training,
+                                 Recomputing recomputing) const {
     const auto volume = [levels](const std::vector<Tensor>& maps) {
       return concat_volume(maps[0], maps[1], levels);
     };
-    const Tensor fine = sga1(thrift(start, volume, {left, right}), guides.sg1);
+    const Tensor fine = sga1(recomputing(start, volume, {left, right}), guides.sg1);
     const Tensor coarse = sga11(conv1a(fine), guides.sg11);
     const Tensor x =
-        sga2(deconv1a(sga12(deconv2a(conv2a(coarse), coarse, thrift), guides.sg12), fine, thrift),
+        sga2(deconv1a(sga12(deconv2a(conv2a(coarse), coarse, recomputing), guides.sg12), fine,
+                      recomputing),
              guides.sg2);
-    const Tensor disparity = guided_disparity(head1(x), guides, thrift);
+    const Tensor disparity = guided_disparity(head1(x), guides, recomputing);
     if (!training) return {disparity};
     const Tensor early = squeeze(head0(fine), 1);
     return {soft_argmin(resize(early, disparity.shape().sub(1)), {.disparities = 3 * levels - 2}),
@@ -177,17 +178,17 @@ struct CostAggregation {
   }
 };
 
-}  // namespace
+}  // namespace detail::ganet
 
 struct GaNet11::Parts {
   Scope scope;
   ConvBlock start0{scope / "conv_start" / 0, 3, 16}, start1{scope / "conv_start" / 1, 16, 32};
   ConvBlock conv_x{scope / "conv_x", 32, 32}, conv_y{scope / "conv_y", 32, 32};
-  Conv refine{scope / "conv_refine", 32, 32, kPlain};
+  Conv refine{scope / "conv_refine", 32, 32, {.bias = false}};
   BatchNorm refine_norm{scope / "bn_relu" / 0, 32};
-  Features features{scope / "feature"};
-  Guidance guidance{scope / "guidance"};
-  CostAggregation aggregate{scope / "cost_agg"};
+  detail::ganet::Features features{scope / "feature"};
+  detail::ganet::Guidance guidance{scope / "guidance"};
+  detail::ganet::CostAggregation aggregate{scope / "cost_agg"};
 };
 
 GaNet11::GaNet11(const Scope& scope, const GaNet11Options& options)
@@ -218,9 +219,10 @@ std::vector<Tensor> GaNet11::outputs(const Tensor& left, const Tensor& right) co
   const Tensor refined =
       net.refine_norm(resize(net.refine(features[0]), left.shape().sub(2)), Activation::relu());
   const int64_t volume_bytes = of_left.numel() * levels * size_of(of_left.dtype());
-  const Thrift thrift = is_training() ? Thrift::for_volumes(device(), volume_bytes) : Thrift();
-  return net.aggregate(of_left, of_right, levels, net.guidance(image, refined, thrift),
-                       is_training(), thrift);
+  const detail::ganet::Recomputing recomputing{!is_training() ||
+                                               detail::ganet::lacks_room(device(), volume_bytes)};
+  return net.aggregate(of_left, of_right, levels, net.guidance(image, refined, recomputing),
+                       is_training(), recomputing);
 }
 
 Tensor GaNet11::loss_of(const std::vector<Tensor>& outputs, const Tensor& truth) const {

@@ -13,8 +13,8 @@ using detail::leaky;
 constexpr int64_t kCoarsest = 8;  // Image pixels to a cell, in the middle of the hourglass.
 constexpr int64_t kGroups = 8;
 constexpr int64_t kLgaTaps = 75;
-const ConvLayerOptions kHalving = leaky({.kernel_size = 4, .stride = 2});
-const ConvLayerOptions kDoubling = {.kernel_size = 4, .stride = 2, .transposed = true, .gain = 0.5};
+const ConvLayerOptions kDown = leaky({.kernel_size = 4, .stride = 2});
+const ConvLayerOptions kUp = {.kernel_size = 4, .stride = 2, .transposed = true, .gain = 0.5};
 
 const GaNetToyOptions& checked(const GaNetToyOptions& options) {
   detail::require_option("ganet-toy", "max_disparity", options.max_disparity, 1);
@@ -22,28 +22,6 @@ const GaNetToyOptions& checked(const GaNetToyOptions& options) {
           "width must be a positive multiple of 4, got ", options.width);
   return options;
 }
-
-// The layers that only exist with aggregation.
-struct Guided {
-  Scope scope;
-  int64_t width;
-  Conv context{scope / "context", 2 * width, 2 * width, leaky()};
-  Conv scans{scope / "scans",
-             2 * width,
-             width / 2 * SgaBlock::kGuidesPerChannel,
-             {.kernel_size = 1, .gain = 0.2}};
-  SgaBlock block{scope / "sga", width / 2};
-  Conv filters{scope / "filters", width, kLgaTaps, {.kernel_size = 1, .gain = 0.02}};
-
-  // Both start as smoothing.
-  Guided(Scope place, int64_t channels) : scope(std::move(place)), width(channels) {
-    scans.bias.copy_from(
-        reshape(expand(from_values({0.5, 1, 0.2, 0.2, 0.1}, {5}), {2 * width, 5}), {-1}));
-    const Tensor tap = arange(kLgaTaps);
-    filters.bias.copy_from(
-        where(equal(tap, kLgaTaps / 2), 0.5, where((tap >= 25) & (tap < 50), 0.1, 0.01)));
-  }
-};
 
 Tensor levels_of(const Tensor& cost) {
   return reshape(arange(cost.size(1), cost.options()), {-1, 1, 1});
@@ -69,16 +47,38 @@ Tensor matching_loss(const Tensor& cost, const Tensor& truth) {
 }  // namespace
 
 struct GaNetToy::Parts {
+  // The layers that only exist with aggregation.
+  struct Guided {
+    Scope scope;
+    int64_t width;
+    Conv context{scope / "context", 2 * width, 2 * width, leaky()};
+    Conv scans{scope / "scans",
+               2 * width,
+               width / 2 * SgaBlock::kGuidesPerChannel,
+               {.kernel_size = 1, .gain = 0.2}};
+    SgaBlock block{scope / "sga", width / 2};
+    Conv filters{scope / "filters", width, kLgaTaps, {.kernel_size = 1, .gain = 0.02}};
+
+    // Both start as smoothing.
+    Guided(Scope place, int64_t channels) : scope(std::move(place)), width(channels) {
+      scans.bias.copy_from(
+          reshape(expand(from_values({0.5, 1, 0.2, 0.2, 0.1}, {5}), {2 * width, 5}), {-1}));
+      const Tensor tap = arange(kLgaTaps);
+      filters.bias.copy_from(
+          where(equal(tap, kLgaTaps / 2), 0.5, where((tap >= 25) & (tap < 50), 0.1, 0.01)));
+    }
+  };
+
   Scope scope;
   int64_t width;
   bool aggregation;
   int64_t depth = width / 2;  // The volume's channels.
-  Conv to_half{scope / "to_half", 6, width, kHalving};
+  Conv to_half{scope / "to_half", 6, width, kDown};
   Conv at_half{scope / "at_half", width, width, leaky()};
-  Conv to_quarter{scope / "to_quarter", width, 2 * width, kHalving};
-  Conv to_eighth{scope / "to_eighth", 2 * width, 2 * width, kHalving};
+  Conv to_quarter{scope / "to_quarter", width, 2 * width, kDown};
+  Conv to_eighth{scope / "to_eighth", 2 * width, 2 * width, kDown};
   Conv at_eighth{scope / "at_eighth", 2 * width, 2 * width, leaky()};
-  Conv from_eighth{scope / "from_eighth", 2 * width, 2 * width, kDoubling};
+  Conv from_eighth{scope / "from_eighth", 2 * width, 2 * width, kUp};
   Conv at_quarter{scope / "at_quarter", 2 * width, 2 * width, leaky()};
   Conv describe{scope / "describe", 2 * width, 2 * width, {.kernel_size = 1}};
   Conv describe_finely{scope / "describe_finely", width, 16};
@@ -97,7 +97,7 @@ struct GaNetToy::Parts {
                   : std::optional(ConvBlock(scope / "unguided", depth, depth, {.axes = 3}));
   Conv leave{scope / "leave", depth, 1, {.kernel_size = 1, .bias = false, .axes = 3, .gain = 0.3}};
 
-  Conv coarse_edges{scope / "coarse_edges", 2 * width, width, kDoubling};
+  Conv coarse_edges{scope / "coarse_edges", 2 * width, width, kUp};
   Conv edges{scope / "edges", width, width, leaky()};
   Conv upsampler{scope / "upsampler", width, 9 * int64_t{4}, {.kernel_size = 1, .gain = 0.1}};
 

@@ -13,15 +13,14 @@ std::string form_of(const Tensor& x) {
   return x.defined() ? detail::text(x.shape(), x.dtype(), x.layout() == detail::kNhwc) : "none";
 }
 
-struct Size {
-  std::string form;
-  Tensor first = {}, second = {};
-  std::optional<CapturedStep> step = {};
-};
-
 }  // namespace
 
 struct Predictor::Kept {
+  struct Size {
+    std::string form;
+    Tensor first = {}, second = {};
+    std::optional<CapturedStep> step = {};
+  };
   Mode how = mode();
   detail::PreparedStore weights;
   std::list<Size> sizes;  // The latest first.
@@ -39,10 +38,10 @@ Tensor Predictor::operator()(const Tensor& first, const Tensor& second) {
   if (detail::is_capturing()) return model_.predict(first, second);
   if (kept_ == nullptr || kept_->how != mode() || kept_->weights.is_stale())
     kept_ = std::make_unique<Kept>();
-  std::list<Size>& sizes = kept_->sizes;
+  std::list<Kept::Size>& sizes = kept_->sizes;
   const std::string form = form_of(first) + form_of(second);
   const auto size =
-      std::find_if(sizes.begin(), sizes.end(), [&](const Size& s) { return s.form == form; });
+      std::find_if(sizes.begin(), sizes.end(), [&](const auto& s) { return s.form == form; });
   if (size == sizes.end()) {
     Tensor result = model_.predict(first, second);
     sizes.emplace_front().form = form;

@@ -9,8 +9,6 @@
 namespace vt {
 namespace {
 
-constexpr auto kNowhere = std::string_view::npos;
-
 Path listed_file(const std::string& where, const Path& folder, std::string name, bool must_exist) {
   std::error_code ignored;
   if (std::filesystem::is_regular_file(folder / name, ignored)) return folder / name;
@@ -22,7 +20,7 @@ Path listed_file(const std::string& where, const Path& folder, std::string name,
 
 double scale_from(const std::string& where, const std::string& field) {
   std::string number = field;
-  if (const size_t comma = field.find(','); comma != kNowhere) {
+  if (const size_t comma = field.find(','); comma != std::string::npos) {
     require(field.size() != comma + 4 || field[0] == '0', where, "the comma in the scale '", field,
             "' may be a decimal point or part thousands; write it without");
     number[comma] = '.';
@@ -44,7 +42,7 @@ bool is_heading(const Path& folder, std::vector<std::string> fields) {
     std::transform(field.begin(), field.end(), field.begin(),
                    [](unsigned char letter) { return std::tolower(letter); });
     for (const std::string_view ending : {".png", ".jp", ".ppm", ".pgm", ".pfm", ".npy", ".flo"})
-      if (field.find(ending) != kNowhere) return false;
+      if (field.find(ending) != std::string::npos) return false;
   }
   return true;
 }

@@ -7,7 +7,7 @@
 namespace vt::detail {
 namespace {
 
-constexpr std::string_view kBlanks = " \t\r\n\v\f";
+constexpr std::string_view kSpaces = " \t\r\n\v\f";
 constexpr uint64_t kRoomForText = 1 << 16;
 
 class Reader {
@@ -16,10 +16,10 @@ class Reader {
 
   template <class T>
   T number(std::string_view what) {
-    skip(rest_.find_first_not_of(kBlanks));
+    skip(rest_.find_first_not_of(kSpaces));
     while (rest_.starts_with('#')) {
       skip(rest_.find_first_of("\r\n"));
-      skip(rest_.find_first_not_of(kBlanks));
+      skip(rest_.find_first_not_of(kSpaces));
     }
     require(!rest_.empty(), source_, "is cut short before its ", what);
     if (rest_.starts_with('+')) skip(1);
@@ -34,7 +34,7 @@ class Reader {
   // put more, and only the file's length can tell; where it cannot, guessing would shift the data.
   std::string_view binary_data(int64_t bytes) const {
     require(std::ssize(rest_) > bytes, source_, "is cut short");
-    require(kBlanks.find(rest_[0]) != std::string_view::npos, source_,
+    require(kSpaces.find(rest_[0]) != std::string_view::npos, source_,
             "its header does not end in a blank");
     const size_t spare = rest_.size() - bytes;
     const size_t line_end = rest_.find_first_not_of(" \t\r");

@@ -7,6 +7,13 @@ namespace vt::detail {
 
 inline constexpr int kMostEdges = 6;
 
+/// What the scenes of a batch have in common.
+struct SceneFrame {
+  int64_t height, width;
+  float reach;
+  bool stereo, relit;
+};
+
 struct Point {
   float x, y;
 };

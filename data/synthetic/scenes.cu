@@ -19,14 +19,8 @@ struct Layer {
   bool present;
 };
 
-struct Frame {
-  int64_t height, width;
-  float reach;
-  bool stereo, relit;
-};
-
 struct DrawLayers {
-  Frame frame;
+  SceneFrame frame;
   const int64_t* key;
   Layer* layers;
   int64_t first_sample;
@@ -95,7 +89,7 @@ struct DrawLayers {
 };
 
 struct Render {
-  Frame frame;
+  SceneFrame frame;
   const Layer* layers;
   Rgb* image;
   float* truth;  // Null for the second view.
@@ -162,8 +156,8 @@ Batch scenes(std::string_view op, const Generator& generator, const SceneOptions
   if (options.in_3d) return world_scenes(generator, options, stereo);
   const Device device = generator.device();
   const TensorOptions interleaved{device, DType::f32, Layout::channels_last};
-  const Frame frame{options.height, options.width, static_cast<float>(options.reach), stereo,
-                    stereo && options.camera_effects};
+  const SceneFrame frame{options.height, options.width, static_cast<float>(options.reach), stereo,
+                         stereo && options.camera_effects};
   const int64_t count = options.share.size_in(options.batch);
   const Shape shape = {count, 3, options.height, options.width};
   const Tensor scene_key = generator.next_key();

@@ -4,12 +4,6 @@
 namespace vt::detail {
 namespace {
 
-struct Frame {
-  int64_t height, width;
-  float reach;
-  bool stereo, relit;
-};
-
 // What all surfaces of a sample share.
 struct Scene : Shot {
   Point middle, half;
@@ -24,7 +18,7 @@ struct Scene : Shot {
   float sameness;           // How near all colours are to the tone.
   Rgb tone;
 
-  VT_HD static Scene draw(RandomStream random, const Frame& frame) {
+  VT_HD static Scene draw(RandomStream random, const SceneFrame& frame) {
     Scene s = {};
     s.middle = Point{static_cast<float>(frame.width), static_cast<float>(frame.height)} * 0.5F;
     s.half = {larger(s.middle.x, 96.0F), larger(s.middle.y, 96.0F)};
@@ -51,7 +45,7 @@ struct Scene : Shot {
     return s;
   }
 
-  VT_HD void draw_baseline(RandomStream& random, const Frame& frame) {
+  VT_HD void draw_baseline(RandomStream& random, const SceneFrame& frame) {
     const float deepest = smaller(frame.reach, larger(0.8F * middle.x, 32.0F));
     const float pace = random.uniform();
     size = deepest * std::pow(smaller(8 / deepest, 1.0F), pace * std::sqrt(pace));
@@ -62,7 +56,7 @@ struct Scene : Shot {
                                  slip / half.x * random.uniform(-0.7F, 0.7F), 0);
   }
 
-  VT_HD void draw_travel(RandomStream& random, const Frame& frame) {
+  VT_HD void draw_travel(RandomStream& random, const SceneFrame& frame) {
     const float kind = random.uniform();
     drives = kind < 0.35F;
     const bool stands = kind > 0.88F && restless > 0;
@@ -103,7 +97,7 @@ struct Scene : Shot {
 };
 
 struct DrawSurfaces {
-  Frame frame;
+  SceneFrame frame;
   const int64_t* key;
   Shot* shots;
   Surface* surfaces;
@@ -213,8 +207,8 @@ struct DrawSurfaces {
 }  // namespace
 
 World drawn_world(const Tensor& key, const SceneOptions& options, bool stereo) {
-  const Frame frame{options.height, options.width, static_cast<float>(options.reach), stereo,
-                    options.camera_effects};
+  const SceneFrame frame{options.height, options.width, static_cast<float>(options.reach), stereo,
+                         options.camera_effects};
   const int64_t count = options.share.size_in(options.batch);
   World world{empty({count, sizeof(Shot)}, key.options(DType::u8)),
               empty({count * kSurfaces, sizeof(Surface)}, key.options(DType::u8))};

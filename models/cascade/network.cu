@@ -10,9 +10,8 @@
 #include <vistape/ops/support/op.h>
 
 namespace vt {
-namespace {
+namespace detail::cascade {
 
-using namespace detail;
 constexpr int64_t kCoarsest = 16;  // Image pixels to a cell.
 constexpr int64_t kImageChannels = 8, kNeighbours = 9;
 // Beyond this, lookups are faster computing their own correlations.
@@ -171,7 +170,9 @@ class Level {
   std::vector<Conv> body_;
 };
 
-}  // namespace
+}  // namespace detail::cascade
+
+using namespace detail::cascade;
 
 // From coarse to fine.
 struct Cascade::Parts {
@@ -181,7 +182,7 @@ struct Cascade::Parts {
 
 Cascade::Cascade(const Scope& scope, ModelInfo info) : Model(scope, std::move(info)) {
   for (const auto& [name, value] : this->info().options)
-    require_option(this->info().name, name, static_cast<int64_t>(value), 1);
+    detail::require_option(this->info().name, name, static_cast<int64_t>(value), 1);
   const bool stereo = this->info().task == Task::stereo;
   const std::vector<Plan> plans = plans_for(stereo);
   Parts parts;
@@ -195,7 +196,7 @@ Cascade::Cascade(const Scope& scope, ModelInfo info) : Model(scope, std::move(in
 }
 
 Tensor Cascade::prepared(const Tensor& image) const {
-  return with_local_detail(pad_to_multiple(image, kCoarsest));
+  return detail::with_local_detail(pad_to_multiple(image, kCoarsest));
 }
 
 std::vector<Tensor> Cascade::outputs(const Tensor& first, const Tensor& second) const {
