@@ -69,9 +69,9 @@ GradcheckResult gradcheck(const TensorFunction& function, const std::vector<Tens
 
       const double error = std::abs(analytic[index] - numerical) / (1 + std::abs(numerical));
       if (error <= worst) continue;
-      result = {false, detail::text(std::setprecision(9), "input ", input, " at ",
-                                    leaf.shape().position_of(index), ": backward gave ",
-                                    analytic[index], ", finite differences give ", numerical)};
+      result = {false,
+                text(std::setprecision(9), "input ", input, " at ", leaf.shape().position_of(index),
+                     ": backward gave ", analytic[index], ", finite differences give ", numerical)};
       if (std::isnan(error)) return result;
       worst = error;
     }

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <vistape/engine/graph.h>
-#include <vistape/ops/support/yields.h>
 
 // For running vistape's ops inside a program that has its own streams, memory or autodiff.
 namespace vt {
@@ -38,7 +37,7 @@ struct Vjp {
 };
 
 /// function(inputs) on a tape of its own, which outlives the call. No input's grad() changes.
-VT_YIELDS Vjp vjp(const TensorFunction& function, const std::vector<Tensor>& inputs);
+Vjp vjp(const TensorFunction& function, const std::vector<Tensor>& inputs);
 
 namespace detail {
 /// Queues this thread's work on `stream` until the result is freed.

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <vistape/ops/support/yields.h>
 #include <vistape/tensor/tensor.h>
 
 // Elementwise ops on two or three operands. They broadcast as in NumPy, and the result has the
@@ -29,7 +28,7 @@ Tensor pow(const Operand& base, const Operand& exponent);
 Tensor maximum(const Operand& a, const Operand& b);
 Tensor minimum(const Operand& a, const Operand& b);
 /// The angle of (x, y), from -pi to pi. Its gradient at the origin is zero.
-VT_YIELDS Tensor atan2(const Operand& y, const Operand& x);
+Tensor atan2(const Operand& y, const Operand& x);
 
 /// `a += b` is `a = a + b`: other handles to the old tensor keep its values.
 inline Tensor& operator+=(Tensor& a, const Operand& b) { return a = a + b; }

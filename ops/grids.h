@@ -1,20 +1,18 @@
 #pragma once
 
-#include <vistape/ops/support/yields.h>
 #include <vistape/tensor/tensor.h>
 
 // Regular tensors. They are made on their device, so a captured step may make them.
 namespace vt {
 
 /// `count` evenly spaced values, with both ends.
-VT_YIELDS Tensor linspace(double first, double last, int64_t count,
-                          const TensorOptions& options = {});
-VT_YIELDS Tensor eye(int64_t size, const TensorOptions& options = {});
+Tensor linspace(double first, double last, int64_t count, const TensorOptions& options = {});
+Tensor eye(int64_t size, const TensorOptions& options = {});
 
 /// Result i repeats the vector `axes[i]` along every axis but i, as with PyTorch's indexing="ij".
-VT_YIELDS std::vector<Tensor> meshgrid(const std::vector<Tensor>& axes);
+std::vector<Tensor> meshgrid(const std::vector<Tensor>& axes);
 
 /// [1, 2, height, width] holding each pixel's (x, y), to which a flow can be added.
-VT_YIELDS Tensor pixel_grid(int64_t height, int64_t width, const TensorOptions& options = {});
+Tensor pixel_grid(int64_t height, int64_t width, const TensorOptions& options = {});
 
 }  // namespace vt

@@ -3,7 +3,6 @@
 #include <limits>
 #include <vector>
 
-#include <vistape/ops/support/yields.h>
 #include <vistape/tensor/tensor.h>
 
 // Ops that move elements without computing. They take every dtype. A negative axis counts from the
@@ -36,7 +35,7 @@ Tensor slice(const Tensor& x, int axis, int64_t start, int64_t stop = kEnd, int6
 /// `parts` equal pieces along `axis`.
 std::vector<Tensor> split(const Tensor& x, int64_t parts, int axis);
 /// Pieces of these sizes, which add up to that of `axis`.
-VT_YIELDS std::vector<Tensor> split(const Tensor& x, const std::vector<int64_t>& sizes, int axis);
+std::vector<Tensor> split(const Tensor& x, const std::vector<int64_t>& sizes, int axis);
 /// The parts agree in every other axis; the result has their widest dtype.
 Tensor concat(const std::vector<Tensor>& parts, int axis);
 /// Joins tensors of one shape along a new axis.
@@ -46,7 +45,7 @@ Tensor stack(const std::vector<Tensor>& parts, int axis = 0);
 Tensor take(const Tensor& x, int axis, const Tensor& indices);
 /// For axis 1, y[i, j, k] = x[i, indices[i, j, k], k]. `indices` has as many axes as x, and is no
 /// larger in the others.
-VT_YIELDS Tensor gather(const Tensor& x, int axis, const Tensor& indices);
+Tensor gather(const Tensor& x, int axis, const Tensor& indices);
 
 enum class PadMode { constant, replicate, reflect };
 

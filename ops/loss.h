@@ -1,6 +1,5 @@
 #pragma once
 
-#include <vistape/ops/support/yields.h>
 #include <vistape/tensor/tensor.h>
 
 // Each loss is a scalar in f32 or f64: the mean over the valid elements, or 0 if there are none. An
@@ -15,10 +14,10 @@ Tensor smooth_l1_loss(const Tensor& prediction, const Tensor& truth, const Tenso
                       double beta = 1);
 
 /// The truth is from 0 to 1. Logarithms are held above -100; logits are more exact.
-VT_YIELDS Tensor binary_cross_entropy(const Tensor& probability, const Tensor& truth,
-                                      const Tensor& mask = {});
-VT_YIELDS Tensor binary_cross_entropy_with_logits(const Tensor& logits, const Tensor& truth,
-                                                  const Tensor& mask = {});
+Tensor binary_cross_entropy(const Tensor& probability, const Tensor& truth,
+                            const Tensor& mask = {});
+Tensor binary_cross_entropy_with_logits(const Tensor& logits, const Tensor& truth,
+                                        const Tensor& mask = {});
 
 /// The mean distance between two fields [N, C, H, W]. The mask is [N, H, W] or [N, 1, H, W].
 Tensor endpoint_error(const Tensor& prediction, const Tensor& truth, const Tensor& mask = {});

@@ -2,7 +2,6 @@
 
 #include <optional>
 
-#include <vistape/ops/support/yields.h>
 #include <vistape/tensor/tensor.h>
 
 namespace vt {
@@ -42,7 +41,7 @@ struct AttentionOptions {
 
 /// softmax(query key^T * scale) value, for query [..., Queries, Depth], key [..., Keys, Depth] and
 /// value [..., Keys, Out]. It stores all the scores.
-VT_YIELDS Tensor attention(const Tensor& query, const Tensor& key, const Tensor& value,
-                           const AttentionOptions& options = {});
+Tensor attention(const Tensor& query, const Tensor& key, const Tensor& value,
+                 const AttentionOptions& options = {});
 
 }  // namespace vt

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <vistape/ops/activation.h>
-#include <vistape/ops/support/yields.h>
 #include <vistape/tensor/tensor.h>
 
 // Statistics are kept in f32 or better. An undefined weight counts as 1, and such a bias as 0.
@@ -34,10 +33,10 @@ struct GroupNormOptions {
 
 /// Normalises each sample's groups of channels. The input is [N, C, ...] and the rest [C]; the
 /// result is channels-last.
-VT_YIELDS Tensor group_norm(const Tensor& input, int64_t groups, const Tensor& weight = {},
-                            const Tensor& bias = {}, const GroupNormOptions& options = {});
+Tensor group_norm(const Tensor& input, int64_t groups, const Tensor& weight = {},
+                  const Tensor& bias = {}, const GroupNormOptions& options = {});
 /// The same with a group for each channel.
-VT_YIELDS Tensor instance_norm(const Tensor& input, const Tensor& weight = {},
-                               const Tensor& bias = {}, const GroupNormOptions& options = {});
+Tensor instance_norm(const Tensor& input, const Tensor& weight = {}, const Tensor& bias = {},
+                     const GroupNormOptions& options = {});
 
 }  // namespace vt

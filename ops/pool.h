@@ -1,6 +1,5 @@
 #pragma once
 
-#include <vistape/ops/support/yields.h>
 #include <vistape/tensor/tensor.h>
 
 // Pooling of [N, C] and 1 to 3 spatial axes. Results are channels-last.
@@ -20,6 +19,6 @@ Tensor max_pool(const Tensor& x, const Ints& kernel_size, const PoolingOptions& 
 Tensor avg_pool(const Tensor& x, const Ints& kernel_size, const PoolingOptions& options = {});
 
 /// Pools to `size`: output o is the mean from floor(o * in / out) up to ceil((o + 1) * in / out).
-VT_YIELDS Tensor adaptive_avg_pool(const Tensor& x, const Ints& size);
+Tensor adaptive_avg_pool(const Tensor& x, const Ints& size);
 
 }  // namespace vt

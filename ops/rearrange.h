@@ -6,7 +6,7 @@
 namespace vt {
 
 /// Moves elements `shifts[i]` places up along `axes[i]`; those that fall off come round again.
-VT_YIELDS Tensor roll(const Tensor& x, const Ints& shifts, const Ints& axes);
+Tensor roll(const Tensor& x, const Ints& shifts, const Ints& axes);
 
 /// Each option is one value, or {rows, columns}.
 struct UnfoldOptions {
@@ -16,14 +16,13 @@ struct UnfoldOptions {
 };
 
 /// The patches of x [N, C, H, W] as columns: [N, C * kernel rows * kernel columns, patches].
-VT_YIELDS Tensor unfold(const Tensor& x, const Ints& kernel_size,
-                        const UnfoldOptions& options = {});
+Tensor unfold(const Tensor& x, const Ints& kernel_size, const UnfoldOptions& options = {});
 
 /// [N, C * factor^2, H, W] -> [N, C, H * factor, W * factor].
-VT_YIELDS Tensor pixel_shuffle(const Tensor& x, int64_t factor);
+Tensor pixel_shuffle(const Tensor& x, int64_t factor);
 
 /// Pads the ends of the last two axes until both are multiples.
-VT_YIELDS Tensor pad_to_multiple(const Tensor& x, int64_t multiple,
-                                 const PadOptions& options = {PadMode::replicate});
+Tensor pad_to_multiple(const Tensor& x, int64_t multiple,
+                       const PadOptions& options = {PadMode::replicate});
 
 }  // namespace vt

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <vistape/ops/support/yields.h>
 #include <vistape/tensor/tensor.h>
 
 // An empty list of axes means all of them. With `keepdim`, reduced axes stay, with size 1. Sums
@@ -27,10 +26,10 @@ struct TopK {
 };
 /// The k largest or smallest along `axis`, in that order. The first of equals comes first, and NaN
 /// counts as the largest.
-VT_YIELDS TopK topk(const Tensor& x, int64_t k, int axis, bool largest = true);
+TopK topk(const Tensor& x, int64_t k, int axis, bool largest = true);
 
 /// Running sums. Integers sum to i64.
-VT_YIELDS Tensor cumsum(const Tensor& x, int axis);
+Tensor cumsum(const Tensor& x, int axis);
 
 /// Undoes broadcasting: sums x down to `shape`. For backward closures.
 Tensor sum_to(const Tensor& x, const Shape& shape);

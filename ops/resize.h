@@ -1,6 +1,5 @@
 #pragma once
 
-#include <vistape/ops/support/yields.h>
 #include <vistape/tensor/tensor.h>
 
 namespace vt {
@@ -25,6 +24,6 @@ Tensor resize_flow(const Tensor& flow, const Ints& size);
 /// RAFT's learned upsampling of a field [N, C, H, W]: each fine pixel is a convex mix of its cell's
 /// 3x3 neighbours, so edges stay sharp. `logits` is [N, 9 * factor^2, H, W], ordered (neighbour,
 /// row, column). The border repeats, and values are not rescaled: give it `flow * factor`.
-VT_YIELDS Tensor convex_upsample(const Tensor& field, const Tensor& logits, int64_t factor);
+Tensor convex_upsample(const Tensor& field, const Tensor& logits, int64_t factor);
 
 }  // namespace vt

@@ -26,8 +26,7 @@ struct GridSampleOptions {
 };
 
 /// The same by a grid [N, H', W', 2] of places (x, y), where the image spans -1 to 1.
-VT_YIELDS Tensor grid_sample(const Tensor& x, const Tensor& grid,
-                             const GridSampleOptions& options = {});
+Tensor grid_sample(const Tensor& x, const Tensor& grid, const GridSampleOptions& options = {});
 
 struct Resample2dOptions {
   /// Even.

@@ -58,6 +58,17 @@ void allow_shared_bytes(std::string_view name, Device device, Kernel kernel, int
              name);
 }
 
+/// How many blocks of a kernel the whole card runs at once.
+template <class Kernel>
+int64_t resident_blocks(Device device, Kernel kernel, int threads, int64_t shared_bytes = 0) {
+  const int64_t multiprocessors = multiprocessor_count(device);
+  allow_shared_bytes("launch", device, kernel, shared_bytes);
+  int each = 0;
+  check_cuda(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&each, kernel, threads, shared_bytes),
+             "launch");
+  return multiprocessors * each;
+}
+
 }  // namespace detail
 
 struct KernelShape {

@@ -54,8 +54,8 @@ std::string describe(Device device) {
   if (device.is_cuda()) return detail::gpu::describe(device);
   constexpr const char* kVectors[] = {"baseline vectors", "AVX2", "AVX-512"};
   const int threads = cpu_threads();
-  return detail::text(threads, threads == 1 ? " thread, " : " threads, ",
-                      kVectors[static_cast<int>(detail::cpu_vectors())]);
+  return text(threads, threads == 1 ? " thread, " : " threads, ",
+              kVectors[static_cast<int>(detail::cpu_vectors())]);
 }
 
 void synchronize(Device device) {

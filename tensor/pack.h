@@ -61,6 +61,40 @@ VT_HD void store(T* to, const Pack<A, V>& pack) {
   *reinterpret_cast<Pack<T, V>*>(to) = stored;
 }
 
+/// A pack that has been read and not yet used. bf16 stays in pairs: a GPU would wait for the read
+/// to take them apart, and need twice the registers.
+template <class T, int V>
+struct RawPack {
+  static constexpr bool kInPairs = std::is_same_v<T, bf16> && V > 1;
+  using Words = std::conditional_t<kInPairs, Pack<uint32_t, V / 2>, Pack<T, V>>;
+  Words words;
+
+  VT_HD Pack<Compute<T>, V> widened() const {
+    if constexpr (kInPairs) {
+      Pack<float, V> values;
+      for (int i = 0; i < V; ++i) {
+        const uint32_t bits = i % 2 == 0 ? words[i / 2] << 16 : words[i / 2] & 0xFFFF0000U;
+        memcpy(&values[i], &bits, sizeof bits);
+      }
+      return values;
+    } else {
+      return load<V>(words.values);
+    }
+  }
+};
+
+/// Pack `index`, or zeros if `values` is null.
+template <int V, class T>
+VT_HD RawPack<T, V> load_raw(const T* values, int64_t index) {
+  RawPack<T, V> held = {};
+#ifdef __CUDA_ARCH__
+  if (values != nullptr) held = reinterpret_cast<const RawPack<T, V>*>(values)[index];
+#else
+  if (values != nullptr) memcpy(&held, values + index * V, sizeof held);
+#endif
+  return held;
+}
+
 /// Like dispatch_float, with `[&]<class T, int V>() {...}`: V fills 16 bytes if that divides
 /// `channels`, and is 1 otherwise, in f64, and when the mode asks for reference kernels. Hooks
 /// see the wide form as a kernel named `op`.

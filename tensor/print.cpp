@@ -1,5 +1,6 @@
 #include <cmath>
 #include <iomanip>
+#include <sstream>
 
 #include <vistape/tensor/tensor.h>
 
@@ -31,8 +32,8 @@ class Printer {
     if (axis == shape_.rank()) return print_number(out, values_[offset]);
     const int64_t size = shape_[axis];
     const int blank_lines = shape_.rank() - axis - 1;
-    const std::string separator = detail::text(",", std::string(blank_lines, '\n'),
-                                               std::string(blank_lines == 0 ? 1 : axis + 1, ' '));
+    const std::string separator = text(",", std::string(blank_lines, '\n'),
+                                       std::string(blank_lines == 0 ? 1 : axis + 1, ' '));
     const bool shorten = shape_.numel() > kShortenAbove && size > 2 * kShownAtEachEnd;
     out << '[';
     for (int64_t i = 0; i < size && !values_.empty(); ++i) {
@@ -48,10 +49,9 @@ class Printer {
 
  private:
   void print_number(std::ostream& out, double value) {
-    const std::string number = std::isnan(value)
-                                   ? "nan"
-                                   : detail::text(scientific_ ? std::scientific : std::fixed,
-                                                  std::setprecision(decimals_), value);
+    const std::string number = std::isnan(value) ? "nan"
+                                                 : text(scientific_ ? std::scientific : std::fixed,
+                                                        std::setprecision(decimals_), value);
     width_ = std::max(width_, number.size());
     out << std::string(width_ - number.size(), ' ') << number;
   }

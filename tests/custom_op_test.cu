@@ -74,15 +74,7 @@ struct Adam {
   }
 };
 
-// A program written before vistape had an op of this name.
-Tensor instance_norm(const Tensor& x) { return x + 1; }
-
 }  // namespace
-
-TEST_CASE("a program's own function wins over a later op of its name") {
-  CHECK(instance_norm(ones({1, 1, 1})).item() == 2);
-  CHECK(vt::instance_norm(ones({1, 1, 1})).item() == 0);
-}
 
 TEST_CASE("pointwise gives gradients in every float type, with and without broadcasting") {
   const TensorFunction function = FUNCTION(pointwise("all", Everything{0.5}, in[0], in[1], in[2]));

@@ -1,5 +1,6 @@
 #include <chrono>
 #include <iomanip>
+#include <sstream>
 
 #include <vistape/engine/profiler.h>
 #include <vistape/engine/tape.h>
@@ -142,7 +143,7 @@ ProfileRange::ProfileRange(std::string_view op, bool is_backward) : is_open_(tim
     timeline->outermost = {std::string(op), is_backward};
   }
   ++timeline->open_ranges;
-  VT_NVTX(nvtxRangePushA(detail::text(op, is_backward ? " backward" : "").c_str()));
+  VT_NVTX(nvtxRangePushA(text(op, is_backward ? " backward" : "").c_str()));
 }
 
 ProfileRange::~ProfileRange() {

@@ -1,6 +1,7 @@
 // The tape as a table and as a drawing.
 #include <iomanip>
 #include <set>
+#include <sstream>
 #include <utility>
 
 #include <vistape/engine/tape.h>
@@ -35,7 +36,7 @@ std::vector<int64_t> bytes_kept(const Tape& tape) {
 
 std::string listed(const std::vector<Shape>& shapes) {
   std::string list;
-  for (const Shape& shape : shapes) list += detail::text(list.empty() ? "" : " ", shape);
+  for (const Shape& shape : shapes) list += text(list.empty() ? "" : " ", shape);
   return list;
 }
 
@@ -83,12 +84,12 @@ std::string Graph::graphviz() const {
     out << "  op" << i << " [label=\"" << dot_text(node.op) << "\\n"
         << listed(node.output_shapes) << "\\nkeeps " << kept[i] << " bytes\"];\n";
     for (const int64_t slot : node.new_leaves) {
-      out << "  " << (makers[slot] = detail::text("leaf", slot)) << " [shape=ellipse, label=\"leaf "
+      out << "  " << (makers[slot] = text("leaf", slot)) << " [shape=ellipse, label=\"leaf "
           << tape_->slots[slot].shape << "\"];\n";
     }
     for (const int64_t slot : node.inputs)
       if (slot != kNoSlot) out << "  " << makers[slot] << " -> op" << i << ";\n";
-    for (const int64_t slot : node.outputs) makers[slot] = detail::text("op", i);
+    for (const int64_t slot : node.outputs) makers[slot] = text("op", i);
   }
   return out.str() + "}\n";
 }

@@ -42,7 +42,6 @@ std::vector<Tensor> gradients_of(Waiting waiting, const Tensor& output_gradient)
 
 }  // namespace
 
-template <>
 Vjp vjp(const TensorFunction& function, const std::vector<Tensor>& inputs) {
   const auto waiting = std::make_shared<Waiting>();
   for (const Tensor& x : inputs)

@@ -17,8 +17,8 @@ void Optimizer::for_each_state(const Visit& visit) const {
     first += pieces;
     for (int64_t at = 0; at < moments_.size(1) && pieces > 0; at += kPieceLength) {
       const bool is_count = at + kPieceLength > moments_.size(1);
-      const std::string name = is_count ? "steps" : detail::text("moment", 1 + at / kPieceLength);
-      visit(detail::text(i, ".", name), is_count ? Tensor() : parameter,
+      const std::string name = is_count ? "steps" : text("moment", 1 + at / kPieceLength);
+      visit(text(i, ".", name), is_count ? Tensor() : parameter,
             mine.narrowed(1, at, is_count ? 1 : kPieceLength));
     }
   }

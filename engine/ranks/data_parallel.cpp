@@ -123,12 +123,12 @@ DataParallel::DataParallel(const Ranks& ranks, const std::vector<Tensor>& parame
   std::string shapes;
   int64_t values = 0;
   for (const Tensor& x : parameters) {
-    shapes += detail::text(x.shape(), x.dtype(), x.layout() == detail::kNhwc, x.requires_grad());
+    shapes += text(x.shape(), x.dtype(), x.layout() == detail::kNhwc, x.requires_grad());
     values += x.numel();
   }
   ranks.require_same("parameters",
-                     detail::text(values, " values in ", parameters.size(), " tensors, checksum ",
-                                  std::hash<std::string>()(shapes) % 1000000));
+                     text(values, " values in ", parameters.size(), " tensors, checksum ",
+                          std::hash<std::string>()(shapes) % 1000000));
   // The sum of the leader's values and zeros.
   for (const Tensor& x : parameters)
     if (!ranks.leads()) x.fill(0);

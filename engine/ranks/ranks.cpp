@@ -52,7 +52,7 @@ std::vector<std::string> Ranks::gather(const std::string& text) const {
 }
 
 double Ranks::largest(double value) const {
-  for (const std::string& each : gather(detail::text(std::hexfloat, value)))
+  for (const std::string& each : gather(text(std::hexfloat, value)))
     value = std::max(value, std::strtod(each.c_str(), nullptr));
   return value;
 }

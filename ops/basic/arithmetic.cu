@@ -130,7 +130,6 @@ Tensor pow(const Operand& base, const Operand& exponent) {
   return to(pointwise("pow", Power{}, in.a, in.b), in.result);
 }
 
-template <>
 Tensor atan2(const Operand& y, const Operand& x) {
   const Operands in("atan2", y, x);
   return to(pointwise("atan2", Angle{}, in.a, in.b), is_float(in.result) ? in.result : DType::f32);

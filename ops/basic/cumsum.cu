@@ -34,7 +34,6 @@ Tensor running_sum(const Tensor& x, int axis, bool backwards) {
 
 }  // namespace
 
-template <>
 Tensor cumsum(const Tensor& x, int axis) {
   axis = x.shape().axis("cumsum", axis);
   if (!is_float(x.dtype())) return to(running_sum(to(x, DType::f64), axis, false), DType::i64);

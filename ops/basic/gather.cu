@@ -51,7 +51,6 @@ struct GatherBackward {
 
 }  // namespace
 
-template <>
 Tensor gather(const Tensor& x, int axis, const Tensor& indices) {
   constexpr const char* kOp = "gather";
   axis = x.shape().axis(kOp, axis);

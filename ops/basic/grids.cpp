@@ -3,7 +3,6 @@
 
 namespace vt {
 
-template <>
 Tensor linspace(double first, double last, int64_t count, const TensorOptions& options) {
   require(count >= 0, "linspace", "the count must not be negative, got ", count);
   const Tensor steps = arange(count, {options.device, DType::f64});
@@ -14,19 +13,17 @@ Tensor linspace(double first, double last, int64_t count, const TensorOptions& o
             options);
 }
 
-template <>
 Tensor eye(int64_t size, const TensorOptions& options) {
   require(size >= 0, "eye", "the size must not be negative, got ", size);
   const Tensor places = arange(size, {options.device});
   return to(equal(unsqueeze(places, 1), places), options);
 }
 
-template <>
 std::vector<Tensor> meshgrid(const std::vector<Tensor>& axes) {
   require_same_device("meshgrid", axes);
   Shape shape, ones;
   for (const Tensor& axis : axes) {
-    detail::require_rank("meshgrid", "each input", axis, 1, "one-dimensional");
+    require_rank("meshgrid", "each input", axis, 1, "one-dimensional");
     shape.push_back(axis.numel());
     ones.push_back(1);
   }
@@ -36,7 +33,6 @@ std::vector<Tensor> meshgrid(const std::vector<Tensor>& axes) {
   return grids;
 }
 
-template <>
 Tensor pixel_grid(int64_t height, int64_t width, const TensorOptions& options) {
   const std::vector<Tensor> grids = meshgrid({arange(height, options), arange(width, options)});
   return to(unsqueeze(stack({grids[1], grids[0]}), 0), options);

@@ -151,7 +151,6 @@ Tensor slice(const Tensor& x, int axis, int64_t start, int64_t stop, int64_t ste
   return record("slice", {x}, gathered(x, part(x), x.layout()), backward);
 }
 
-template <>
 std::vector<Tensor> split(const Tensor& x, const std::vector<int64_t>& sizes, int axis) {
   axis = x.shape().axis("split", axis);
   std::vector<Tensor> pieces;

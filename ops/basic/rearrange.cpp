@@ -7,7 +7,6 @@ namespace vt {
 
 using namespace detail;
 
-template <>
 Tensor roll(const Tensor& x, const Ints& shifts, const Ints& axes) {
   require(shifts.rank() == axes.rank(), "roll", "needs a shift for each axis, got ", shifts,
           " and ", axes);
@@ -22,7 +21,6 @@ Tensor roll(const Tensor& x, const Ints& shifts, const Ints& axes) {
   return y;
 }
 
-template <>
 Tensor unfold(const Tensor& x, const Ints& kernel_size, const UnfoldOptions& options) {
   require_rank("unfold", "the input", x, 4, "[N, C, H, W]");
   const Sliding window = Sliding::over("unfold", x.shape(), kernel_size, options.stride,
@@ -42,7 +40,6 @@ Tensor unfold(const Tensor& x, const Ints& kernel_size, const UnfoldOptions& opt
                  {x.size(0), x.size(1) * window.taps(), rows.out * columns.out});
 }
 
-template <>
 Tensor pixel_shuffle(const Tensor& x, int64_t factor) {
   require_rank("pixel_shuffle", "the input", x, 4, "[N, C, H, W]");
   require_option("pixel_shuffle", "factor", factor, 1);
@@ -55,7 +52,6 @@ Tensor pixel_shuffle(const Tensor& x, int64_t factor) {
                  maps.followed_by({x.size(2) * factor, x.size(3) * factor}));
 }
 
-template <>
 Tensor pad_to_multiple(const Tensor& x, int64_t multiple, const PadOptions& options) {
   require(x.rank() >= 2, "pad_to_multiple", "needs two axes or more, got ", x.shape());
   require_option("pad_to_multiple", "multiple", multiple, 1);

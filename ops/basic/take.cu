@@ -46,7 +46,7 @@ struct TakeBackward {
 Tensor take(const Tensor& x, int axis, const Tensor& indices) {
   axis = x.shape().axis("take", axis);
   require_same_device("take", {x, indices});
-  detail::require_rank("take", "indices", indices, 1, "one-dimensional");
+  require_rank("take", "indices", indices, 1, "one-dimensional");
   require(!is_float(indices.dtype()), "take", "indices must be integers, got ", indices.dtype());
   const Tensor wide = detail::converted(indices, DType::i64);
   const Layout layout = x.layout();

@@ -49,7 +49,6 @@ struct Merge {
 
 }  // namespace
 
-template <>
 TopK topk(const Tensor& x, int64_t k, int axis, bool largest) {
   axis = x.shape().axis("topk", axis);
   const int64_t length = x.size(axis);

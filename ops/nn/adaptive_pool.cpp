@@ -28,12 +28,11 @@ Tensor pooled_along(const Tensor& x, int axis, int64_t out) {
 
 }  // namespace
 
-template <>
 Tensor adaptive_avg_pool(const Tensor& x, const Ints& size) {
   constexpr std::string_view kOp = "adaptive_avg_pool";
-  const Ints sizes = detail::per_axis(kOp, "size", size, detail::spatial_rank(kOp, x.shape()), 1);
+  const Ints sizes = per_axis(kOp, "size", size, detail::spatial_rank(kOp, x.shape()), 1);
   require(x.shape().sub(2).numel() > 0, kOp, "the input has no pixels: ", x.shape());
-  Tensor y = to(x, compute_dtype(detail::float_inputs(kOp, {x})));
+  Tensor y = to(x, compute_dtype(float_inputs(kOp, {x})));
   for (int axis = 2; axis < x.rank(); ++axis) y = pooled_along(y, axis, sizes[axis - 2]);
   return to(y, x.options(Layout::channels_last));
 }

@@ -5,11 +5,10 @@
 
 namespace vt {
 
-template <>
 Tensor attention(const Tensor& query, const Tensor& key, const Tensor& value,
                  const AttentionOptions& options) {
   constexpr std::string_view kOp = "attention";
-  const DType dtype = compute_dtype(detail::float_inputs(kOp, {query, key, value}));
+  const DType dtype = compute_dtype(float_inputs(kOp, {query, key, value}));
   require(std::min({query.rank(), key.rank(), value.rank()}) >= 2 &&
               query.size(-1) == key.size(-1) && key.size(-2) == value.size(-2),
           kOp, "needs [..., Queries, Depth], [..., Keys, Depth] and [..., Keys, Out], got ",

@@ -28,10 +28,10 @@ struct BiasTerms {
   T* dx;
   Activation activation;
   struct Read {
-    Held<T, V> y, dy;
+    RawPack<T, V> y, dy;
   };
   VT_HD Nothing prepare(int64_t) const { return {}; }
-  VT_HD Read read(Cell cell) const { return {hold<V>(y, cell.at), hold<V>(dy, cell.at)}; }
+  VT_HD Read read(Cell cell) const { return {load_raw<V>(y, cell.at), load_raw<V>(dy, cell.at)}; }
   VT_HD Pack<Compute<T>, V> operator()(Cell cell, const Read& read, Nothing) const {
     auto gradient = read.dy.widened();
     if (y == nullptr) return gradient;

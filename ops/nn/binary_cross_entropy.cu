@@ -17,7 +17,7 @@ struct Surprise {
 
 Tensor mean_surprise(std::string_view op, bool from_logits, const Tensor& x, const Tensor& truth,
                      const Tensor& mask) {
-  const DType dtype = compute_dtype(detail::float_inputs(op, {x}));
+  const DType dtype = compute_dtype(float_inputs(op, {x}));
   require_same_device(op, {x, truth, mask});
   require(x.shape() == truth.shape(), op, "prediction and truth must have one shape, got ",
           x.shape(), " and ", truth.shape());
@@ -34,12 +34,10 @@ Tensor mean_surprise(std::string_view op, bool from_logits, const Tensor& x, con
 
 }  // namespace
 
-template <>
 Tensor binary_cross_entropy(const Tensor& probability, const Tensor& truth, const Tensor& mask) {
   return mean_surprise("binary_cross_entropy", false, probability, truth, mask);
 }
 
-template <>
 Tensor binary_cross_entropy_with_logits(const Tensor& logits, const Tensor& truth,
                                         const Tensor& mask) {
   return mean_surprise("binary_cross_entropy_with_logits", true, logits, truth, mask);

@@ -126,7 +126,6 @@ Cells<T> cells_of(const Tensor& field, const Tensor& logits, int64_t factor) {
 
 }  // namespace
 
-template <>
 Tensor convex_upsample(const Tensor& field, const Tensor& logits, int64_t factor) {
   constexpr std::string_view kOp = "convex_upsample";
   float_inputs(kOp, {field, logits});

@@ -19,14 +19,14 @@ struct CheckLabels {
 Tensor cross_entropy(const Tensor& logits, const Tensor& labels, const Tensor& mask,
                      double label_smoothing) {
   constexpr std::string_view kOp = "cross_entropy";
-  const DType dtype = compute_dtype(detail::float_inputs(kOp, {logits}));
+  const DType dtype = compute_dtype(float_inputs(kOp, {logits}));
   require_same_device(kOp, {logits, labels, mask});
   require(logits.rank() >= 2 && logits.size(1) > 0, kOp, "logits must be [N, classes, ...], got ",
           logits.shape());
   const Shape samples = logits.shape().sub(0, 1).followed_by(logits.shape().sub(2));
   require(!is_float(labels.dtype()), kOp, "labels must be integers, got ", labels.dtype());
-  detail::require_shape(kOp, "labels", labels, samples);
-  detail::require_shape(kOp, "the mask", mask, samples);
+  require_shape(kOp, "labels", labels, samples);
+  require_shape(kOp, "the mask", mask, samples);
   require(label_smoothing >= 0 && label_smoothing <= 1, kOp,
           "label_smoothing must be from 0 to 1, got ", label_smoothing);
 

@@ -40,10 +40,10 @@ struct GeluGradient {
   T* dx;
 
   struct Read {
-    Held<T, V> x, dy;
+    RawPack<T, V> x, dy;
   };
   VT_HD Nothing prepare(int64_t) const { return {}; }
-  VT_HD Read read(Cell cell) const { return {hold<V>(x, cell.at), hold<V>(dy, cell.at)}; }
+  VT_HD Read read(Cell cell) const { return {load_raw<V>(x, cell.at), load_raw<V>(dy, cell.at)}; }
   VT_HD Pack<Compute<T>, V> operator()(Cell cell, const Read& read, Nothing) const {
     const auto values = read.x.widened();
     auto gradient = read.dy.widened();

@@ -96,13 +96,11 @@ Tensor normalized(std::string_view op, const Tensor& input, int64_t groups, cons
 
 }  // namespace
 
-template <>
 Tensor group_norm(const Tensor& input, int64_t groups, const Tensor& weight, const Tensor& bias,
                   const GroupNormOptions& options) {
   return normalized("group_norm", input, groups, weight, bias, options);
 }
 
-template <>
 Tensor instance_norm(const Tensor& input, const Tensor& weight, const Tensor& bias,
                      const GroupNormOptions& options) {
   require(input.rank() >= 3, "instance_norm", "the input must be [N, C] and spatial axes, got ",

@@ -56,10 +56,10 @@ __global__ void __launch_bounds__(kMostThreads, 1)
   const auto has = [&](int i) { return works && first + i * lines.down < rows; };
   const float share = 1 / static_cast<float>(lines.packs * V);
 
-  Held<T, V> held[kRowsAhead] = {};
+  RawPack<T, V> held[kRowsAhead] = {};
   VT_UNROLL
   for (int i = 0; i < kRowsAhead; ++i)
-    if (has(i)) held[i] = hold<V>(x, start + i * step);
+    if (has(i)) held[i] = load_raw<V>(x, start + i * step);
   const auto gain = pack_or<V>(weight, works ? pack : 0, 1);
   const auto shift = pack_or<V>(bias, works ? pack : 0, 0);
   Pack<float, kRowsAhead> means, squares;
@@ -101,15 +101,15 @@ __global__ void __launch_bounds__(kMostThreads, 1)
        top += gridDim.x * lines.stretch(), turn ^= 1) {
     const int64_t first = top + line, start = first * lines.packs + pack;
     const auto has = [&](int i) { return works && first + i * lines.down < rows; };
-    Held<T, V> values[kRowsAhead] = {}, gradients[kRowsAhead] = {}, addends[kRowsAhead] = {};
+    RawPack<T, V> values[kRowsAhead] = {}, gradients[kRowsAhead] = {}, addends[kRowsAhead] = {};
     RowStatistics<float> found[kRowsAhead] = {};
     VT_UNROLL
     for (int i = 0; i < kRowsAhead; ++i) {
       if (!has(i)) continue;
-      values[i] = hold<V>(x, start + i * step);
-      gradients[i] = hold<V>(dy, start + i * step);
+      values[i] = load_raw<V>(x, start + i * step);
+      gradients[i] = load_raw<V>(dy, start + i * step);
       found[i] = statistics[first + i * lines.down];
-      addends[i] = hold<V>(addend, start + i * step);
+      addends[i] = load_raw<V>(addend, start + i * step);
     }
     Pack<float, 2 * kRowsAhead> sums;
     VT_UNROLL

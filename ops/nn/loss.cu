@@ -84,7 +84,7 @@ Tensor error_loss(const ErrorLoss& kind, const Tensor& prediction, const Tensor&
                   const Tensor& mask) {
   const std::string_view op = kind.op;
   const ProfileRange range(op);
-  const DType dtype = compute_dtype(detail::float_inputs(op, {prediction, truth}));
+  const DType dtype = compute_dtype(float_inputs(op, {prediction, truth}));
   require_same_device(op, {prediction, mask});
   const Shape& shape = prediction.shape();
   require(shape == truth.shape(), op, "prediction and truth must have one shape, got ", shape,
@@ -144,7 +144,7 @@ Tensor smooth_l1_loss(const Tensor& prediction, const Tensor& truth, const Tenso
 }
 
 Tensor endpoint_error(const Tensor& prediction, const Tensor& truth, const Tensor& mask) {
-  detail::require_rank("endpoint_error", "the prediction", prediction, 4, "[N, C, H, W]");
+  require_rank("endpoint_error", "the prediction", prediction, 4, "[N, C, H, W]");
   return error_loss({.op = "endpoint_error", .per_pixel = true}, prediction, truth,
                     mask.defined() && mask.rank() == 3 ? unsqueeze(mask, 1) : mask);
 }

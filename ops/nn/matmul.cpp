@@ -115,15 +115,14 @@ Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
 
 Tensor fused_linear(const Tensor& x, const Tensor& weight, const Tensor& bias,
                     const LinearOptions& options) {
-  detail::require_rank("linear", "the weight", weight, 2, "[Out, In]");
+  require_rank("linear", "the weight", weight, 2, "[Out, In]");
   require(x.rank() > 0 && x.size(-1) == weight.size(1), "linear",
           "the input's last axis must match the weight's, got ", x.shape(), " and ",
           weight.shape());
-  detail::require_shape("linear", "the bias", bias, {weight.size(0)});
+  require_shape("linear", "the bias", bias, {weight.size(0)});
   const Tensor& residual = options.residual;
-  detail::require_shape("linear", "the residual", residual,
-                        x.shape().with(x.rank() - 1, weight.size(0)));
-  detail::float_inputs("linear", {x, weight, bias, residual});
+  require_shape("linear", "the residual", residual, x.shape().with(x.rank() - 1, weight.size(0)));
+  float_inputs("linear", {x, weight, bias, residual});
   if (residual.defined() &&
       (options.gelu || residual.dtype() != detail::factor_dtype("linear", x, weight)))
     return residual + times_one_matrix("linear", x, weight, true, bias, {.gelu = options.gelu});

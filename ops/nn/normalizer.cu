@@ -28,8 +28,8 @@ template <class T, int V>
 struct MomentTerms {
   const T* x;
   VT_HD Nothing prepare(int64_t) const { return {}; }
-  VT_HD Held<T, V> read(Cell cell) const { return hold<V>(x, cell.at); }
-  VT_HD Moments<Compute<T>, V> operator()(Cell, const Held<T, V>& read, Nothing) const {
+  VT_HD RawPack<T, V> read(Cell cell) const { return load_raw<V>(x, cell.at); }
+  VT_HD Moments<Compute<T>, V> operator()(Cell, const RawPack<T, V>& read, Nothing) const {
     return {read.widened(), {}, 1};
   }
 };
@@ -126,10 +126,10 @@ struct Forward : Norm<T, V> {
   T* y;
 
   struct Read {
-    Held<T, V> x, residual;
+    RawPack<T, V> x, residual;
   };
   VT_HD Read read(Cell cell) const {
-    return {hold<V>(this->x, cell.at), hold<V>(residual, cell.at)};
+    return {load_raw<V>(this->x, cell.at), load_raw<V>(residual, cell.at)};
   }
   VT_HD Nothing operator()(Cell cell, const Read& read, const Line<Compute<T>, V>& line) const {
     auto values = line(read.x.widened());
@@ -148,10 +148,10 @@ struct GradientTerms : Norm<T, V> {
   T* before;
 
   struct Read {
-    Held<T, V> x, dy, y;
+    RawPack<T, V> x, dy, y;
   };
   VT_HD Read read(Cell cell) const {
-    return {hold<V>(this->x, cell.at), hold<V>(dy, cell.at), hold<V>(y, cell.at)};
+    return {load_raw<V>(this->x, cell.at), load_raw<V>(dy, cell.at), load_raw<V>(y, cell.at)};
   }
   VT_HD TwoSums<A, V> operator()(Cell cell, const Read& read, const Line<A, V>& line) const {
     const auto values = read.x.widened();
@@ -184,7 +184,7 @@ struct InputGradient : Norm<T, V> {
     Pack<A, V> tilt, shift;
   };
   struct Read {
-    Held<T, V> x, dy;
+    RawPack<T, V> x, dy;
   };
   VT_HD Lines prepare(int64_t column) const {
     const Line<A, V> output = Norm<T, V>::prepare(column);
@@ -193,7 +193,9 @@ struct InputGradient : Norm<T, V> {
     return {output, load<V>(along + column * V) * factor * scale,
             load<V>(plain + column * V) * factor};
   }
-  VT_HD Read read(Cell cell) const { return {hold<V>(this->x, cell.at), hold<V>(dy, cell.at)}; }
+  VT_HD Read read(Cell cell) const {
+    return {load_raw<V>(this->x, cell.at), load_raw<V>(dy, cell.at)};
+  }
   VT_HD Nothing operator()(Cell cell, const Read& read, const Lines& lines) const {
     const auto values = read.x.widened();
     const auto gradient = this->before_activation(read.dy.widened(), lines.output(values));

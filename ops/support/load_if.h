@@ -1,6 +1,7 @@
 #pragma once
 
-#include <vistape/tensor/backend/totals.h>
+#include <vistape/tensor/launch.h>
+#include <vistape/tensor/pack.h>
 
 namespace vt::detail {
 
@@ -8,8 +9,8 @@ namespace vt::detail {
 /// several such loads do not wait for each other.
 template <int V, class T>
 VT_HD Pack<float, V> load_if(bool is_present, const T* base, unsigned offset) {
-  Held<T, V> held = {};
-  if (is_present) held = *reinterpret_cast<const Held<T, V>*>(base + offset);
+  RawPack<T, V> held = {};
+  if (is_present) held = *reinterpret_cast<const RawPack<T, V>*>(base + offset);
   return held.widened();
 }
 

@@ -18,17 +18,6 @@ void dispatch_tuned(DType dtype, const Body& body) {
   dtype == DType::bf16 ? body.template operator()<bf16>() : body.template operator()<float>();
 }
 
-/// How many blocks of a kernel the whole card runs at once.
-template <class Kernel>
-int64_t resident_blocks(Device device, Kernel kernel, int threads, int64_t shared_bytes) {
-  const int64_t multiprocessors = multiprocessor_count(device);
-  allow_shared_bytes("launch", device, kernel, shared_bytes);
-  int each = 0;
-  check_cuda(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&each, kernel, threads, shared_bytes),
-             "launch");
-  return multiprocessors * each;
-}
-
 template <class T>
 __device__ __forceinline__ T* dynamic_shared() {
   extern __shared__ uint4 shared_memory[];

@@ -31,40 +31,6 @@ VT_HD void sum_columns(Lanes lanes, int64_t first, int64_t last, A* totals, cons
   fold_columns(lanes, first, last, totals, A(0), term, [](A a, A b) { return a + b; });
 }
 
-/// A pack that has been read and not yet used. bf16 stays in pairs: a GPU would wait for the read
-/// to take them apart, and need twice the registers.
-template <class T, int V>
-struct Held {
-  static constexpr bool kInPairs = std::is_same_v<T, bf16> && V > 1;
-  using Words = std::conditional_t<kInPairs, Pack<uint32_t, V / 2>, Pack<T, V>>;
-  Words words;
-
-  VT_HD Pack<Compute<T>, V> widened() const {
-    if constexpr (kInPairs) {
-      Pack<float, V> values;
-      for (int i = 0; i < V; ++i) {
-        const uint32_t bits = i % 2 == 0 ? words[i / 2] << 16 : words[i / 2] & 0xFFFF0000U;
-        memcpy(&values[i], &bits, sizeof bits);
-      }
-      return values;
-    } else {
-      return load<V>(words.values);
-    }
-  }
-};
-
-/// Pack `index`, or zeros if `values` is null.
-template <int V, class T>
-VT_HD Held<T, V> hold(const T* values, int64_t index) {
-  Held<T, V> held = {};
-#ifdef __CUDA_ARCH__
-  if (values != nullptr) held = reinterpret_cast<const Held<T, V>*>(values)[index];
-#else
-  if (values != nullptr) memcpy(&held, values + index * V, sizeof held);
-#endif
-  return held;
-}
-
 template <class A, int V>
 struct TwoSums {
   Pack<A, V> first, second;
@@ -203,15 +169,6 @@ __global__ void __launch_bounds__(kFunctorThreads, 2)
   } else if (works && line == 0 && part == 0) {
     finish(column, total);
   }
-}
-
-/// How many blocks of a kernel the device runs at once.
-template <class Kernel>
-int64_t resident_blocks(Device device, Kernel kernel, int threads) {
-  const int processors = multiprocessor_count(device);
-  int each = 0;
-  check_cuda(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&each, kernel, threads, 0), "launch");
-  return int64_t{each} * processors;
 }
 #endif
 

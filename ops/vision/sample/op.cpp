@@ -27,7 +27,6 @@ Tensor warp(const Tensor& x, const Tensor& flow, const WarpOptions& options) {
   return to(kernel(x, flow, options), x.options(Layout::channels_last));
 }
 
-template <>
 Tensor grid_sample(const Tensor& x, const Tensor& grid, const GridSampleOptions& options) {
   constexpr std::string_view kOp = "grid_sample";
   const TensorOptions exact = x.options(compute_dtype(detail::float_inputs(kOp, {x, grid})));

@@ -24,9 +24,9 @@ struct Pair {
           const int64_t x = i / (2 * packs), pack = i - x * 2 * packs;
           const T* from = pack < packs ? left + (start + x) * g.channels + pack * V
                                        : right + (start + x - d) * g.channels + (pack - packs) * V;
-          return hold<V>(x >= d ? from : nullptr, 0);
+          return load_raw<V>(x >= d ? from : nullptr, 0);
         },
-        [&](int64_t i, const Held<T, V>& held) {
+        [&](int64_t i, const RawPack<T, V>& held) {
           store(volume + row * g.width * 2 * g.channels + i * V, held.widened());
         });
   }
