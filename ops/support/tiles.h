@@ -46,7 +46,7 @@ __device__ __forceinline__ uint32_t bits_from(int first, int end, int count) {
 /// The same pointer to global memory, but kept whole in registers: indexing it is then a single
 /// instruction, where the compiler would work the whole address out again.
 template <class T>
-__device__ __forceinline__ T* anchored(T* pointer) {
+__device__ __forceinline__ T* in_register(T* pointer) {
 #ifdef __CUDA_ARCH__
   asm volatile("" : "+l"(pointer));
   __builtin_assume(__isGlobal(pointer));

@@ -2,7 +2,7 @@
 
 TEST_SUITE_BEGIN("gpu_parity");
 
-static const Paths kScans = {"sga.scout", "sga.forward", "sga.backward"};
+static const Paths kScans = {"sga.first_pass", "sga.forward", "sga.backward"};
 
 TEST_CASE("sga") {
   for (const Device gpu : gpus()) {

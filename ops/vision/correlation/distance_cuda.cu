@@ -10,15 +10,15 @@
 namespace vt::detail {
 namespace {
 
-constexpr int V = 4, kStrip = 4, kRun = 9;
+constexpr int V = 4, kStripPixels = 4, kRun = 9;
 constexpr int kThreads = 128;
 using Values = Pack<float, V>;
 
-struct Axis {
+struct SearchedAxis {
   int size, count, step, first_shift;
 
   // From b's side the displacements are reversed.
-  Axis(int64_t length, CorrelationProblem::Search search, bool of_b)
+  SearchedAxis(int64_t length, CorrelationProblem::Search search, bool of_b)
       : size(int(length)),
         count(int(search.count)),
         step(int(search.step)),
@@ -33,7 +33,7 @@ struct Strip {
 };
 
 struct Search {
-  Axis rows, columns;
+  SearchedAxis rows, columns;
   int batch, channels, displacements, phases, strips_across;
   float scale;
 
@@ -44,7 +44,7 @@ struct Search {
         channels(int(map.size(1))),
         displacements(int(p.displacements())),
         phases(smaller(columns.step, columns.size)),
-        strips_across(phases * int(ceil_div(columns.size, int64_t{kStrip} * columns.step))),
+        strips_across(phases * int(ceil_div(columns.size, int64_t{kStripPixels} * columns.step))),
         scale(float(p.scale)) {}
 
   KernelShape shape(int64_t lanes) const {
@@ -58,13 +58,14 @@ struct Search {
     lane = take_coordinate(index, lanes);
     const int y = take_coordinate(index, rows.size);
     return {sample, y,
-            index < strips_across ? index / phases * kStrip * columns.step + index % phases
+            index < strips_across ? index / phases * kStripPixels * columns.step + index % phases
                                   : columns.size};
   }
 
   template <class T>
   __device__ T* at(T* map, const Strip& strip, int width) const {
-    return anchored(map + ((strip.sample * rows.size + strip.y) * columns.size + strip.x) * width);
+    return in_register(map +
+                       ((strip.sample * rows.size + strip.y) * columns.size + strip.x) * width);
   }
   __device__ bool has(const Strip& strip, int i) const {
     return rows.has(strip.y) && columns.has(strip.x + i * columns.step);
@@ -74,7 +75,7 @@ struct Search {
   __device__ void read(const T* map, const Strip& strip, Values (&values)[kCount]) const {
     map = at(map, strip, channels);
 #pragma unroll
-    for (int i = 0; i < kCount; ++i, map = anchored(map + int64_t{columns.step} * channels))
+    for (int i = 0; i < kCount; ++i, map = in_register(map + int64_t{columns.step} * channels))
       values[i] = load_if<V>(has(strip, i), map, 0);
   }
 
@@ -108,15 +109,15 @@ __global__ void __launch_bounds__(kThreads, 3)
   const Strip here = s.strip(lanes, lane);
   T* costs = s.at(out, {here.sample, here.y, here.x + lane * s.columns.step}, s.displacements);
   s.for_each_run(here, [&](int first, int count, const Strip& there) {
-    float totals[kRun][kStrip] = {};
+    float totals[kRun][kStripPixels] = {};
 #pragma unroll 1
     for (int channel = lane * V; channel < s.channels; channel += lanes * V) {
-      Values own[kStrip], theirs[kStrip + kRun - 1];
+      Values own[kStripPixels], theirs[kStripPixels + kRun - 1];
       s.read(a + channel, here, own);
       s.read(b + channel, there, theirs);
 #pragma unroll
-      for (int k = 0; k < kRun * kStrip; ++k) {
-        const int t = k / kStrip, i = k % kStrip;
+      for (int k = 0; k < kRun * kStripPixels; ++k) {
+        const int t = k / kStripPixels, i = k % kStripPixels;
         for (int c = 0; c < V; ++c) totals[t][i] += fabsf(own[i][c] - theirs[i + t][c]);
       }
     }
@@ -126,10 +127,10 @@ __global__ void __launch_bounds__(kThreads, 3)
       own[t] = sum_of_one(sum_of_one(totals[t][0], totals[t][1], 1),
                           sum_of_one(totals[t][2], totals[t][3], 1), 2);
     }
-    for (int bit = kStrip; bit < lanes; bit *= 2)
+    for (int bit = kStripPixels; bit < lanes; bit *= 2)
       for (float& total : own) total += __shfl_xor_sync(kWholeWarp, total, bit);
-    T* run = anchored(costs + first);
-    const int wanted = lane < kStrip && s.has(here, lane) ? count : 0;
+    T* run = in_register(costs + first);
+    const int wanted = lane < kStripPixels && s.has(here, lane) ? count : 0;
 #pragma unroll
     for (int t = 0; t < kRun; ++t)
       if (t < wanted) run[t] = T(own[t] * s.scale);
@@ -143,32 +144,32 @@ __global__ void __launch_bounds__(kThreads, 3)
                              const T* dy, T* gradient) {
   int lane = 0;
   const Strip here = s.strip(s.channels / V, lane);
-  Values own[kStrip], sums[kStrip] = {};
+  Values own[kStripPixels], sums[kStripPixels] = {};
   s.read(mine + lane * V, here, own);
   s.for_each_run(here, [&](int first, int count, const Strip& there) {
-    Values theirs[kStrip + kRun - 1];
+    Values theirs[kStripPixels + kRun - 1];
     s.read(other + lane * V, there, theirs);
     const Strip of_a = kOfB ? there : here;
     const T* given = s.at(dy + (kOfB ? s.displacements - 1 - first : first), of_a, s.displacements);
 #pragma unroll
-    for (int pixel = 0; pixel < (kOfB ? kStrip + kRun - 1 : kStrip); ++pixel) {
+    for (int pixel = 0; pixel < (kOfB ? kStripPixels + kRun - 1 : kStripPixels); ++pixel) {
       const int wanted = s.has(of_a, pixel) ? count : 0;
 #pragma unroll
       for (int t = 0; t < kRun; ++t) {
         const int i = kOfB ? pixel - t : pixel;
-        if (i < 0 || i >= kStrip) continue;
+        if (i < 0 || i >= kStripPixels) continue;
         const float weight = t < wanted ? given[kOfB ? -t : t] : T{};
         for (int c = 0; c < V; ++c) {
           if (own[i][c] > theirs[i + t][c]) sums[i][c] += weight;
           if (own[i][c] < theirs[i + t][c]) sums[i][c] -= weight;
         }
       }
-      given = anchored(given + int64_t{s.columns.step} * s.displacements);
+      given = in_register(given + int64_t{s.columns.step} * s.displacements);
     }
   });
   gradient = s.at(gradient + lane * V, here, s.channels);
 #pragma unroll
-  for (int i = 0; i < kStrip; ++i)
+  for (int i = 0; i < kStripPixels; ++i)
     if (s.has(here, i)) store(gradient + i * s.columns.step * s.channels, sums[i] * s.scale);
 }
 
@@ -184,7 +185,7 @@ bool distance_cuda_handles(const CorrelationProblem& p, const Tensor& a) {
 Tensor distance_cuda(const CorrelationProblem& p, const Tensor& a, const Tensor& b) {
   Tensor costs = empty(p.output_shape(), a.options(kNhwc));
   const Search search(p, a, false);
-  const int lanes = clamped(int(std::bit_ceil(unsigned(search.channels / V))), kStrip, 32);
+  const int lanes = clamped(int(std::bit_ceil(unsigned(search.channels / V))), kStripPixels, 32);
   dispatch_tuned(a.dtype(), [&]<class T>() {
     launch_kernel("distance.forward", a.device(), distance_kernel<T>, search.shape(lanes), search,
                   lanes, a.data<T>(kNhwc), b.data<T>(kNhwc), costs.mutable_data<T>(kNhwc));

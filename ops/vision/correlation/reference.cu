@@ -7,7 +7,7 @@ namespace {
 // y[n, (u, v), i, j] = scale * sum over channels c, and pixels (r, s) of the kernel at (i, j), of
 //                      a[n, c, r, s] * b[n, c, r + shift(u), s + shift(v)],
 // or of the absolute difference. Both maps are zero outside.
-struct Correlate {
+struct CorrelationFormula {
   CorrelationProblem p;
   VT_HD void operator()(Output& y, const Input* in) const {
     const auto [n, displacement, i, j, _] = y.at;
@@ -35,7 +35,7 @@ struct Correlate {
 
 Tensor correlation_reference(std::string_view op, const CorrelationProblem& p, const Tensor& a,
                              const Tensor& b) {
-  return by_reference(op, Correlate{p}, p.output_shape(), {a, b});
+  return by_reference(op, CorrelationFormula{p}, p.output_shape(), {a, b});
 }
 
 }  // namespace vt::detail

@@ -21,14 +21,14 @@ constexpr int kHalf = kStrip / 2;
 template <class T>
 inline constexpr int kPiece = 16 / sizeof(T);
 
-struct Axis {
+struct TiledAxis {
   int size, count, step, tiles;
   /// Displacements ahead of zero. From b's side they are reversed.
   __device__ int before(bool of_b) const { return of_b ? count / 2 : (count - 1) / 2; }
 };
 
 struct Geometry {
-  Axis rows, columns;
+  TiledAxis rows, columns;
   int channels, displacements;
   int strip_rows;
   float scale;
@@ -115,7 +115,7 @@ __device__ __forceinline__ void write_band(const Geometry& g, const Place& at, c
   const int count = (last - first) * window.band;
   const int64_t start = at.pixel(at.top + row, at.left) * g.displacements +
                         (window.first_row + first - row) * g.columns.count + window.first_column;
-  T* costs = anchored(out + start);
+  T* costs = in_register(out + start);
   products += row * kTile * kPitch + first * g.strip_width();
   const int per_pixel = at.column_step * g.displacements;
   const int reciprocal = (1 << 16) / window.band + 1;
@@ -127,7 +127,7 @@ __device__ __forceinline__ void write_band(const Geometry& g, const Place& at, c
       const int down = i * reciprocal >> 16;
       const T cost =
           products[wanted ? x * (kPitch + 1) + i + down * (g.strip_width() - window.band) : 0];
-      T* to = anchored(costs + (x * per_pixel + i + down * (g.columns.count - window.band)));
+      T* to = in_register(costs + (x * per_pixel + i + down * (g.columns.count - window.band)));
       if (wanted) *to = cost;
     }
   }
@@ -159,8 +159,8 @@ __global__ void __launch_bounds__(32 * Forward<T>::kWarps, 2)
     if (row >= 0 && row < bottom && column < window.band + kTile - 1 && at.has_column(x + column))
       present |= 1U << i;
   }
-  const T* own = anchored(a + at.pixel(at.top + warp, at.left + pixel) * g.channels + channel);
-  const T* other = anchored(b + at.pixel(y, x + pixel) * g.channels + channel);
+  const T* own = in_register(a + at.pixel(at.top + warp, at.left + pixel) * g.channels + channel);
+  const T* other = in_register(b + at.pixel(y, x + pixel) * g.channels + channel);
   const int four = at.offset(0, 4) * g.channels;
   const int half = at.offset(g.half_down(), g.half_across()) * g.channels;
   const auto stage = [](int first) {
@@ -280,7 +280,7 @@ struct BandReader {
       const T* from = source + half * per_half;
 #pragma unroll
       for (int row = 0; row < kTile; ++row, from += per_own_row) {
-        from = anchored(from);
+        from = in_register(from);
         coming[half][row] = has_bit(wanted, row) ? *from : T{};
       }
     }
@@ -360,7 +360,7 @@ __global__ void __launch_bounds__(Backward<T, kChunk>::kThreads, kChunk > 128  ?
         const int x = left + pixel + across;
         const int wanted =
             x >= 0 && x < right && y + down < bottom ? g.channels - first_channel - channel : 0;
-        const T* from = anchored(other + at.offset(down, across) * g.channels);
+        const T* from = in_register(other + at.offset(down, across) * g.channels);
         T* to =
             dynamic_shared<T>() + which * B::kStage + (half * kHalf + pixel) * B::kPitch + channel;
 #pragma unroll
@@ -408,7 +408,7 @@ __global__ void __launch_bounds__(Backward<T, kChunk>::kThreads, kChunk > 128  ?
   T* gradient = (of_b ? db : da) + at.pixel(at.top + warp_row, x) * g.channels + channel;
 #pragma unroll
   for (int row = 0; row < 2 * B::kParts; ++row) {
-    T* to = anchored(gradient + at.offset(row, 0) * g.channels);
+    T* to = in_register(gradient + at.offset(row, 0) * g.channels);
 #pragma unroll
     for (int i = 0; i < 8 * B::kGroups; i += kPiece<T>) {
       Pack<float, kPiece<T>> piece;
@@ -424,8 +424,8 @@ __global__ void __launch_bounds__(Backward<T, kChunk>::kThreads, kChunk > 128  ?
 Geometry geometry_of(const CorrelationProblem& p, const Tensor& map) {
   const auto axis = [&](int64_t size, CorrelationProblem::Search search) {
     const int64_t step = search.count == 1 ? 1 : search.step;
-    return Axis{static_cast<int>(size), static_cast<int>(search.count), static_cast<int>(step),
-                static_cast<int>(ceil_div(ceil_div(size, step), kTile))};
+    return TiledAxis{static_cast<int>(size), static_cast<int>(search.count), static_cast<int>(step),
+                     static_cast<int>(ceil_div(ceil_div(size, step), kTile))};
   };
   return {axis(map.size(2), p.rows),
           axis(map.size(3), p.columns),

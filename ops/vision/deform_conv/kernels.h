@@ -7,8 +7,8 @@ namespace vt::detail {
 
 Tensor deform_conv_reference(const ConvProblem& problem, const ConvInputs& in, const Tensor& offset,
                              const Tensor& mask);
-Tensor deform_conv_tuned(const ConvProblem& problem, const ConvInputs& in, const Tensor& offset,
-                         const Tensor& mask);
+Tensor deform_conv_by_functors(const ConvProblem& problem, const ConvInputs& in,
+                               const Tensor& offset, const Tensor& mask);
 
 /// What the patches are sampled from, all channels-last.
 struct Sampling {

@@ -12,7 +12,7 @@ namespace {
 
 // patches[n, c, k, p]: all of the formula after the weight. A 2-D map is a volume of depth 1, whose
 // offset along that axis lies outside the tensor, and so is zero.
-struct SamplePatches {
+struct PatchFormula {
   Sliding window;
   VT_HD void operator()(Output& y, const Input* in) const {
     const auto [n, c, k, p, _] = y.at;
@@ -55,7 +55,7 @@ Tensor deform_conv_reference(const ConvProblem& problem, const ConvInputs& in, c
   const int64_t n = window.batch, taps = window.taps(), pixels = window.out_pixels();
   const Shape per_tap = {n, offset.size(1) / taps / window.rank, taps, pixels};
   const Tensor patches = by_reference(
-      "deform_conv", SamplePatches{window}, {n, problem.in_channels, taps, pixels},
+      "deform_conv", PatchFormula{window}, {n, problem.in_channels, taps, pixels},
       {reshape(in.x,
                {n, problem.in_channels, window.axes[0].in, window.axes[1].in, window.axes[2].in}),
        reshape(offset, per_tap.with(3, window.rank).followed_by(pixels)),

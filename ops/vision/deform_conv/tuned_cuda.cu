@@ -19,7 +19,7 @@ using Values = Pack<float, V>;
 
 // A chunk of a Sampling, in 32 bits.
 struct Field {
-  struct Axis {
+  struct AxisSizes {
     int in, out, kernel, stride, padding, dilation, pitch;
   } axes[3];  // The first `rank` of them.
   int rows, first_row, first_sample, taps, groups, channels, per_group, per_deformable_group;
@@ -52,7 +52,7 @@ __device__ Visit visit_of(const Field& f, int row, bool passes_nan, int& bin) {
   int bins = f.groups;
   VT_UNROLL
   for (int i = kAxes - 1; i >= 0; --i) {
-    const Field::Axis& axis = f.axes[i];
+    const Field::AxisSizes& axis = f.axes[i];
     const int origin = take_coordinate(pixel, axis.out) * axis.stride - axis.padding;
     const Position<float> at(
         origin + (i == 0 ? tap : take_coordinate(tap, axis.kernel)) * axis.dilation,

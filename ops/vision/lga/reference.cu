@@ -7,7 +7,7 @@ namespace {
 // y[n, d, i, j] = sum over e from -1 to 1, and a and b from -radius to radius, of
 //                 filters[n, tap(e, a, b), i, j] * x[n, d + e, i + a, j + b].
 // A tap outside the volume reads x[n, d, i, j].
-struct Filter {
+struct LgaFormula {
   int radius;
   VT_HD void operator()(Output& y, const Input* in) const {
     const auto [n, d, i, j, _] = y.at;
@@ -28,7 +28,7 @@ struct Filter {
 
 Tensor lga_reference(const LgaVolume& v, const Tensor& x, const Tensor& filters) {
   const Shape shape = {v.count, v.depth, v.height, v.width};
-  const Tensor y = by_reference("lga", Filter{v.radius}, shape,
+  const Tensor y = by_reference("lga", LgaFormula{v.radius}, shape,
                                 {reshape(x, shape), reshape(filters, shape.with(1, v.taps()))});
   return to(reshape(y, x.shape()), x.dtype());
 }

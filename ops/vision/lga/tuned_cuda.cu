@@ -66,8 +66,8 @@ struct Taps {
   __device__ T* next(int tap, int step) {
     if (tap > 0 && step == 0)
       place += tap % kSide > 0 ? per_column : per_row - (kSide - 1) * per_column;
-    place = anchored(place);
-    return anchored(place + step * per_step);
+    place = in_register(place);
+    return in_register(place + step * per_step);
   }
 };
 
@@ -148,8 +148,8 @@ struct Columns {
       const int row = top + patch.top + cell / kPitch;
       const int column = left + patch.left + cell % kPitch;
       present[i] = cell < kHalo && has(row, column);
-      sources[i] = anchored(volume + sample * depth * plane +
-                            (present[i] ? row * width + column : top * width + left));
+      sources[i] = in_register(volume + sample * depth * plane +
+                               (present[i] ? row * width + column : top * width + left));
     }
     T coming[kPlanes][kLoads];
     const auto request = [&](int first) {
@@ -206,7 +206,7 @@ __device__ __forceinline__ void filter(Columns at, int radius, int begin, int en
   constexpr int kTaps = Patch<kSide>::kTaps;
   at.from = larger(begin - 1, 0);
   at.until = smaller(end + 1, at.depth);
-  out = anchored(out + at.start(at.depth));
+  out = in_register(out + at.start(at.depth));
   const int patches = Patch<kSide>::count(radius);
 
   Two stray = {};
@@ -243,7 +243,7 @@ __device__ __forceinline__ void filter(Columns at, int radius, int begin, int en
 
     // Only this thread adds to its pixels, so the order is fixed; an atomic saves it the wait.
     const auto finish = [&](int d, const Two& sums) {
-      T* to = anchored(out + d * at.plane);
+      T* to = in_register(out + d * at.plane);
       if (index == patches - 1) return at.write(to, sums, d >= begin);
       if (d < begin) return;
       if (at.exists(0)) atomicAdd(reinterpret_cast<float*>(to), sums[0]);
@@ -278,7 +278,7 @@ __device__ __forceinline__ void filter_gradient(const Columns& at, int radius, c
                                                 const T* dy, T* dfilters) {
   constexpr int kTaps = Patch<kSide>::kTaps;
   __shared__ Two arrived[kPlanes][kThreads];
-  dy = anchored(dy + at.start(at.depth));
+  dy = in_register(dy + at.start(at.depth));
   const auto centre_at = [&](int d) {
     return at.read(dy + d * at.plane) * at.read(x + at.start(at.depth) + d * at.plane);
   };

@@ -10,7 +10,7 @@ using LookUp = std::function<Tensor(const Tensor& places)>;
 
 LookUp pyramid_reference(const Tensor& a, const Tensor& b,
                          const CorrelationPyramidOptions& options);
-LookUp pyramid_tuned(const Tensor& a, const Tensor& b, const CorrelationPyramidOptions& options,
-                     DType result);
+LookUp pyramid_by_functors(const Tensor& a, const Tensor& b,
+                           const CorrelationPyramidOptions& options, DType result);
 
 }  // namespace vt::detail

@@ -4,7 +4,7 @@
 namespace vt::detail {
 namespace {
 
-constexpr std::string_view kOp = "correlation_taps";
+constexpr std::string_view kTapsOp = "correlation_taps";
 
 // A pixel's taps are different cells of its own row of pairs, so backward needs no atomics.
 template <class A, bool kBackward>
@@ -88,7 +88,7 @@ struct ComputedTapsBackward {
 // Calls body.operator()<A, V>() for f32 or f64.
 template <class Body>
 void dispatch_wide(DType dtype, int64_t channels, const Body& body) {
-  dispatch_packed(kOp, dtype, channels, [&]<class T, int V>() {
+  dispatch_packed(kTapsOp, dtype, channels, [&]<class T, int V>() {
     if constexpr (std::is_same_v<T, Compute<T>>) body.template operator()<T, V>();
   });
 }
@@ -107,7 +107,7 @@ Tensor stored_taps(const Levels& levels, const Tensor& pairs, const Tensor& plac
   const Tensor taps = empty({rows.count, rows.width}, pairs.options());
   move.operator()<false>(pairs, taps);
   // Every lookup adds to the one sum, so the pairs' gradient is zeroed once.
-  return record(kOp, {pairs}, taps, [move](const Tensor& dtaps, Gradients& grads) {
+  return record(kTapsOp, {pairs}, taps, [move](const Tensor& dtaps, Gradients& grads) {
     move.operator()<true>(dtaps, grads.buffer(0));
   });
 }
@@ -124,7 +124,7 @@ Tensor computed_taps(const Levels& levels, const Tensor& a, const Tensor& b, con
         ComputedTaps<A, V>{{{levels, places.data<A>(kNhwc)}, channels, a.data<A>(), b.data<A>()},
                            taps.mutable_data<A>()});
   });
-  return record(kOp, {a, b}, taps, [=](const Tensor& dtaps, Gradients& grads) {
+  return record(kTapsOp, {a, b}, taps, [=](const Tensor& dtaps, Gradients& grads) {
     const Tensor da = empty(a.shape(), a.options());
     dispatch_wide(a.dtype(), channels, [&]<class A, int V>() {
       scatter_add<A>(a.device(), grads.needed(1) ? grads.buffer(1) : Tensor(),

@@ -18,11 +18,11 @@ struct Bilinear {
   bool zeros;
 
   template <class A>
-  struct Axis {
+  struct AxisTaps {
     Position<A> at;
     int64_t size;
     bool zeros;
-    VT_HD Axis(const Bilinear& filter, Position<A> position, int64_t length, A)
+    VT_HD AxisTaps(const Bilinear& filter, Position<A> position, int64_t length, A)
         : at(position), size(length), zeros(filter.zeros) {}
     VT_HD static int count() { return 2; }
     VT_HD Tap<A> operator[](int k) const {
@@ -45,7 +45,7 @@ struct Gaussian {
   // Distances are measured against the nearest tap, so that no weight underflows before it is
   // normalised, and the derivatives do not cancel.
   template <class A>
-  struct Axis {
+  struct AxisTaps {
     Gaussian filter;
     Position<A> at;
     int64_t size;
@@ -53,7 +53,7 @@ struct Gaussian {
     bool is_sharp;
     A nearest, scale = 0, mean_gap = 0, mean_excess = 0;
 
-    VT_HD Axis(const Gaussian& gaussian, Position<A> position, int64_t length, A sigma)
+    VT_HD AxisTaps(const Gaussian& gaussian, Position<A> position, int64_t length, A sigma)
         : filter(gaussian),
           at(position),
           size(length),
@@ -99,8 +99,8 @@ struct Gaussian {
 template <class A, int kTaps>
 struct KnownTaps {
   Tap<A> taps[kTaps];
-  template <class Axis>
-  VT_HD KnownTaps(const Axis& axis) {
+  template <class AxisTaps>
+  VT_HD KnownTaps(const AxisTaps& axis) {
     for (int k = 0; k < kTaps; ++k) taps[k] = axis[k];
   }
   VT_HD static int count() { return kTaps; }
@@ -115,9 +115,10 @@ struct WarpGeometry {
 
 template <class A, class Filter>
 struct Footprint {
-  using Axis = typename Filter::template Axis<A>;
+  using AxisTaps = typename Filter::template AxisTaps<A>;
   int64_t image, flow_at;
-  std::conditional_t<Filter::kKnownTaps == 0, Axis, KnownTaps<A, Filter::kKnownTaps>> rows, columns;
+  std::conditional_t<Filter::kKnownTaps == 0, AxisTaps, KnownTaps<A, Filter::kKnownTaps>> rows,
+      columns;
 
   VT_HD static Footprint of(const WarpGeometry& g, const Filter& filter, const A* flow,
                             int64_t pixel) {
@@ -126,10 +127,10 @@ struct Footprint {
     const int64_t first = n * g.out_height * g.out_width;
     const int64_t at = first * g.flow_channels + (pixel - first) * g.flow_pixel_stride;
     const A sigma = g.flow_channels == 3 ? flow[at + 2 * g.flow_channel_stride] : A(g.fixed_sigma);
-    return {
-        n * g.height * g.width * g.channels, at,
-        Axis(filter, {line - n * g.out_height, flow[at + g.flow_channel_stride]}, g.height, sigma),
-        Axis(filter, {pixel - line * g.out_width, flow[at]}, g.width, sigma)};
+    return {n * g.height * g.width * g.channels, at,
+            AxisTaps(filter, {line - n * g.out_height, flow[at + g.flow_channel_stride]}, g.height,
+                     sigma),
+            AxisTaps(filter, {pixel - line * g.out_width, flow[at]}, g.width, sigma)};
   }
 
   /// Calls visit(row tap, column tap, where the tap's channels start).

@@ -23,7 +23,7 @@ void require_image_and_flow(std::string_view op, const Tensor& image, const Tens
 Tensor warp(const Tensor& x, const Tensor& flow, const WarpOptions& options) {
   const ProfileRange range("warp");
   require_image_and_flow("warp", x, flow, 2);
-  const auto kernel = mode().reference_kernels ? detail::warp_reference : detail::warp_tuned;
+  const auto kernel = mode().reference_kernels ? detail::warp_reference : detail::warp_by_functors;
   return to(kernel(x, flow, options), x.options(Layout::channels_last));
 }
 
@@ -53,7 +53,7 @@ Tensor resample2d(const Tensor& x, const Tensor& flow, const Resample2dOptions& 
   require(sigma >= 0, kOp, "sigma must not be negative, got ", sigma);
   require_image_and_flow(kOp, x, flow, options.sigma ? 2 : 3);
   const auto kernel =
-      mode().reference_kernels ? detail::resample2d_reference : detail::resample2d_tuned;
+      mode().reference_kernels ? detail::resample2d_reference : detail::resample2d_by_functors;
   return to(kernel(x, flow, options), x.options(Layout::channels_last));
 }
 

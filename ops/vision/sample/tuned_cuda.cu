@@ -96,7 +96,7 @@ __global__ void __launch_bounds__(kThreads, Filter::kKnownTaps == 4 ? 6 : 8)
     const bool is_row = thread_index() < kPixels;
     const int i = smaller(top + thread_index() % kPixels / kSide, height - 1);
     const int j = smaller(left + thread_index() % kSide, width - 1);
-    const typename Filter::template Axis<float> axis(
+    const typename Filter::template AxisTaps<float> axis(
         filter, {is_row ? i : j, p.flow[in_flow(i, j, is_row)]}, is_row ? g.height : g.width,
         g.flow_channels == 3 ? p.flow[in_flow(i, j, 2)] : static_cast<float>(g.fixed_sigma));
     for (int k = 0; k < count; ++k) {

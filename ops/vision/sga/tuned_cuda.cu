@@ -1,6 +1,6 @@
 // SGA is bound by memory, so the two opposite scans of an axis share their reads and writes.
 //
-// A scouting kernel walks one way and stores only a checkpoint for each segment. The main kernel
+// A first pass walks one way and stores only a checkpoint for each segment. The main kernel
 // walks the other way, and in each segment computes the first scan again from its checkpoint.
 // Backward does the same with the two gradients, and takes both paths from forward's checkpoints.
 #include <vistape/ops/vision/sga/recurrence.h>
@@ -13,28 +13,28 @@ namespace {
 constexpr int kRowBits = 16;
 
 template <class T>
-struct Axis {
+struct ScanPair {
   AxisPlan plan;
   bool is_first;  // Rows go first. Columns combine their result with what the rows left.
   const T* x;
   const T* guides[2] = {};
   float* peaks[2] = {};
   Checkpoint<T>* paths[2] = {};
-  Checkpoint<float>* scouted;
+  Checkpoint<float>* first_pass;
   uint32_t* winners;
 };
 
 template <class T>
-struct ScoutMemory {
+struct FirstPassMemory {
   Staged<T, kRun> volume;
   Staged<uint32_t, 1> winners;
 };
 
 template <class T>
 __global__ void __launch_bounds__(32 * kMostWarps, 2)
-    scout_path_kernel(const __grid_constant__ Axis<T> p) {
+    first_path_kernel(const __grid_constant__ ScanPair<T> p) {
   const Scanner<T, Larger> at(p.plan);
-  auto& staged = at.template warp_memory<ScoutMemory<T>>();
+  auto& staged = at.template warp_memory<FirstPassMemory<T>>();
   const auto request = [&](int segment, int buffer) {
     at.request(staged.volume, p.x, at.depth, segment);
     at.request_guidance(0, p.guides[0], nullptr, segment, buffer);
@@ -44,7 +44,7 @@ __global__ void __launch_bounds__(32 * kMostWarps, 2)
     Run<float> x[kSteps];
     staged.volume.read(x);
     release();
-    at.checkpoint(p.scouted, segment).write(path);
+    at.checkpoint(p.first_pass, segment).write(path);
     if (std::is_same_v<T, bf16> && p.paths[0]) at.checkpoint(p.paths[0], segment).write(path);
     at.template scan<0>(segment, buffer, x, path, p.peaks[0], [](int) {});
   });
@@ -55,7 +55,7 @@ struct ForwardMemory {
   Staged<T, kRun> x;
   Staged<float, kRun> of_rows;
   Staged<uint32_t, 1> winners;
-  Checkpoint<float> scouted;
+  Checkpoint<float> first_pass;
 };
 
 // Keeps the later scan's value where that is larger or NaN, and returns those places as bits.
@@ -72,12 +72,12 @@ __device__ __forceinline__ uint32_t keep_better(Run<float>& best, const Run<floa
 
 template <class T>
 __global__ void __launch_bounds__(32 * kMostWarps, 1)
-    forward_kernel(const __grid_constant__ Axis<T> p, float* of_rows, T* y) {
+    forward_kernel(const __grid_constant__ ScanPair<T> p, float* of_rows, T* y) {
   const Scanner<T, Larger> at(p.plan);
   auto& staged = at.template warp_memory<ForwardMemory<T>>();
   const auto request = [&](int segment, int buffer) {
     at.request(staged.x, p.x, at.depth, segment);
-    staged.scouted.request(at.checkpoint(p.scouted, segment));
+    staged.first_pass.request(at.checkpoint(p.first_pass, segment));
     at.request_guidance(0, p.guides[0], p.peaks[0], segment, buffer);
     at.request_guidance(1, p.guides[1], nullptr, segment, buffer);
     if (p.is_first) return;
@@ -86,10 +86,10 @@ __global__ void __launch_bounds__(32 * kMostWarps, 1)
   };
   Run<float> path = {};
   at.template for_each_segment<1>(request, [&](int segment, int buffer, const auto& release) {
-    Run<float> x[kSteps], rows[kSteps], best[kSteps], scouted;
+    Run<float> x[kSteps], rows[kSteps], best[kSteps], first_pass;
     uint32_t row_sides[kSteps];
     staged.x.read(x);
-    staged.scouted.read(scouted);
+    staged.first_pass.read(first_pass);
     if (!p.is_first) {
       staged.of_rows.read(rows);
 #pragma unroll
@@ -97,9 +97,9 @@ __global__ void __launch_bounds__(32 * kMostWarps, 1)
     }
     release();
     if (p.paths[1]) at.checkpoint(p.paths[1], segment).write(path);
-    at.template rescan<0>(segment, buffer, x, scouted, [&](int i, const Neighbours&) {
+    at.template rescan<0>(segment, buffer, x, first_pass, [&](int i, const Neighbours&) {
 #pragma unroll
-      for (int k = 0; k < kRun; ++k) best[i][k] = scouted[k];
+      for (int k = 0; k < kRun; ++k) best[i][k] = first_pass[k];
     });
     at.template scan<1>(segment, buffer, x, path, p.peaks[1], [&](int i) {
       const int step = segment * kSteps + i;
@@ -129,9 +129,9 @@ __device__ __forceinline__ void read_wins(const Staged<uint32_t, 1>& staged, boo
 
 template <class T>
 __global__ void __launch_bounds__(32 * kMostWarps, 2)
-    scout_gradient_kernel(const __grid_constant__ Axis<T> p, const T* dy) {
+    first_gradient_kernel(const __grid_constant__ ScanPair<T> p, const T* dy) {
   const Scanner<T, Plus> at(p.plan);
-  auto& staged = at.template warp_memory<ScoutMemory<T>>();
+  auto& staged = at.template warp_memory<FirstPassMemory<T>>();
   const auto request = [&](int segment, int buffer) {
     at.request(staged.volume, dy, at.depth, segment);
     at.request(staged.winners, p.winners, p.plan.runs, segment);
@@ -144,7 +144,7 @@ __global__ void __launch_bounds__(32 * kMostWarps, 2)
     staged.volume.read(incoming);
     read_wins(staged.winners, p.is_first, 1, won);
     release();
-    at.checkpoint(p.scouted, segment).write(carried);
+    at.checkpoint(p.first_pass, segment).write(carried);
     const auto nothing = [](const auto&...) {};
     at.template reverse<1>(segment, buffer, incoming, won, carried, nothing, nothing);
   });
@@ -155,7 +155,7 @@ struct BackwardMemory {
   Staged<T, kRun> x, dy, dx;
   Staged<uint32_t, 1> winners;
   Checkpoint<T> paths[2];
-  Checkpoint<float> scouted;
+  Checkpoint<float> first_pass;
 };
 
 struct SegmentGradients {
@@ -202,7 +202,8 @@ __device__ __forceinline__ void differentiate(const Scanner<T, Plus>& at, int se
 
 template <class T>
 __global__ void __launch_bounds__(32 * kMostWarps, 1)
-    backward_kernel(const __grid_constant__ Axis<T> p, const T* dy, T* dx, T* dguide0, T* dguide1) {
+    backward_kernel(const __grid_constant__ ScanPair<T> p, const T* dy, T* dx, T* dguide0,
+                    T* dguide1) {
   const Scanner<T, Plus> at(p.plan);
   auto& staged = at.template warp_memory<BackwardMemory<T>>();
   const auto request = [&](int segment, int buffer) {
@@ -210,7 +211,7 @@ __global__ void __launch_bounds__(32 * kMostWarps, 1)
     at.request(staged.dy, dy, at.depth, segment);
     if (!p.is_first) at.request(staged.dx, dx, at.depth, segment);
     at.request(staged.winners, p.winners, p.plan.runs, segment);
-    staged.scouted.request(at.checkpoint(p.scouted, segment));
+    staged.first_pass.request(at.checkpoint(p.first_pass, segment));
 #pragma unroll
     for (int side = 0; side < 2; ++side) {
       staged.paths[side].request(at.checkpoint(p.paths[side], segment));
@@ -220,11 +221,11 @@ __global__ void __launch_bounds__(32 * kMostWarps, 1)
   Run<float> carried = {};
   at.template for_each_segment<1>(request, [&](int segment, int buffer, const auto& release) {
     SegmentGradients s = {};
-    Run<float> paths[2], scouted;
+    Run<float> paths[2], first_pass;
     staged.x.read(s.x);
     staged.dy.read(s.dy);
     if (!p.is_first) staged.dx.read(s.dx);
-    staged.scouted.read(scouted);
+    staged.first_pass.read(first_pass);
 #pragma unroll
     for (int side = 0; side < 2; ++side) {
       staged.paths[side].read(paths[side]);
@@ -232,7 +233,7 @@ __global__ void __launch_bounds__(32 * kMostWarps, 1)
     }
     release();
     differentiate<0>(at, segment, buffer, s, paths[0], carried, dguide0);
-    differentiate<1>(at, segment, buffer, s, paths[1], scouted, dguide1);
+    differentiate<1>(at, segment, buffer, s, paths[1], first_pass, dguide1);
 #pragma unroll
     for (int i = 0; i < kSteps; ++i) at.write(dx, segment * kSteps + i, s.dx[i]);
   });
@@ -268,16 +269,17 @@ Tensor checkpoints_for(const AxisPlan& plan, Device device) {
 }
 
 template <class T>
-Axis<T> axis_of(const AxisPlan& plan, const Saved& saved, Access access, const Tensor& scouted) {
+ScanPair<T> pair_of(const AxisPlan& plan, const Saved& saved, Access access,
+                    const Tensor& first_pass) {
   const auto address = [access](const Tensor& storage) -> void* {
     if (!storage.defined()) return nullptr;
     return access == Access::write ? storage.mutable_bytes() : const_cast<void*>(storage.bytes());
   };
-  Axis<T> axis{.plan = plan,
-               .is_first = plan.scan.direction == 2,
-               .x = saved.x.data<T>(kNhwc),
-               .scouted = static_cast<Checkpoint<float>*>(scouted.mutable_bytes()),
-               .winners = static_cast<uint32_t*>(address(saved.winners))};
+  ScanPair<T> axis{.plan = plan,
+                   .is_first = plan.scan.direction == 2,
+                   .x = saved.x.data<T>(kNhwc),
+                   .first_pass = static_cast<Checkpoint<float>*>(first_pass.mutable_bytes()),
+                   .winners = static_cast<uint32_t*>(address(saved.winners))};
   for (int side = 0; side < 2; ++side) {
     const int direction = plan.scan.direction + side;
     axis.guides[side] = saved.guides[direction].data<T>(kNhwc);
@@ -294,12 +296,12 @@ void run_backward(const Saved& saved, const Tensor& given, Gradients& grads) {
   const Tensor dx = empty(x.shape(), x.options(kNhwc));
   for (const int first : {2, 0}) {
     const AxisPlan plan = plan_for<T>(x, first);
-    const Tensor scouted = checkpoints_for<float>(plan, x.device());
-    const Axis<T> axis = axis_of<T>(plan, saved, Access::read, scouted);
+    const Tensor first_pass = checkpoints_for<float>(plan, x.device());
+    const ScanPair<T> axis = pair_of<T>(plan, saved, Access::read, first_pass);
     const Tensor dguide0 = empty(saved.guides[0].shape(), x.options(kNhwc));
     const Tensor dguide1 = empty(saved.guides[0].shape(), x.options(kNhwc));
-    launch_kernel("sga.scout", x.device(), scout_gradient_kernel<T>,
-                  shape_with<ScoutMemory, T>(plan), axis, dy.data<T>(kNhwc));
+    launch_kernel("sga.first_pass", x.device(), first_gradient_kernel<T>,
+                  shape_with<FirstPassMemory, T>(plan), axis, dy.data<T>(kNhwc));
     launch_kernel("sga.backward", x.device(), backward_kernel<T>,
                   shape_with<BackwardMemory, T>(plan), axis, dy.data<T>(kNhwc),
                   dx.mutable_data<T>(kNhwc), dguide0.mutable_data<T>(kNhwc),
@@ -321,16 +323,16 @@ SgaResult run_forward(const Tensor& x, const SgaGuides& guides, bool for_backwar
   Saved saved{x, winners, guides, {}, {}};
   for (const int first : {2, 0}) {
     const AxisPlan plan = plan_for<T>(x, first);
-    const Tensor scouted = checkpoints_for<float>(plan, device);
+    const Tensor first_pass = checkpoints_for<float>(plan, device);
     for (int side = 0; side < (for_backward ? 2 : 1); ++side) {
       saved.peaks[first + side] = empty(x.shape().with(2, kPeakPlanes), {device, DType::f32});
       if (!for_backward) continue;
       saved.paths[first + side] =
-          kIsFloat && side == 0 ? scouted : checkpoints_for<T>(plan, device);
+          kIsFloat && side == 0 ? first_pass : checkpoints_for<T>(plan, device);
     }
-    const Axis<T> axis = axis_of<T>(plan, saved, Access::write, scouted);
-    launch_kernel("sga.scout", device, scout_path_kernel<T>, shape_with<ScoutMemory, T>(plan),
-                  axis);
+    const ScanPair<T> axis = pair_of<T>(plan, saved, Access::write, first_pass);
+    launch_kernel("sga.first_pass", device, first_path_kernel<T>,
+                  shape_with<FirstPassMemory, T>(plan), axis);
     launch_kernel("sga.forward", device, forward_kernel<T>, shape_with<ForwardMemory, T>(plan),
                   axis, of_rows.mutable_data<float>(kNhwc), y.mutable_data<T>(kNhwc));
   }

@@ -6,8 +6,8 @@
 namespace vt::detail {
 
 Tensor concat_volume_reference(const Tensor& left, const Tensor& right, const Shape& shape);
-Tensor concat_volume_tuned(const Tensor& left, const Tensor& right, const Shape& shape);
+Tensor concat_volume_by_functors(const Tensor& left, const Tensor& right, const Shape& shape);
 Tensor correlation_volume_reference(const Tensor& left, const Tensor& right, const Shape& shape);
-Tensor correlation_volume_tuned(const Tensor& left, const Tensor& right, const Shape& shape);
+Tensor correlation_volume_by_functors(const Tensor& left, const Tensor& right, const Shape& shape);
 
 }  // namespace vt::detail

@@ -30,15 +30,15 @@ Tensor correlation_volume(const Tensor& left, const Tensor& right, int64_t dispa
           "the channels must be a positive multiple of groups, got ", left.shape(), " in ", groups,
           " group(s)");
   return volume_by(mode().reference_kernels ? detail::correlation_volume_reference
-                                            : detail::correlation_volume_tuned,
+                                            : detail::correlation_volume_by_functors,
                    kOp, left, right, groups, disparities);
 }
 
 Tensor concat_volume(const Tensor& left, const Tensor& right, int64_t disparities) {
   detail::require_rank("concat_volume", "each input", left, 4, "[N, C, H, W]");
-  return volume_by(
-      mode().reference_kernels ? detail::concat_volume_reference : detail::concat_volume_tuned,
-      "concat_volume", left, right, 2 * left.size(1), disparities);
+  return volume_by(mode().reference_kernels ? detail::concat_volume_reference
+                                            : detail::concat_volume_by_functors,
+                   "concat_volume", left, right, 2 * left.size(1), disparities);
 }
 
 }  // namespace vt

@@ -6,7 +6,7 @@ namespace vt::detail {
 namespace {
 
 // y[n, c, d, i, j] = left[n, c, i, j] for c < C, and right[n, c - C, i, j - d] for the rest.
-struct Pair {
+struct ConcatFormula {
   VT_HD void operator()(Output& y, const Input* in) const {
     const auto [n, c, d, i, j] = y.at;
     const int64_t channels = in[0].size[1];
@@ -16,7 +16,7 @@ struct Pair {
 
 // y[n, g, d, i, j] = mean over the channels c of group g of left[n, c, i, j] * right[n, c, i, j -
 // d].
-struct Match {
+struct CorrelationFormula {
   int64_t size;  // Of a group.
   VT_HD void operator()(Output& y, const Input* in) const {
     const auto [n, g, d, i, j] = y.at;
@@ -28,11 +28,12 @@ struct Match {
 }  // namespace
 
 Tensor concat_volume_reference(const Tensor& left, const Tensor& right, const Shape& shape) {
-  return by_reference("concat_volume", Pair{}, shape, {left, right});
+  return by_reference("concat_volume", ConcatFormula{}, shape, {left, right});
 }
 
 Tensor correlation_volume_reference(const Tensor& left, const Tensor& right, const Shape& shape) {
-  return by_reference("correlation_volume", Match{left.size(1) / shape[1]}, shape, {left, right});
+  return by_reference("correlation_volume", CorrelationFormula{left.size(1) / shape[1]}, shape,
+                      {left, right});
 }
 
 }  // namespace vt::detail

@@ -33,7 +33,7 @@ struct Merge {
 
 // scores[w, h, s, t] = q[w, s, h] . k[w, t, h] / sqrt(size) + table[s - t, h], and 100 less if only
 // the roll brought the tokens s and t together.
-struct Scores {
+struct ScoreFormula {
   WindowGrid g;
   VT_HD void operator()(Output& y, const Input* in) const {
     const auto [w, h, s, t, _] = y.at;
@@ -46,7 +46,7 @@ struct Scores {
 };
 
 // y[w, s, h, c] = sum over t of softmax(scores)[w, h, s, t] * v[w, t, h, c].
-struct Mix {
+struct MixFormula {
   VT_HD void operator()(Output& y, const Input* in) const {
     const auto [w, s, h, c, _] = y.at;
     for (int64_t t = 0; t < in[1].size[1]; ++t) y.add(in[0](w, h, s, t), in[1](w, t, h, c));
@@ -66,9 +66,9 @@ Tensor attention_reference(const WindowGrid& grid, const std::vector<Tensor>& qk
                            const Tensor& table) {
   const Shape& shape = qkv[0].shape();
   const Tensor scores =
-      by_reference("window_attention", Scores{grid}, {shape[0], shape[2], shape[1], shape[1]},
+      by_reference("window_attention", ScoreFormula{grid}, {shape[0], shape[2], shape[1], shape[1]},
                    {qkv[0], qkv[1], table});
-  return by_reference("window_attention", Mix{}, shape, {softmax(scores, -1), qkv[2]});
+  return by_reference("window_attention", MixFormula{}, shape, {softmax(scores, -1), qkv[2]});
 }
 
 }  // namespace vt::detail

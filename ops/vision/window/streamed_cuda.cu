@@ -11,6 +11,7 @@
 #include <vistape/ops/vision/window/token_tile.h>
 
 namespace vt::detail {
+namespace large_windows {
 namespace {
 
 constexpr int kSlots = 48;  // Leaves fewer slots empty than 64 does, over windows of 9 to 16.
@@ -369,30 +370,34 @@ void differentiate(const Problem& p, const Tensor& qkv, const Tensor& table, con
 }
 
 }  // namespace
+}  // namespace large_windows
 
 bool streamed_attention_fits(const WindowGrid& grid, const Tensor& qkv, int64_t heads) {
-  if (grid.window > kLargestWindow) return false;
-  const Problem p = problem_of(grid, qkv, heads, 1);
+  if (grid.window > large_windows::kLargestWindow) return false;
+  const auto p = large_windows::problem_of(grid, qkv, heads, 1);
   int64_t bytes = 0;
-  dispatch_form(p, qkv.dtype(),
-                [&]<class T, int kHead>() { bytes = Stream<T, kHead, 4>::bytes(p); });
+  large_windows::dispatch_form(p, qkv.dtype(), [&]<class T, int kHead>() {
+    bytes = large_windows::Stream<T, kHead, 4>::bytes(p);
+  });
   return bytes <= shared_bytes_limit(qkv.device());
 }
 
 Tensor streamed_attention(const WindowGrid& grid, double scale, const Tensor& qkv,
                           const Tensor& table) {
-  const Problem p = problem_of(grid, qkv, table.size(1), scale);
+  const auto p = large_windows::problem_of(grid, qkv, table.size(1), scale);
   const Tensor out = empty(qkv.shape().with(3, qkv.size(3) / 3), qkv.options());
-  const Tensor log_totals = empty({p.windows, p.heads, p.parts, kSlots}, table.options());
+  const Tensor log_totals =
+      empty({p.windows, p.heads, p.parts, large_windows::kSlots}, table.options());
   Backward backward;
-  dispatch_form(p, qkv.dtype(), [&]<class T, int kHead>() {
-    const auto kernel = forward_kernel<T, kHead>;
+  large_windows::dispatch_form(p, qkv.dtype(), [&]<class T, int kHead>() {
+    const auto kernel = large_windows::forward_kernel<T, kHead>;
     launch_kernel("window_attention.streamed", qkv.device(), kernel,
-                  shape_for(p, qkv.device(), kernel, Stream<T, kHead, 3>::bytes(p)), p,
-                  qkv.data<T>(), table.data<float>(), out.mutable_data<T>(),
+                  large_windows::shape_for(p, qkv.device(), kernel,
+                                           large_windows::Stream<T, kHead, 3>::bytes(p)),
+                  p, qkv.data<T>(), table.data<float>(), out.mutable_data<T>(),
                   log_totals.mutable_data<float>());
     backward = [=](const Tensor& dy, Gradients& grads) {
-      differentiate<T, kHead>(p, qkv, table, out, log_totals, dy, grads);
+      large_windows::differentiate<T, kHead>(p, qkv, table, out, log_totals, dy, grads);
     };
   });
   return record("window_attention", {qkv, table}, out, backward);

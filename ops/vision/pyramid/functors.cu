@@ -142,8 +142,8 @@ Tensor cells_of(const Tensor& x, bool along_rows) {
 
 }  // namespace
 
-LookUp pyramid_tuned(const Tensor& a, const Tensor& b, const CorrelationPyramidOptions& options,
-                     DType result) {
+LookUp pyramid_by_functors(const Tensor& a, const Tensor& b,
+                           const CorrelationPyramidOptions& options, DType result) {
   const bool along_rows = options.along_rows;
   const Tensor own = cells_of(a, along_rows) / std::sqrt(static_cast<double>(a.size(1)));
   const int radius = static_cast<int>(options.radius), across = 2 * radius + 2;

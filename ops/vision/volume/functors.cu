@@ -104,7 +104,7 @@ struct MatchBackward {
 
 }  // namespace
 
-Tensor correlation_volume_tuned(const Tensor& left, const Tensor& right, const Shape& shape) {
+Tensor correlation_volume_by_functors(const Tensor& left, const Tensor& right, const Shape& shape) {
   constexpr const char* kOp = "correlation_volume";
   const Geometry g{left.size(1), shape[2], shape[3], shape[4]};
   const auto groups = static_cast<int>(shape[1]);
@@ -132,7 +132,7 @@ Tensor correlation_volume_tuned(const Tensor& left, const Tensor& right, const S
   });
 }
 
-Tensor concat_volume_tuned(const Tensor& left, const Tensor& right, const Shape& shape) {
+Tensor concat_volume_by_functors(const Tensor& left, const Tensor& right, const Shape& shape) {
   constexpr const char* kOp = "concat_volume";
   const Geometry g{left.size(1), shape[2], shape[3], shape[4]};
   const int64_t pixels = shape[0] * g.height * g.width;

@@ -139,12 +139,12 @@ Tensor sample(std::string_view op, const Tensor& image, const Tensor& field, dou
 
 }  // namespace
 
-Tensor detail::warp_tuned(const Tensor& x, const Tensor& flow, const WarpOptions& options) {
+Tensor detail::warp_by_functors(const Tensor& x, const Tensor& flow, const WarpOptions& options) {
   return sample("warp", x, flow, 0, Bilinear{options.padding == WarpPadding::zeros});
 }
 
-Tensor detail::resample2d_tuned(const Tensor& x, const Tensor& flow,
-                                const Resample2dOptions& options) {
+Tensor detail::resample2d_by_functors(const Tensor& x, const Tensor& flow,
+                                      const Resample2dOptions& options) {
   const auto run = [&](const auto& filter) {
     // The copies pay for themselves with many taps and channels.
     const int64_t packed = packed_size(x.device(), x.dtype(), x.size(1));

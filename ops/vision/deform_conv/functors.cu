@@ -274,8 +274,8 @@ struct DeformPasses : Sampling {
 
 }  // namespace
 
-Tensor detail::deform_conv_tuned(const ConvProblem& problem, const ConvInputs& in,
-                                 const Tensor& offset, const Tensor& mask) {
+Tensor detail::deform_conv_by_functors(const ConvProblem& problem, const ConvInputs& in,
+                                       const Tensor& offset, const Tensor& mask) {
   const TensorOptions coordinates = in.x.options(compute_dtype(in.x.dtype()), kNhwc);
   DeformPasses passes{{problem, offset.size(1) / problem.window.taps() / problem.window.rank, in.x,
                        converted(offset, coordinates), converted(mask, coordinates)},
