@@ -1,6 +1,7 @@
 #pragma once
 
 // All of vistape's public interface.
+#include <vistape/data/depth.h>
 #include <vistape/data/field.h>
 #include <vistape/data/framing.h>
 #include <vistape/data/idx.h>

@@ -80,7 +80,7 @@ Json measure(const Row& row, const Stopwatch& stopwatch, const Ceilings& ceiling
   return {{"name", row.name},
           {"variant", row.variant},
           {"shape", std::vector<int64_t>(row.shape.begin(), row.shape.end())},
-          {"precision", detail::text(precision)},
+          {"precision", text(precision)},
           {"forward_ms", stopwatch.milliseconds([&] { function(op.inputs); })},
           {"total_ms", total},
           {"floor_ms", floor},

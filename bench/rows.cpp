@@ -7,7 +7,6 @@ namespace vt::bench {
 namespace {
 
 using cli::OpCase;
-using detail::text;
 
 Tensor maps(const Shape& shape, Device device) {
   return randn(shape, {device, DType::f32, Layout::channels_last});

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "op_case.h"
+#include "verify/op_case.h"
 
 namespace vt::bench {
 

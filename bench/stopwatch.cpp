@@ -5,7 +5,7 @@
 #include <vistape/ops/matmul.h>
 #include <vistape/tensor/random.h>
 
-#include "op_case.h"
+#include "verify/op_case.h"
 
 namespace vt::bench {
 

@@ -93,18 +93,15 @@ struct ConvertFlags {
 /// False if a signal stopped it early.
 bool run_train(Setup setup, TrainFlags flags);
 void run_predict(const Setup& setup, const PredictFlags& flags);
-/// The part of that for --out-dir.
-void predict_many(const Model& model, const PredictFlags& flags);
 void run_eval(const Setup& setup, const EvalFlags& flags);
 void run_convert(const ConvertFlags& flags);
 void run_info();
 
-inline bool is_toy(const Model& model) { return model.info().name.ends_with("-toy"); }
+inline bool is_out_of_memory(const Error& error) {
+  return std::string_view(error.what()).starts_with("allocate:");
+}
 
-/// The height and width at which a classifier was trained.
-std::pair<int64_t, int64_t> view_of(const Model& model);
-
-/// The first sample's images, truth, prediction and error.
-std::vector<Tensor> comparison(const Batch& batch, const Tensor& prediction);
+/// Of flow [2, H, W] or disparity [H, W].
+Tensor field_picture(const Tensor& field, double full_scale = 0);
 
 }  // namespace vt::cli

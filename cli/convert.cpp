@@ -3,7 +3,6 @@
 #include <vistape/data/field.h>
 #include <vistape/data/formats/raster.h>
 #include <vistape/data/image.h>
-#include <vistape/data/pictures.h>
 #include <vistape/ops/ops.h>
 
 #include "outputs.h"
@@ -11,26 +10,30 @@
 namespace vt::cli {
 namespace {
 
+// What a file holds is told from its samples as they are stored.
+using detail::Meaning, detail::Raster;
+
 // Without --kind, floats tell by their channels, and whole numbers are an image unless they have a
 // scale.
-std::string kind_of(const ConvertFlags& flags, const detail::Raster& raster) {
+std::string kind_of(const ConvertFlags& flags, const Raster& raster) {
   if (!flags.kind.empty()) return flags.kind;
-  if (!raster.samples || detail::extension_of(flags.output) == ".flo") return "flow";
+  if (!raster.samples || extension_of(flags.output) == ".flo") return "flow";
   if (flags.scale) return "disparity";
   const int64_t channels = raster.channels;
   if (raster.white != 0) {
-    require(detail::extension_of(flags.output) != ".pfm" || !raster.is_grey(), flags.input,
+    require(extension_of(flags.output) != ".pfm" || !raster.is_grey(), flags.input,
             "may be an image or a disparity; give --kind, and for 8-bit disparity its --scale");
     return "image";
   }
   const bool is_flow =
-      channels == 2 || (channels == 3 && max(abs(slice(raster.colours(), 0, 2))).item() == 0);
+      channels == 2 ||
+      (channels == 3 && max(abs(slice(raster.decoded(Meaning::colours), 0, 2))).item() == 0);
   return channels == 1 ? "disparity" : is_flow ? "flow" : "image";
 }
 
 void round_weights(const ConvertFlags& flags) {
-  require_writable({flags.output}, {flags.input});
-  TensorFile weights = detail::weights_in(load_safetensors(flags.input));
+  require_writable({Output{flags.output}}, {flags.input});
+  TensorFile weights = trained_weights(load_safetensors(flags.input));
   for (auto& [name, tensor] : weights.tensors)
     if (is_float(tensor.dtype())) tensor = to(tensor, DType::bf16);
   save_safetensors(flags.output, weights);
@@ -44,16 +47,14 @@ void run_convert(const ConvertFlags& flags) {
   require(!flags.output.empty() || !flags.picture.empty(), "convert",
           "give OUT, --picture or both");
   detail::InputFile file(flags.input);
-  const detail::RasterHeader header =
-      detail::raster_header(file, "a .flo, PNG, JPEG, PGM, PPM, PFM or .npy file");
-  const detail::Raster raster =
-      file.starts_with(detail::kFloTag) ? detail::Raster{} : header.read();
+  const auto header = raster_header(file, "a .flo, PNG, JPEG, PGM, PPM, PFM or .npy file");
+  const Raster raster = file.starts_with(detail::kFloTag) ? Raster{} : header.read();
   const std::string kind = kind_of(flags, raster);
   require(raster.samples || kind == "flow", flags.input, "holds flow, not ", kind);
-  require_writable(flags.output, kind, flags.picture, {flags.input});
+  require_writable({{flags.output, kind}, {flags.picture, "image"}}, {flags.input});
   require(!flags.scale || kind == "disparity", "--scale", "applies to disparity, not to ", kind);
 
-  const std::string format = detail::extension_of(flags.output);
+  const std::string format = extension_of(flags.output);
   // The scale describes whichever file holds whole numbers; the input, if both do or neither does.
   const bool scales_output =
       raster.white == 0 && flags.scale != -1 && (format == ".png" || format == ".pgm");
@@ -66,17 +67,14 @@ void run_convert(const ConvertFlags& flags) {
     if (!flags.output.empty())
       write_disparity(flags.output, values, scales_output ? flags.scale.value_or(256) : 256);
   } else {
-    values = raster.colours();
+    values = raster.decoded(Meaning::colours);
     // In a .npy, one channel would read back as disparity.
     if (raster.channels < 3 && format != ".npy" && format != ".pfm")
       values = slice(values, 0, 0, 1);
     if (!flags.output.empty()) write_image(flags.output, values, {raster.unit > 255 ? 16 : 8});
   }
-  if (!flags.picture.empty()) {
-    write_image(flags.picture, kind == "flow"    ? flow_picture(values)
-                               : kind == "image" ? values
-                                                 : disparity_picture(values));
-  }
+  if (!flags.picture.empty())
+    write_image(flags.picture, kind == "image" ? values : field_picture(values));
   std::cout << kind << " of " << values.size(-1) << "x" << values.size(-2) << " pixels"
             << (flags.kind.empty() && kind == "image" && raster.white > 255
                     ? "; for KITTI's flow or disparity, give --kind"

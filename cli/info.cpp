@@ -22,7 +22,7 @@ void run_info() {
             << or_else(detail::cudnn_name(), "no cuDNN") << ", " << detail::link_libraries()
             << "\npretrained:";
   for (const std::string& name : model_names()) {
-    if (!detail::shipped_weights(name).empty()) std::cout << ' ' << name;
+    if (is_pretrained(name)) std::cout << ' ' << name;
   }
   std::cout << '\n';
 }

@@ -4,18 +4,22 @@
 
 #include "allocator.h"
 #include "commands.h"
-#include "verify.h"
+#include "verify/verify.h"
 
 namespace vt::cli {
 namespace {
+
+template <class Number, class Limit>
+CLI::Option* add_number(CLI::App& command, const std::string& flag, Number& number, Limit least,
+                        Limit most, const std::string& help) {
+  return command.add_option(flag, number, help)->check(CLI::Range(least, most));
+}
 
 void add_setup_flags(CLI::App& command, Setup& setup, const std::string& default_precision) {
   command.add_option("--device", setup.device, "auto, cpu, cuda or cuda:N (default: auto)");
   command.add_option("--precision", setup.precision,
                      "f64, f32, tf32 or bf16 (default: " + default_precision + ")");
-  command.add_option_function<uint64_t>(
-      "--seed", [&setup](uint64_t seed) { setup.seed = seed; },
-      "For all that is random (default: 0)");
+  command.add_option("--seed", setup.seed, "For all that is random (default: 0)");
   command.add_flag("--deterministic", setup.deterministic,
                    "Give the same bits on every run, on a GPU too; slower");
 }
@@ -65,61 +69,44 @@ void add_tuning_flags(CLI::App& command, TrainFlags& flags) {
   command.add_flag("--freeze-norm", flags.freeze_norm, "Keep batch norm's running statistics");
   command.add_option("--optimizer", flags.optimizer, "Default: muon for the cascades, else adamw")
       ->check(CLI::IsMember({"adamw", "muon"}));
-  command
-      .add_option_function<double>(
-          "--weight-decay", [&](double decay) { flags.weight_decay = decay; },
-          "The decay of the weights (default: 0.01)")
-      ->check(CLI::Range(0.0, 1e3));
-  command
-      .add_option("--accumulate", flags.accumulate, "Batches a step, to save memory (default: 1)")
-      ->check(CLI::Range(1, 1 << 20));
-  command
-      .add_option_function<double>(
-          "--ema", [&](double decay) { flags.ema = decay; },
-          "Validate and save an average of the weights with this decay a step, such as 0.999")
-      ->check(CLI::Range(0.0, 0.999999));
+  add_number(command, "--weight-decay", flags.weight_decay, 0.0, 1e3,
+             "The decay of the weights (default: 0.01)");
+  add_number(command, "--accumulate", flags.accumulate, 1, 1 << 20,
+             "Batches a step, to save memory (default: 1)");
+  add_number(command, "--ema", flags.ema, 0.0, 0.999999,
+             "Validate and save an average of the weights with this decay a step, such as 0.999");
 }
 
 void add_train(CLI::App& app, Setup& setup, TrainFlags& flags) {
   CLI::App& command = *app.add_subcommand("train", "Train a model");
   command.footer("Example: vistape train flownet-toy --minutes 2 --out runs/flow");
-  command
-      .add_option("MODEL", flags.model,
-                  "cascade-flow, cascade-stereo, flownet-toy, flownet-c, raft-small, ganet-toy, "
-                  "ganet-11, swin-toy or swin-t")
-      ->required();
+  command.add_option("MODEL", flags.model, CLI::detail::join(model_names(), ", "))->required();
   command.add_option("--data", flags.data,
                      "A data set's folder, a list file, or synthetic (the default)");
-  CLI::Option* steps = command.add_option("--steps", flags.steps, "Train for this many steps")
-                           ->check(CLI::Range(int64_t{1}, int64_t{1} << 40));
-  command.add_option("--minutes", flags.minutes, "Train for at most this long (default: 2)")
-      ->check(CLI::Range(1e-6, 1e9))
+  CLI::Option* steps = add_number(command, "--steps", flags.steps, int64_t{1}, int64_t{1} << 40,
+                                  "Train for this many steps");
+  add_number(command, "--minutes", flags.minutes, 1e-6, 1e9,
+             "Train for at most this long (default: 2)")
       ->excludes(steps);
   command.add_option("--out", flags.out, "The folder for results (default: a new one under runs/)");
   command.add_option("--init", flags.init, "Start from these weights, as predict takes them");
   command.add_flag("--resume", flags.resume,
                    "Go on from the checkpoint in --out, with its flags unless given; --init is "
                    "then passed over");
-  command.add_option("--batch", flags.batch, "Samples a batch, over all processes")
-      ->check(CLI::Range(1, 1 << 20));
+  add_number(command, "--batch", flags.batch, 1, 1 << 20, "Samples a batch, over all processes");
   command.add_option("--crop", flags.crop, "The training images' size, as HEIGHTxWIDTH");
+  add_number(command, "--lr", flags.lr, 1e-12, 1e12,
+             "The peak learning rate (with --init, a tenth of the usual default)");
   command
-      .add_option("--lr", flags.lr,
-                  "The peak learning rate (with --init, a tenth of the usual default)")
-      ->check(CLI::Range(1e-12, 1e12));
-  command
-      .add_option_function<int64_t>(
-          "--validation", [&](int64_t count) { flags.validation = count; },
-          "Samples of the data to hold out (default: 5 %, up to 16 pairs or 2,000 images)")
+      .add_option("--validation", flags.validation,
+                  "Samples of the data to hold out (default: 5 %, up to 16 pairs or 2,000 images)")
       ->check(CLI::NonNegativeNumber);
   command.add_option("--validate", flags.validate,
                      "Validate on this data instead: all of it, or --validation samples");
-  command
-      .add_option_function<double>(
-          "--cache-gb", [&](double size) { flags.cache_gb = size; },
-          "Keep up to this much of the decoded data in memory (default: half of what is usable, or "
-          "a quarter on the CPU)")
-      ->check(CLI::Range(0.0, 1e9));
+  add_number(
+      command, "--cache-gb", flags.cache_gb, 0.0, 1e9,
+      "Keep up to this much of the decoded data in memory (default: half of what is usable, or "
+      "a quarter on the CPU)");
   command.add_flag("--no-augment", flags.no_augment, "Only crop the data");
   command.add_flag("--no-mirror", flags.no_mirror, "Never mirror the data");
   command.add_flag("--no-capture", flags.no_capture, "Launch each step's kernels one by one");
@@ -138,10 +125,10 @@ void add_depth_flags(CLI::App& command, PredictFlags& flags) {
   command.add_option("--depth", flags.depth,
                      "Stereo: write depth, in the baseline's unit, as .pfm or .npy");
   command.add_option("--cloud", flags.cloud, "Stereo: write a coloured point cloud, as .ply");
-  CLI::Option* focal = command.add_option("--focal", flags.focal, "The focal length in pixels")
-                           ->check(CLI::Range(1e-6, 1e9));
-  focal->needs(command.add_option("--baseline", flags.baseline, "The distance between the cameras")
-                   ->check(CLI::Range(1e-9, 1e9))
+  CLI::Option* focal =
+      add_number(command, "--focal", flags.focal, 1e-6, 1e9, "The focal length in pixels");
+  focal->needs(add_number(command, "--baseline", flags.baseline, 1e-9, 1e9,
+                          "The distance between the cameras")
                    ->needs(focal));
   command
       .add_option("--calib", flags.calib,
@@ -164,9 +151,8 @@ void add_predict(CLI::App& app, Setup& setup, PredictFlags& flags) {
       "Write the result as .flo (flow only), .pfm, .npy or KITTI's .png; logits as .npy");
   command.add_option("--picture", flags.picture, "Write the result in colour, as .png");
   command.add_option("--labels", flags.labels, "A text file with one class name a line");
-  command
-      .add_option("--resize", flags.resize, "Work at this scale; results are in the input's pixels")
-      ->check(CLI::Range(0.01, 8.0));
+  add_number(command, "--resize", flags.resize, 0.01, 8.0,
+             "Work at this scale; results are in the input's pixels");
   add_depth_flags(command, flags);
   command
       .add_option("--out-dir", flags.out_dir,
@@ -208,8 +194,8 @@ void add_convert(CLI::App& app, ConvertFlags& flags) {
   command.add_option("OUT", flags.output, "Its name's ending gives the format");
   command.add_option("--kind", flags.kind, "What IN holds, if its format does not say")
       ->check(CLI::IsMember({"image", "flow", "disparity"}));
-  command.add_option_function<double>(
-      "--scale", [&](double scale) { flags.scale = scale; },
+  command.add_option(
+      "--scale", flags.scale,
       "The stored value of one pixel of disparity (default: 256 in a 16-bit PNG); -1 if it is "
       "stored negative");
   command.add_option("--picture", flags.picture, "Write it in colour too");
@@ -239,9 +225,8 @@ void add_verify(CLI::App& app, Setup& setup, std::vector<std::string>& cases) {
 std::string memory_advice(const CLI::App& app) {
   if (app.got_subcommand("train")) return "; use a smaller --batch or --crop";
   if (!app.got_subcommand("predict") && !app.got_subcommand("eval")) return "";
-  return detail::text("; scale the images down",
-                      app.got_subcommand("predict") ? " with --resize" : "",
-                      ", or try --precision bf16 or, for stereo, a lower --max-disparity");
+  return text("; scale the images down", app.got_subcommand("predict") ? " with --resize" : "",
+              ", or try --precision bf16 or, for stereo, a lower --max-disparity");
 }
 
 int run(int argc, char** argv) {
@@ -272,7 +257,7 @@ int run(int argc, char** argv) {
     fail(app.get_subcommands().at(0)->get_name(), "the machine is out of memory",
          memory_advice(app));
   } catch (const Error& error) {
-    if (!std::string_view(error.what()).starts_with("allocate:")) throw;
+    if (!is_out_of_memory(error)) throw;
     throw Error(error.what() + memory_advice(app));
   }
   if (app.get_subcommands().empty()) std::cerr << app.help();

@@ -32,10 +32,10 @@ void require_room(const Path& output, const Path& place) {
 
 }  // namespace
 
-void require_writable(const std::vector<Path>& outputs, const std::vector<Path>& inputs) {
+void require_writable(const std::vector<Output>& outputs, const std::vector<Path>& inputs) {
   std::set<Path> places;
   std::map<std::pair<dev_t, ino_t>, Path> replaced;
-  for (const Path& output : outputs) {
+  for (const auto& [output, kind] : outputs) {
     if (output.empty()) continue;
     std::error_code problem;
     const Path place = fs::weakly_canonical(fs::absolute(output), problem);
@@ -43,19 +43,13 @@ void require_writable(const std::vector<Path>& outputs, const std::vector<Path>&
     require_room(output, place);
     require(places.insert(place).second, output.string(),
             "cannot be both the result and its picture, or any two outputs");
+    if (!kind.empty()) output_format(output, kind);
     if (const auto identity = identity_of(place)) replaced[*identity] = output;
   }
   for (size_t i = 0; i < inputs.size() && !replaced.empty(); ++i) {
     if (const auto identity = identity_of(inputs[i]); identity && replaced.contains(*identity))
       fail(replaced[*identity].string(), "writing it would replace an input, ", inputs[i].string());
   }
-}
-
-void require_writable(const Path& result, std::string_view kind, const Path& picture,
-                      const std::vector<Path>& inputs) {
-  require_writable({result, picture}, inputs);
-  if (!result.empty()) detail::format_for(result, kind);
-  if (!picture.empty()) detail::format_for(picture, "image");
 }
 
 std::vector<Path> files_of(const WeightsFlags& weights) {
@@ -72,7 +66,7 @@ std::vector<Path> files_of(const Dataset& dataset) {
 std::pair<Path, Path> latest_and_unused(const Path& stem) {
   std::pair<Path, Path> folders(stem, stem);
   for (int number = 2; fs::exists(folders.second); ++number)
-    folders = {folders.second, detail::text(stem.string(), "-", number)};
+    folders = {folders.second, text(stem.string(), "-", number)};
   return folders;
 }
 
@@ -81,8 +75,22 @@ void set_aside(const std::vector<Path>& files) {
   const Path aside = latest_and_unused(files[0].parent_path() / "earlier").second;
   fs::create_directory(aside);
   for (const Path& file : files) fs::rename(file, aside / file.filename());
-  std::cerr << detail::text("\nvistape: moved ", files.size(), " earlier file(s), such as ",
-                            files[0].filename().string(), ", to ", aside.string(), '\n');
+  std::cerr << text("\nvistape: moved ", files.size(), " earlier file(s), such as ",
+                    files[0].filename().string(), ", to ", aside.string(), '\n');
+}
+
+WriteQueue::~WriteQueue() {
+  for (const std::future<void>& write : writes_) write.wait();
+}
+
+void WriteQueue::wait(int64_t most_left) {
+  while (std::ssize(writes_) > most_left ||
+         (!writes_.empty() &&
+          writes_[0].wait_for(std::chrono::seconds(0)) == std::future_status::ready)) {
+    std::future<void> write = std::move(writes_.front());
+    writes_.pop_front();
+    write.get();
+  }
 }
 
 }  // namespace vt::cli

@@ -1,17 +1,21 @@
 #pragma once
 
+#include <vistape/data/loading/workers.h>
+
 #include "commands.h"
 
-// Whether an output may be written, decided before any work.
+// The files that commands write.
 namespace vt::cli {
 
-/// Throws if one of `outputs` cannot be written, or is the same file as another or as an input.
-/// Empty paths are passed over.
-void require_writable(const std::vector<Path>& outputs, const std::vector<Path>& inputs);
+struct Output {
+  Path path;
+  /// If given, the name's ending must suit it, as for output_format.
+  std::string_view kind = {};
+};
 
-/// The same for a command's result and its picture, whose names must also end in a known format.
-void require_writable(const Path& result, std::string_view kind, const Path& picture,
-                      const std::vector<Path>& inputs);
+/// For before any work. Throws if one of `outputs` cannot be written, or is the same file as
+/// another or as an input. Empty paths are passed over.
+void require_writable(const std::vector<Output>& outputs, const std::vector<Path>& inputs);
 
 /// The files that reading these opens.
 std::vector<Path> files_of(const WeightsFlags& weights);
@@ -22,5 +26,22 @@ std::pair<Path, Path> latest_and_unused(const Path& stem);
 
 /// Moves the files to a new folder `earlier` beside them, and says so.
 void set_aside(const std::vector<Path>& files);
+
+/// Threads that write while the caller goes on. Work that was added is done even if the caller
+/// fails.
+class WriteQueue {
+ public:
+  explicit WriteQueue(int64_t most_threads) : workers_(most_threads) {}
+  ~WriteQueue();
+
+  int64_t threads() const { return workers_.count(); }
+  void add(std::function<void()> write) { writes_.push_back(workers_.submit(std::move(write))); }
+  /// Waits until at most this many are left. Throws if one has failed.
+  void wait(int64_t most_left = 0);
+
+ private:
+  std::deque<std::future<void>> writes_;
+  detail::Workers workers_;
+};
 
 }  // namespace vt::cli

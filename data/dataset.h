@@ -1,9 +1,22 @@
 #pragma once
 
+#include <functional>
+
 #include <vistape/data/batch.h>
+#include <vistape/data/framing.h>
 #include <vistape/data/sample_list.h>
 
 namespace vt {
+
+struct ReadOptions {
+  /// Where the images go; the truth stays on the CPU.
+  Device device = {};
+  /// A classifier's images are framed so, and come this many at once. Pairs come one by one.
+  Framing framing = {};
+  int64_t batch = 1;
+  /// If set, a sample that cannot be read is told to it and left out, instead of being an error.
+  std::function<void(const Sample&, const Error&)> on_damage = {};
+};
 
 struct Dataset {
   Task task;
@@ -20,6 +33,13 @@ struct Dataset {
   /// A batch of one, on the CPU. Throws, naming the files, if their sizes differ. Where a list has
   /// no truth, all of it is unknown.
   Batch read(int64_t index) const;
+  /// Gives `use` each batch and its last sample in order, while threads decode ahead. Truth that a
+  /// list lacks is undefined. Stops if `use` returns false, and returns how many samples it passed.
+  int64_t for_each_batch(const ReadOptions& options,
+                         const std::function<bool(const Batch&, const Sample&)>& use) const;
+  /// The {height, width} that every pair has; empty if none can be read. A classifier's images are
+  /// scaled to the crop, so there it is the short side of the largest among a few.
+  Shape largest_crop() const;
 
   /// The samples on either side of each layout's published split; all of its samples if that side
   /// has none.
@@ -34,8 +54,12 @@ struct Dataset {
 /// any other shows the layouts that this task has.
 Dataset open_dataset(const Path& path, Task task);
 
+/// The pairs in one folder of frames, two folders, a list, or two files. Each is named after its
+/// first image, without the ending, from the folder that all of those share.
+Dataset open_footage(const std::vector<Path>& sources, Task task);
+
 /// Two images as a batch of one with no truth. Throws, naming both sizes, if they differ.
-Batch read_pair(const Path& first, const Path& second);
+Batch read_pair(const Path& first, const Path& second, Device device = {});
 
 namespace detail {
 

@@ -24,13 +24,24 @@ std::vector<std::string> read_lines(const Path& path);
 /// Creates missing folders.
 void write_file(const Path& path, std::string_view contents);
 
+/// In lower case, with its dot.
+std::string extension_of(const Path& path);
+
+/// The name's extension. Throws unless an "image", "flow", "disparity", "depth", "cloud" or
+/// "logits" can be written so.
+std::string output_format(const Path& path, std::string_view kind);
+
+/// Prints a line to standard error, as the library's own warnings do.
+void print_warning(std::string_view source, std::string_view message);
+
 namespace detail {
 
 /// write_file of the pieces, without joining them in memory.
 void write_pieces(const Path& path, const std::vector<std::string_view>& pieces);
 
-/// In lower case, with its dot.
-std::string extension_of(const Path& path);
+std::string lower_case(std::string text);
+/// False too if it cannot be looked at.
+bool is_file(const Path& path);
 
 /// Reads a number from `bytes`, which the caller has checked to be long enough.
 template <class T>
@@ -48,12 +59,6 @@ void append_number(std::string& bytes, T value, bool big_endian = false) {
   bytes.append(reinterpret_cast<const char*>(&value), sizeof(T));
   if (big_endian) std::reverse(bytes.end() - sizeof(T), bytes.end());
 }
-
-/// The name's ending. Throws unless an "image", "flow", "disparity" or "logits" can be written so.
-std::string format_for(const Path& path, std::string_view kind);
-
-/// Prints a line to standard error.
-void warn(std::string_view source, std::string_view message);
 
 }  // namespace detail
 }  // namespace vt

@@ -4,6 +4,12 @@
 
 namespace vt {
 
+/// The arguments of framed_image; a height of 0 means that images stay as they are.
+struct Framing {
+  int64_t height = 0, width = 0;
+  double share = 1;
+};
+
 /// A classifier's view of [C, H, W], on the CPU: scaled, with antialiased bicubic filtering, until
 /// it just covers height / share by width / share, and cut to the central height by width. An
 /// image of 8-bit levels is rounded to them as Pillow does.

@@ -10,6 +10,9 @@ namespace vt {
 /// pixels.
 Tensor read_image(const Path& path);
 
+/// The {height, width} that read_image would give, from the header alone.
+Shape read_image_size(const Path& path);
+
 struct ImageOptions {
   /// 8 or 16, for PNG, PGM and PPM.
   int bits = 8;

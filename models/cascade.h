@@ -9,10 +9,7 @@ struct CascadeFlowOptions {
   /// evaluation takes half as many again.
   int64_t iterations = 6;
 
-  template <class Visitor>
-  void visit(const Visitor& visitor) {
-    visitor("iterations", iterations);
-  }
+  OptionFields fields() { return {{"iterations", &iterations}}; }
 };
 
 struct CascadeStereoOptions {
@@ -20,11 +17,7 @@ struct CascadeStereoOptions {
   /// The range of the first guess. No weight depends on it, so it can change after training.
   int64_t max_disparity = 192;
 
-  template <class Visitor>
-  void visit(const Visitor& visitor) {
-    visitor("iterations", iterations);
-    visitor("max_disparity", max_disparity);
-  }
+  OptionFields fields() { return {{"iterations", &iterations}, {"max_disparity", &max_disparity}}; }
 };
 
 /// One design for flow and stereo. At 1/16, 1/8, 1/4 and 1/2 of the size, a recurrent cell looks up

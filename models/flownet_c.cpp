@@ -1,7 +1,7 @@
+#include <vistape/engine/capture.h>
 #include <vistape/models/flownet_c.h>
-#include <vistape/models/maps.h>
+#include <vistape/models/support/maps.h>
 #include <vistape/ops/ops.h>
-#include <vistape/ops/support/packing.h>
 
 namespace vt {
 namespace {

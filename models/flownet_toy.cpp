@@ -2,9 +2,9 @@
 
 #include <vistape/engine/capture.h>
 #include <vistape/models/flownet_toy.h>
-#include <vistape/models/maps.h>
+#include <vistape/models/support/maps.h>
+#include <vistape/ops/checks.h>
 #include <vistape/ops/ops.h>
-#include <vistape/ops/support/op.h>
 
 namespace vt {
 namespace {
@@ -18,7 +18,7 @@ constexpr int64_t kCosts = (2 * kReach + 1) * (2 * kReach + 1);
 constexpr int64_t kNotes = 13;
 
 const FlowNetToyOptions& checked(const FlowNetToyOptions& options) {
-  detail::require_option("flownet-toy", "width", options.width, 1);
+  require_option("flownet-toy", "width", options.width, 1);
   return options;
 }
 

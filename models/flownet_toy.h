@@ -15,11 +15,8 @@ struct FlowNetToyOptions {
   /// End the decoder with a deformable convolution.
   bool deformable = false;
 
-  template <class Visitor>
-  void visit(const Visitor& visitor) {
-    visitor("width", width);
-    visitor("gaussian", gaussian);
-    visitor("deformable", deformable);
+  OptionFields fields() {
+    return {{"width", &width}, {"gaussian", &gaussian}, {"deformable", &deformable}};
   }
 };
 

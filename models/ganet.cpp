@@ -1,10 +1,10 @@
 #include <vistape/engine/capture.h>
 #include <vistape/models/ganet.h>
 #include <vistape/models/layers.h>
-#include <vistape/models/maps.h>
+#include <vistape/models/support/maps.h>
+#include <vistape/ops/checks.h>
 #include <vistape/ops/nn/fused.h>
 #include <vistape/ops/ops.h>
-#include <vistape/ops/support/op.h>
 #include <vistape/tensor/backend/gpu.h>
 #include <vistape/tensor/memory.h>
 
@@ -195,7 +195,7 @@ GaNet11::GaNet11(const Scope& scope, const GaNet11Options& options)
     : Model(scope, {"ganet-11", Task::stereo, detail::options_by_name(options)}),
       max_disparity_(options.max_disparity),
       parts_(new Parts{scope}) {
-  detail::require_option("ganet-11", "max_disparity", options.max_disparity, 1);
+  require_option("ganet-11", "max_disparity", options.max_disparity, 1);
 }
 
 Tensor GaNet11::prepared(const Tensor& image) const {

@@ -8,10 +8,7 @@ struct GaNet11Options {
   /// Rounded up to a multiple of 12. No weight depends on it.
   int64_t max_disparity = 192;
 
-  template <class Visitor>
-  void visit(const Visitor& visitor) {
-    visitor("max_disparity", max_disparity);
-  }
+  OptionFields fields() { return {{"max_disparity", &max_disparity}}; }
 };
 
 /// GA-Net-11 (Zhang et al., 2019), with the tensor names of feihuzhang/GANet.

@@ -2,9 +2,9 @@
 #include <optional>
 
 #include <vistape/models/ganet_toy.h>
-#include <vistape/models/maps.h>
+#include <vistape/models/support/maps.h>
+#include <vistape/ops/checks.h>
 #include <vistape/ops/ops.h>
-#include <vistape/ops/support/op.h>
 
 namespace vt {
 namespace {
@@ -15,13 +15,6 @@ constexpr int64_t kGroups = 8;
 constexpr int64_t kLgaTaps = 75;
 const ConvLayerOptions kDown = leaky({.kernel_size = 4, .stride = 2});
 const ConvLayerOptions kUp = {.kernel_size = 4, .stride = 2, .transposed = true, .gain = 0.5};
-
-const GaNetToyOptions& checked(const GaNetToyOptions& options) {
-  detail::require_option("ganet-toy", "max_disparity", options.max_disparity, 1);
-  require(options.width > 0 && options.width % 4 == 0, "ganet-toy",
-          "width must be a positive multiple of 4, got ", options.width);
-  return options;
-}
 
 Tensor levels_of(const Tensor& cost) {
   return reshape(arange(cost.size(1), cost.options()), {-1, 1, 1});
@@ -122,9 +115,13 @@ struct GaNetToy::Parts {
 };
 
 GaNetToy::GaNetToy(const Scope& scope, const GaNetToyOptions& options)
-    : Model(scope, {"ganet-toy", Task::stereo, detail::options_by_name(checked(options))}),
-      max_disparity_(options.max_disparity),
-      parts_(new Parts{scope, options.width, options.aggregation}) {}
+    : Model(scope, {"ganet-toy", Task::stereo, detail::options_by_name(options)}),
+      max_disparity_(options.max_disparity) {
+  require_option("ganet-toy", "max_disparity", options.max_disparity, 1);
+  require(options.width > 0 && options.width % 4 == 0, "ganet-toy",
+          "width must be a positive multiple of 4, got ", options.width);
+  parts_.reset(new Parts{scope, options.width, options.aggregation});
+}
 
 // The colours, and beside them the local detail at unit contrast, which lighting hardly changes.
 Tensor GaNetToy::prepared(const Tensor& image) const {

@@ -13,11 +13,8 @@ struct GaNetToyOptions {
   /// The channels at half size; a multiple of 4.
   int64_t width = 16;
 
-  template <class Visitor>
-  void visit(const Visitor& visitor) {
-    visitor("max_disparity", max_disparity);
-    visitor("aggregation", aggregation);
-    visitor("width", width);
+  OptionFields fields() {
+    return {{"max_disparity", &max_disparity}, {"aggregation", &aggregation}, {"width", &width}};
   }
 };
 

@@ -1,10 +1,10 @@
 #include <cmath>
 
 #include <vistape/models/layers.h>
-#include <vistape/models/maps.h>
+#include <vistape/models/support/maps.h>
+#include <vistape/ops/checks.h>
 #include <vistape/ops/nn/fused.h>
 #include <vistape/ops/ops.h>
-#include <vistape/ops/support/op.h>
 #include <vistape/tensor/random.h>
 
 namespace vt {
@@ -13,9 +13,8 @@ namespace {
 ConvLayerOptions completed(ConvLayerOptions options) {
   require(options.axes >= 1 && options.axes <= 3, "Conv", "axes must be 1, 2 or 3, got ",
           options.axes);
-  options.kernel_size =
-      detail::per_axis("Conv", "kernel_size", options.kernel_size, options.axes, 1);
-  options.dilation = detail::per_axis("Conv", "dilation", options.dilation, options.axes, 1);
+  options.kernel_size = per_axis("Conv", "kernel_size", options.kernel_size, options.axes, 1);
+  options.dilation = per_axis("Conv", "dilation", options.dilation, options.axes, 1);
   if (options.padding.rank() > 0) return options;
   for (int axis = 0; axis < options.axes; ++axis)
     options.padding.push_back(options.dilation[axis] * (options.kernel_size[axis] - 1) / 2);
@@ -164,9 +163,9 @@ SgaBlock::SgaBlock(const Scope& scope, int64_t channels)
       refine_(scope / "conv_refine", channels, channels, {.axes = 3}) {}
 
 Tensor SgaBlock::operator()(const Tensor& x, Tensor guide) const {
-  detail::require_rank("SgaBlock", "the volume", x, 5, "[N, C, D, H, W]");
-  detail::require_shape("SgaBlock", "the guide", guide,
-                        {x.size(0), kGuidesPerChannel * x.size(1), x.size(3), x.size(4)});
+  require_rank("SgaBlock", "the volume", x, 5, "[N, C, D, H, W]");
+  require_shape("SgaBlock", "the guide", guide,
+                {x.size(0), kGuidesPerChannel * x.size(1), x.size(3), x.size(4)});
   // Volumes are large, so each is let go as soon as it has been used.
   std::vector<Tensor> scans = sga_guides(guide);
   guide = {};
@@ -190,11 +189,11 @@ SwinBlock::SwinBlock(const Scope& scope, int64_t channels, const SwinBlockOption
       norm2_(scope / "norm2", channels),
       widen_(scope / "mlp.fc1", channels, 4 * channels),
       narrow_(scope / "mlp.fc2", 4 * channels, channels) {
-  detail::require_option("SwinBlock", "window", options.window, 1);
+  require_option("SwinBlock", "window", options.window, 1);
 }
 
 Tensor SwinBlock::operator()(const Tensor& x) const {
-  detail::require_rank("SwinBlock", "the map", x, 4, "[N, H, W, C]");
+  require_rank("SwinBlock", "the map", x, 4, "[N, H, W, C]");
   const int64_t window = settings_.window;
   const int64_t shift =
       settings_.shifted && std::min(x.size(1), x.size(2)) > window ? window / 2 : 0;
@@ -220,7 +219,7 @@ PatchMerging::PatchMerging(const Scope& scope, int64_t channels)
       reduce_(scope / "reduction", 4 * channels, 2 * channels, false) {}
 
 Tensor PatchMerging::operator()(const Tensor& x) const {
-  detail::require_rank("PatchMerging", "the map", x, 4, "[N, H, W, C]");
+  require_rank("PatchMerging", "the map", x, 4, "[N, H, W, C]");
   const Tensor even = tokens_padded(x, 2);
   const Shape halved = {x.size(0), even.size(1) / 2, even.size(2) / 2, 4 * x.size(3)};
   const Tensor patches = reshape(even, {halved[0], halved[1], 2, halved[2], 2, x.size(3)});

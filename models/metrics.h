@@ -25,4 +25,24 @@ Scores evaluate(const Model& model, const std::vector<Batch>& batches);
 /// or their commonest class.
 Scores blind_guess_scores(Task task, const std::vector<Batch>& batches);
 
+/// By the main figure. Empty scores and NaN are worse than any other.
+bool scores_beat(const Scores& scores, const Scores& than);
+
+/// Scores as the benchmarks' own scripts give them, where those differ from the mean over samples.
+class BenchmarkScores {
+ public:
+  /// For one pair, with its Sample's `layout` and its `scores` over all known pixels.
+  void add(Task task, const std::string& layout, const Tensor& prediction, const Tensor& truth,
+           const Scores& scores);
+  /// Each row's name says how it counts.
+  std::vector<std::pair<std::string, Scores>> rows() const;
+
+ private:
+  struct Row {
+    std::vector<Scores> scores;
+    std::vector<double> weights;
+  };
+  std::map<std::string, Row> layouts_, protocols_;
+};
+
 }  // namespace vt

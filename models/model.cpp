@@ -1,10 +1,17 @@
 #include <vistape/engine/capture.h>
 #include <vistape/engine/graph.h>
-#include <vistape/models/maps.h>
 #include <vistape/models/model.h>
+#include <vistape/models/support/maps.h>
 #include <vistape/ops/layout.h>
 
 namespace vt {
+
+Framing Model::framing() const {
+  if (!info_.options.contains("image_size")) return {};
+  const auto height = static_cast<int64_t>(info_.options.at("image_size"));
+  const auto width = static_cast<int64_t>(info_.options.at("image_width"));
+  return {height, width > 0 ? width : height, info_.options.at("crop_share")};
+}
 
 std::vector<Tensor> Model::run(const Tensor& first, const Tensor& second) const {
   require(first.rank() == 4 && first.size(1) == 3 && first.numel() > 0, info_.name,

@@ -1,14 +1,19 @@
 #pragma once
 
 #include <map>
+#include <variant>
 
 #include <vistape/data/batch.h>
+#include <vistape/data/framing.h>
 #include <vistape/models/module.h>
 
 namespace vt {
 
 /// A model's options by name, as they are saved with its weights. A switch is 0 or 1.
 using ModelOptions = std::map<std::string, double>;
+
+/// The fields of an options struct, under those names.
+using OptionFields = std::vector<std::pair<const char*, std::variant<int64_t*, double*, bool*>>>;
 
 struct ModelInfo {
   std::string name;
@@ -26,6 +31,8 @@ class Model : public Module {
   Model& operator=(const Model&) = delete;
 
   const ModelInfo& info() const { return info_; }
+  /// The view that a classifier was trained on; empty for other models.
+  Framing framing() const;
 
   /// Flow [N, 2, H, W] or disparity [N, H, W] in the images' pixels, or logits [N, classes].
   Tensor operator()(const Tensor& first, const Tensor& second = {}) const;
@@ -54,12 +61,11 @@ class Model : public Module {
 
 namespace detail {
 
-/// For an options struct whose visit(visitor) calls visitor(name, field) for each field.
 template <class Options>
 ModelOptions options_by_name(Options options) {
   ModelOptions named;
-  options.visit(
-      [&](const char* name, const auto& field) { named[name] = static_cast<double>(field); });
+  for (const auto& [name, field] : options.fields())
+    named[name] = std::visit([](const auto* value) { return static_cast<double>(*value); }, field);
   return named;
 }
 

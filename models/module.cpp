@@ -34,7 +34,7 @@ Tensor Scope::buffer(std::string_view name, const Tensor& initial) const {
 }
 
 Tensor Scope::add(std::string_view name, const Tensor& initial, bool is_parameter) const {
-  const std::string full_name = detail::text(prefix_, name);
+  const std::string full_name = text(prefix_, name);
   for (const NamedTensor& other : tree_->tensors) {
     require(other.name != full_name, "Scope", "two tensors are named ", full_name,
             "; give each layer its own place, as in scope / \"conv1\"");
@@ -75,13 +75,12 @@ bool Module::is_training() const {
 void Module::set_training(bool training) const { scope_.tree_->training = training; }
 
 bool Module::updates(std::string_view buffer) const {
-  return is_training() &&
-         !scope_.tree_->frozen_buffers.contains(detail::text(scope_.prefix_, buffer));
+  return is_training() && !scope_.tree_->frozen_buffers.contains(text(scope_.prefix_, buffer));
 }
 
 std::vector<NamedTensor> Module::tensors_in(std::string_view part) const {
   if (part.empty()) return named_tensors();
-  const std::string start = detail::text(part, part.ends_with('.') ? "" : ".");
+  const std::string start = text(part, part.ends_with('.') ? "" : ".");
   std::vector<NamedTensor> inside;
   std::set<std::string> parts;
   for (const NamedTensor& entry : named_tensors()) {

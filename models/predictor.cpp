@@ -1,8 +1,10 @@
+#include <cmath>
 #include <list>
 #include <optional>
 
 #include <vistape/engine/capture.h>
 #include <vistape/models/predictor.h>
+#include <vistape/ops/ops.h>
 #include <vistape/ops/support/prepared.h>
 #include <vistape/tensor/mode.h>
 
@@ -10,7 +12,7 @@ namespace vt {
 namespace {
 
 std::string form_of(const Tensor& x) {
-  return x.defined() ? detail::text(x.shape(), x.dtype(), x.layout() == detail::kNhwc) : "none";
+  return x.defined() ? text(x.shape(), x.dtype(), x.layout() == detail::kNhwc) : "none";
 }
 
 }  // namespace
@@ -63,6 +65,27 @@ Tensor Predictor::operator()(const Tensor& first, const Tensor& second) {
                        [this, size] { return model_.predict(size->first, size->second); });
   }
   return (*size->step)();
+}
+
+Tensor Predictor::at_scale(const Tensor& first, const Tensor& second, double scale) {
+  require(model_.info().task != Task::classes, "at_scale", "applies to flow and stereo");
+  require(scale >= 0.01 && scale <= 8, "at_scale", "scale must be from 0.01 to 8, got ", scale);
+  require(first.rank() == 4 && second.shape() == first.shape(), "at_scale",
+          "needs two images [N, 3, H, W] of one size, got ", first.shape(), " and ",
+          second.shape());
+  const Ints size = first.shape().sub(2);
+  Ints working;
+  for (const int64_t side : size)
+    working.push_back(std::max<int64_t>(1, std::llround(static_cast<double>(side) * scale)));
+  if (working == size) return (*this)(first, second);
+  const auto scaled = [&](const Tensor& image) {
+    const Tensor there = detail::unit_range("at_scale", detach(image), {model_.device()});
+    // Means over areas, since interpolation would alias fine texture differently in the two views.
+    return scale < 1 ? adaptive_avg_pool(there, working) : resize(there, working);
+  };
+  const Tensor field = (*this)(scaled(first), scaled(second));
+  if (model_.info().task == Task::flow) return resize_flow(field, size);
+  return squeeze(resize(unsqueeze(field, 1), size), 1) * size[1] / working[1];
 }
 
 }  // namespace vt

@@ -17,6 +17,9 @@ class Predictor {
   ~Predictor();
 
   Tensor operator()(const Tensor& first, const Tensor& second = {});
+  /// Flow or disparity in the images' own pixels, from copies of them that are `scale` times as
+  /// large. A scale of 0.5 needs a quarter of the memory, and doubles the model's reach.
+  Tensor at_scale(const Tensor& first, const Tensor& second, double scale);
 
  private:
   struct Kept;

@@ -1,7 +1,7 @@
 #include <cmath>
 
-#include <vistape/models/maps.h>
 #include <vistape/models/raft.h>
+#include <vistape/models/support/maps.h>
 #include <vistape/ops/ops.h>
 #include <vistape/ops/pointwise.h>
 

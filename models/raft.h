@@ -11,10 +11,7 @@ struct RaftSmallOptions {
   /// How many times the flow is refined. It need not be the same in training and afterwards.
   int64_t iterations = 12;
 
-  template <class Visitor>
-  void visit(const Visitor& visitor) {
-    visitor("iterations", iterations);
-  }
+  OptionFields fields() { return {{"iterations", &iterations}}; }
 };
 
 /// The small RAFT (Teed and Deng, 2020), with the tensor names of torchvision's raft_small.

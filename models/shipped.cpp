@@ -13,6 +13,8 @@ VT_EMBED(vistape_cascade_stereo, "cascade-stereo");
 VT_EMBED(vistape_flownet_toy, "flownet-toy");
 VT_EMBED(vistape_ganet_toy, "ganet-toy");
 
+bool vt::is_pretrained(std::string_view model) { return !detail::shipped_weights(model).empty(); }
+
 std::string_view vt::detail::shipped_weights(std::string_view model) {
   if (model == "cascade-flow") return {vistape_cascade_flow, vistape_cascade_flow_end};
   if (model == "cascade-stereo") return {vistape_cascade_stereo, vistape_cascade_stereo_end};

@@ -1,9 +1,9 @@
 #include <numeric>
 
-#include <vistape/models/maps.h>
+#include <vistape/models/support/maps.h>
 #include <vistape/models/swin.h>
+#include <vistape/ops/checks.h>
 #include <vistape/ops/ops.h>
-#include <vistape/ops/support/op.h>
 
 namespace vt {
 namespace {
@@ -42,7 +42,7 @@ Swin::Swin(const Scope& scope, const Design& design, const SwinOptions& options)
       embed_norm_(scope / "patch_embed.norm", design.channels),
       norm_(scope / "norm", last_channels(design)),
       head_(scope / "head.fc", last_channels(design), options.classes) {
-  detail::require_option(design.name, "classes", options.classes, 1);
+  require_option(design.name, "classes", options.classes, 1);
   require(options.stochastic_depth >= 0 && options.stochastic_depth < 1, design.name,
           "stochastic_depth must be at least 0 and under 1, got ", options.stochastic_depth);
   if (design.has_stem) {
@@ -71,9 +71,8 @@ Swin::Swin(const Scope& scope, const Design& design, const SwinOptions& options)
 
 Tensor Swin::prepared(const Tensor& image) const {
   const Tensor centred = image - detail::per_colour(image, 0.485, 0.456, 0.406);
-  return pad(
-      centred / detail::per_colour(image, 0.229, 0.224, 0.225),
-      {0, detail::shortfall(image.size(3), kPatch), 0, detail::shortfall(image.size(2), kPatch)});
+  return pad_to_multiple(centred / detail::per_colour(image, 0.229, 0.224, 0.225), kPatch,
+                         {.value = 0});
 }
 
 std::vector<Tensor> Swin::outputs(const Tensor& image, const Tensor&) const {

@@ -16,13 +16,12 @@ struct SwinOptions {
   /// If not 0, their width; image_size is then their height.
   int64_t image_width = 0;
 
-  template <class Visitor>
-  void visit(const Visitor& visitor) {
-    visitor("classes", classes);
-    visitor("stochastic_depth", stochastic_depth);
-    visitor("image_size", image_size);
-    visitor("crop_share", crop_share);
-    visitor("image_width", image_width);
+  OptionFields fields() {
+    return {{"classes", &classes},
+            {"stochastic_depth", &stochastic_depth},
+            {"image_size", &image_size},
+            {"crop_share", &crop_share},
+            {"image_width", &image_width}};
   }
 };
 
@@ -31,10 +30,10 @@ struct SwinToyOptions {
   /// The first stage's channels; a multiple of 32.
   int64_t width = 32;
 
-  template <class Visitor>
-  void visit(const Visitor& visitor) {
-    swin.visit(visitor);
-    visitor("width", width);
+  OptionFields fields() {
+    OptionFields all = swin.fields();
+    all.emplace_back("width", &width);
+    return all;
   }
 };
 

@@ -10,6 +10,11 @@ namespace vt {
 TensorFile weights_of(const Module& module);
 /// The same as copies, on the same device.
 TensorFile copy_of_weights(const Module& module);
+/// Planar copies on the CPU, which later training does not change.
+TensorFile host_copy(TensorFile file);
+/// What a checkpoint has trained: its averaged weights, if it has those, and else its latest.
+TensorFile trained_weights(const TensorFile& checkpoint);
+
 /// Copies weights into a module. Unless every name and shape matches it throws, naming `source`,
 /// and changes nothing. A prefix that all names share, PyTorch's bookkeeping buffers and a
 /// checkpoint's training state are passed over, and the names of the public Swins are mapped to
@@ -47,22 +52,18 @@ struct LoadedModel {
 /// Hugging Face config.json beside the file.
 LoadedModel load_model(const Path& path, Device device, const LoadOptions& options = {});
 
-namespace detail {
-/// load_model for a file that has been read; errors name `source`.
-LoadedModel model_in(const std::string& source, TensorFile file, Device device,
-                     const LoadOptions& options);
+/// The same for a file that has been read; errors name `source`.
+LoadedModel model_from_file(const std::string& source, TensorFile file, Device device,
+                            const LoadOptions& options = {});
+/// Whether load_model takes this built-in model's name.
+bool is_pretrained(std::string_view model);
 
+namespace detail {
 /// The bytes of a pretrained model's file; empty if there is none.
 std::string_view shipped_weights(std::string_view model);
-
-/// Planar copies on the CPU, which later training does not change.
-TensorFile host_copy(TensorFile file);
 
 /// Starts the name of each tensor that a checkpoint has beyond the weights.
 inline constexpr std::string_view kTrainingPrefix = "training/";
 inline constexpr std::string_view kAveragePrefix = "training/average/";
-
-/// What a checkpoint has trained: its averaged weights, if it has those, and else its latest.
-TensorFile weights_in(const TensorFile& checkpoint);
 }  // namespace detail
 }  // namespace vt

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <vistape/data/synthetic.h>
 #include <vistape/models/model.h>
 
 namespace vt {
@@ -13,5 +14,18 @@ Task task_of(std::string_view name);
 /// A built-in model with fresh weights. An option that it does not have is an error.
 std::unique_ptr<Model> make_model(std::string_view name, const Scope& scope,
                                   const ModelOptions& options = {});
+
+/// What `vistape train` uses unless it is told otherwise.
+struct TrainingRecipe {
+  /// Their batch and size serve a Loader too.
+  SceneOptions scenes;
+  /// As in TrainOptions, and for make_model.
+  double lr;
+  ModelOptions options = {};
+  bool muon = false;
+};
+
+/// For a built-in model from scratch, on synthetic scenes or on files.
+TrainingRecipe training_recipe(std::string_view name, Device device, bool for_files = false);
 
 }  // namespace vt

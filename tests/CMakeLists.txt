@@ -6,7 +6,7 @@ set(plain ${suites})
 list(FILTER plain EXCLUDE REGEX "\\.cu$")
 file(GLOB parity CONFIGURE_DEPENDS parity/*.cpp)
 
-add_executable(vistape_tests main.cpp parsers.cpp shell.cpp support.cpp trial.cpp ../cli/wait_watch.cpp ${plain}
+add_executable(vistape_tests main.cpp parsers.cpp shell.cpp support.cpp trial.cpp ${plain}
   ${parity})
 vistape_add_ops(vistape_tests ${with_functors})
 target_link_libraries(vistape_tests PRIVATE vistape_cases ZLIB::ZLIB)
@@ -15,7 +15,7 @@ vistape_use_headers(vistape_tests doctest json)
 target_compile_options(vistape_tests PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O0>)
 target_compile_definitions(vistape_tests PRIVATE DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
 target_precompile_headers(vistape_tests PRIVATE $<$<COMPILE_LANGUAGE:CXX>:${CMAKE_CURRENT_SOURCE_DIR}/support.h>)
-set_source_files_properties(main.cpp parsers.cpp ../cli/wait_watch.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
+set_source_files_properties(main.cpp parsers.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
 add_dependencies(vistape_tests vistape_cli)
 
 if(VISTAPE_WITH_CUDA)

@@ -1,6 +1,6 @@
 // The reference values in tests/cases, as `vistape verify` checks them.
 #include "support.h"
-#include "verify.h"
+#include "verify/verify.h"
 
 TEST_SUITE_BEGIN("cases");
 

@@ -1,7 +1,6 @@
 #include <set>
 
 #include <vistape/data/datasets/tally.h>
-#include <vistape/data/formats/raster.h>
 
 #include "support.h"
 
@@ -156,14 +155,14 @@ TEST_CASE("an image's size is read from its header, upright") {
   const Scratch root;
   for (const std::string name : {"a.png", "a.jpg", "a.ppm", "a.pfm", "a.npy"}) {
     write_image(root / name, rand({3, 5, 9}));
-    CHECK(detail::image_size(root / name) == Shape{5, 9});
+    CHECK(read_image_size(root / name) == Shape{5, 9});
   }
   const std::string turned(
       "\xFF\xE1\0\x1E"
       "Exif\0\0MM\0*\0\0\0\x08\0\1\1\x12\0\3\0\0\0\1\0\6\0\0",
       32);
   const Path photo = root.file("b.jpg", read_file(root / "a.jpg").insert(2, turned));
-  CHECK(detail::image_size(photo) == Shape{9, 5});
+  CHECK(read_image_size(photo) == Shape{9, 5});
   CHECK(values_of(read_image(photo)) ==
         values_of(flip(transpose(read_image(root / "a.jpg"), 1, 2), 2)));
 }
@@ -207,4 +206,49 @@ TEST_CASE("a class folder takes each name that a JPEG goes by") {
   write_image(root / "a/0.jpg", zeros({3, 4, 4}));
   for (const char* name : {"b/0.jfif", "b/1.JPE"}) root.file(name, read_file(root / "a/0.jpg"));
   CHECK(open_dataset(root / "", Task::classes).size() == 3);
+}
+
+TEST_CASE("batches come in order, framed, and without damaged samples if those are forgiven") {
+  const Scratch root;
+  for (int i = 0; i < 5; ++i) write_image(root / text(i / 3, "/", i, ".png"), rand({3, 6 + i, 9}));
+  root.file("0/1.png", "rubbish");
+  const Dataset images = open_dataset(root / "", Task::classes);
+  CHECK(images.largest_crop() == Shape{9, 9});
+  ReadOptions reading{.device = devices().back(), .framing = {4, 5}, .batch = 3};
+  std::vector<Batch> batches;
+  const auto keep = [&](const Batch& batch, const Sample&) {
+    return batches.push_back(batch), true;
+  };
+  CHECK_ERROR(images.for_each_batch(reading, keep), "1.png");
+
+  std::string damaged;
+  reading.on_damage = [&](const Sample& sample, const Error&) { damaged += sample.name; };
+  CHECK(images.for_each_batch(reading, keep) == 5);
+  REQUIRE(batches.size() == 2);
+  CHECK(damaged == "0/1.png");
+  CHECK(values_of(batches[0].truth) == Values{0, 0, 1});
+  CHECK(relative_error(squeeze(batches[1].first, 0),
+                       framed_image(read_image(root / "1/4.png"), 4, 5)) < 1e-6);
+  CHECK(images.for_each_batch(reading, [](const Batch&, const Sample&) { return false; }) == 4);
+}
+
+TEST_CASE("footage is read as pairs without truth, on any device") {
+  const Scratch root;
+  for (const int frame : {9, 10, 11}) write_image(root / text("f", frame, ".png"), rand({3, 4, 7}));
+  const Dataset pairs = open_footage({root / ""}, Task::flow);
+  CHECK(pairs.largest_crop() == Shape{4, 7});
+  for (const Device device : devices()) {
+    std::string names;
+    pairs.for_each_batch({device}, [&](const Batch& pair, const Sample& sample) {
+      CHECK((pair.first.device() == device && !pair.truth.defined()));
+      CHECK(values_of(pair.second) == values_of(read_image(sample.second)));
+      CHECK(values_of(pair.first) ==
+            values_of(read_pair(sample.first, sample.second, device).first));
+      names += sample.name;
+      return true;
+    });
+    CHECK(names == "f9f10");
+  }
+  CHECK_ERROR(open_footage({}, Task::flow), "got 0 inputs");
+  CHECK_ERROR(open_footage({root / ""}, Task::classes), "flow and stereo");
 }

@@ -145,3 +145,31 @@ TEST_CASE("depth and points follow from a calibration in each form") {
   user.fails(predict + "--calib comma", "needs baseline");
   user.fails("predict flownet-toy a.png b.png --depth z.pfm --calib kitti", "stereo models");
 }
+
+TEST_CASE("a program gets depth and points from a camera, or an error") {
+  const Scratch scratch;
+  const StereoCamera camera = read_stereo_camera(
+      scratch.file("calib.txt", "cam0=[100 0 1; 0 100 1; 0 0 1]\ndoffs=1\nbaseline=2\n"), 1, 3);
+  const Tensor depth = depth_from_disparity(from_values({3, -1, NAN}, {1, 3}), camera);
+  CHECK(known(depth) == Values{50, -1, -1});
+  write_point_cloud(scratch / "c.ply", depth, full({3, 1, 3}, 65, {.dtype = DType::u8}), camera);
+  const std::string cloud = read_file(scratch / "c.ply");
+  CHECK((has(cloud, "element vertex 1\n") && cloud.ends_with("AAA")));
+  CHECK_ERROR(write_point_cloud(scratch / "c.ply", depth, ones({3, 1, 2}), camera), "[3, 1, 2]");
+  CHECK_ERROR(depth_from_disparity(depth, {}), "must be positive");
+  CHECK(output_format("z.PFM", "depth") == ".pfm");
+  CHECK_ERROR(output_format("z.png", "depth"), "z.png", ".pfm, .npy");
+  CHECK_ERROR(output_format("z.png", "sound"), "no kind 'sound'");
+}
+
+TEST_CASE("a Predictor at another scale takes bytes, and answers in their pixels") {
+  const Tensor texture = to(255 * resize(rand({1, 3, 16, 40}), {96, 240}), DType::u8);
+  const Tensor left = slice(texture, 3, 0, 161), right = slice(texture, 3, 12, 173);
+  const auto model = load_model("ganet-toy", devices().back()).model;
+  Predictor predictor(*model);
+  const Tensor disparity = predictor.at_scale(left, right, 0.5);
+  CHECK(disparity.shape() == Shape{1, 96, 161});
+  CHECK(std::abs(mean(slice(disparity, -1, 40, 120)).item() - 12) < 0.5);
+  CHECK_ERROR(predictor.at_scale(left, right, 0), "scale must be");
+  CHECK_ERROR(predictor.at_scale(left, texture, 0.5), "of one size");
+}

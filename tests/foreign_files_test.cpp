@@ -23,7 +23,7 @@ TEST_CASE("arrays with channels first, or in a batch of one") {
   for (const Tensor& saved : layouts(image)) {
     write_npy(file, saved);
     CHECK(values_of(read_image(file)) == values_of(image));
-    CHECK(detail::image_size(file) == Shape{5, 7});
+    CHECK(read_image_size(file) == Shape{5, 7});
   }
   for (const Tensor& saved : layouts(unsqueeze(disparity, 0))) {
     write_npy(file, saved);
@@ -107,7 +107,7 @@ TEST_CASE("a PNG is turned as its EXIF says, wherever that stands") {
       CHECK(values_of(read_image(scratch / "b.png")) == values_of(turned));
     }
   }
-  CHECK(detail::image_size(scratch / "b.png") == Shape{4, 3});
+  CHECK(read_image_size(scratch / "b.png") == Shape{4, 3});
 }
 
 TEST_CASE("JPEGs without tables, with stray bytes, or with a feature that the decoder lacks") {

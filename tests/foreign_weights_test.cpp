@@ -102,7 +102,7 @@ TEST_CASE("an error says what is missing and extra, and whose names are expected
   TensorFile file = weights_of(FlowNetC(Device::cpu()));
   file.tensors["deconv5.0.bias"] = zeros({512});
   file.tensors.erase("conv1.0.bias");
-  CHECK_ERROR(detail::model_in("theirs", file, {}, {.model = "flownet-c"}), "1 missing",
+  CHECK_ERROR(model_from_file("theirs", file, {}, {.model = "flownet-c"}), "1 missing",
               "conv1.0.bias", "1 extra", "deconv5.0.bias", "ClementPinard");
 }
 

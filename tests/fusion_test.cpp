@@ -1,5 +1,5 @@
 // Each fused op against the composition that it stands for, at every precision.
-#include <vistape/models/maps.h>
+#include <vistape/models/support/maps.h>
 #include <vistape/ops/nn/conv/problem.h>
 #include <vistape/ops/nn/fused.h>
 

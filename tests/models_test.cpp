@@ -287,6 +287,38 @@ TEST_CASE("metrics follow their definitions and leave out what is unknown") {
   CHECK(blind_guess_scores(Task::stereo, {{{}, {}, truth}})[0].second == 22.5);
 }
 
+TEST_CASE("KITTI's scores pool all pixels, and scores are compared by their main figure") {
+  BenchmarkScores benchmarks;
+  for (const Values& values : {Values{1, 1, 1}, Values{5, NAN, NAN}}) {
+    const Tensor truth = from_values(values, {1, 1, 3}), guess = zeros({1, 1, 3});
+    benchmarks.add(Task::stereo, "KITTI 2015", guess, truth,
+                   score_samples(Task::stereo, guess, truth)[0]);
+  }
+  REQUIRE(benchmarks.rows().size() == 1);
+  CHECK(benchmarks.rows()[0].first == "KITTI 2015, all pixels pooled");
+  CHECK(benchmarks.rows()[0].second[0].second == 2);
+  CHECK(scores_beat({{"epe", 1}}, {{"epe", 2}}));
+  CHECK(scores_beat({{"accuracy", 2}}, {{"accuracy", 1}}));
+  CHECK((scores_beat({{"epe", 9}}, {}) && !scores_beat({{"epe", NAN}}, {{"epe", 9}})));
+}
+
+TEST_CASE("each built-in model has a recipe, and a classifier knows its view") {
+  for (const std::string& name : model_names()) {
+    for (const Device device : devices()) {
+      const TrainingRecipe recipe = training_recipe(name, device, true);
+      CHECK((recipe.lr > 0 && recipe.muon == name.starts_with("cascade") &&
+             recipe.muon == recipe.scenes.in_3d));
+      CHECK(recipe.options.contains("max_disparity") == (task_of(name) == Task::stereo));
+    }
+  }
+  CHECK_ERROR(training_recipe("resnet", {}), "resnet", "flownet-toy");
+  CHECK_ERROR(make_model("flownet-c", Device::cpu(), {{"width", 8}}), "it has none");
+  CHECK((is_pretrained("ganet-toy") && !is_pretrained("swin-t")));
+  const Framing view = make_model("swin-toy", Device::cpu(), {{"image_width", 48}})->framing();
+  CHECK((view.height == 32 && view.width == 48 && view.share == 1));
+  CHECK(FlowNetToy(Device::cpu()).framing().height == 0);
+}
+
 TEST_CASE("ganet-toy predicts in the memory of five volumes") {
   const GaNetToy net(Device::cpu(), {.max_disparity = 192, .width = 32});
   const Tensor image = rand({1, 3, 192, 256});

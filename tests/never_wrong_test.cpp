@@ -26,7 +26,7 @@ TEST_CASE("threads that predict at once each get the result of the call alone") 
       return net.predict(batch.first, batch.second);
     };
     const Tensor alone = predicted();
-    const TensorFile before = detail::host_copy(weights_of(net));
+    const TensorFile before = host_copy(weights_of(net));
     std::vector<double> errors(3);
     on_threads(3, [&](int i) {
       for (int call = 0; call < 5; ++call) errors[i] += relative_error(predicted(), alone);

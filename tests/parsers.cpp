@@ -68,7 +68,7 @@ std::vector<Parser> parsers() {
                               {{{"a", randn({2, 3})}, {"b", randint({2}, 9)}}, {{"key", "value"}}});
            }},
           {"list", read_sample_list, {".txt", ".wide"}, write_list},
-          {"exif", detail::image_size, {".jpg"}, write_exif},
+          {"exif", read_image_size, {".jpg"}, write_exif},
           {"png",
            [](const Path& path) {
              if (read_file(path).starts_with(detail::kPngTag)) read_image(path);

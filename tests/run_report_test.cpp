@@ -4,7 +4,7 @@
 #include <vistape/data/formats/json.h>
 
 #include "shell.h"
-#include "wait_watch.h"
+#include "train/wait_watch.h"
 
 TEST_SUITE_BEGIN("run_report");
 

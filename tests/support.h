@@ -6,7 +6,7 @@
 
 #include <vistape/vistape.h>
 
-#include "op_case.h"
+#include "verify/op_case.h"
 
 using namespace vt;
 using cli::relative_error;

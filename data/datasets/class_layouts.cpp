@@ -77,11 +77,9 @@ enum class Split { none, train, validation, test };
 
 // By any word of a name such as "Training" or "seg_test".
 Split split_named(std::string name) {
-  for (char& letter : name) {
-    const auto code = static_cast<unsigned char>(letter);
-    letter = std::isalpha(code) != 0 ? static_cast<char>(std::tolower(code)) : ' ';
-  }
-  std::istringstream words(name);
+  std::replace_if(
+      name.begin(), name.end(), [](uint8_t c) { return std::isalpha(c) == 0; }, ' ');
+  std::istringstream words(lower_case(name));
   for (std::string word; words >> word;) {
     if (word == "train" || word == "training") return Split::train;
     if (word == "val" || word == "valid" || word == "validation") return Split::validation;

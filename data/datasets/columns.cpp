@@ -56,9 +56,7 @@ std::vector<std::string> as_pair(const std::string& where, std::string_view line
 }
 
 // 0 to 3 for first, second, truth and scale; else -1. `least_digit` numbers the first image.
-int role_of(std::string name, char least_digit) {
-  for (char& letter : name)
-    letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+int role_of(const std::string& name, char least_digit) {
   constexpr std::pair<std::string_view, int> kWords[] = {
       {"scale", 3}, {"factor", 3}, {"truth", 2}, {"disp", 2},  {"flow", 2},
       {"gt", 2},    {"left", 0},   {"first", 0}, {"right", 1}, {"second", 1}};
@@ -72,13 +70,19 @@ int role_of(std::string name, char least_digit) {
 
 }  // namespace
 
+Path listed_path(const Path& folder, std::string name) {
+  if (!is_file(folder / name)) std::replace(name.begin(), name.end(), '\\', '/');
+  return folder / name;
+}
+
 void Columns::take_heading(const std::string& where, std::string_view line) {
   for (const std::string_view separators : kSeparators) {
     const std::vector<std::string> names = split_at(where, line, separators, true);
     for (const char least_digit : {'0', '1'}) {
       decltype(places_) places;
       for (size_t i = 0; i < names.size(); ++i)
-        if (const int role = role_of(names[i], least_digit); role >= 0) places[role].push_back(i);
+        if (const int role = role_of(lower_case(names[i]), least_digit); role >= 0)
+          places[role].push_back(i);
       if (places[0].size() != 1 || places[1].size() != 1) continue;
       is_second_first_ = places[1][0] < places[0][0];
       if (places[2].empty()) continue;
@@ -95,11 +99,7 @@ void Columns::take_heading(const std::string& where, std::string_view line) {
 
 bool Columns::take_bare_pair(const std::string& where, std::string_view line, const Path& folder) {
   // Paths with blanks can look like more fields, and only the files tell.
-  const auto exists = [&](std::string name) {
-    std::error_code ignored;
-    std::replace(name.begin(), name.end(), '\\', '/');
-    return std::filesystem::is_regular_file(folder / name, ignored);
-  };
+  const auto exists = [&](const std::string& name) { return is_file(listed_path(folder, name)); };
   const std::vector<std::string> fields = as_pair(where, line);
   has_truth_ = fields.size() != 2 || (split_at(where, line, kAnySeparator).size() != 2 &&
                                       !(exists(fields[0]) && exists(fields[1])));

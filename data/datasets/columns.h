@@ -8,6 +8,9 @@
 
 namespace vt::detail {
 
+/// The file that a list in `folder` means by `name`, which may have backslashes.
+Path listed_path(const Path& folder, std::string name);
+
 /// Cuts a list's lines into first, second, truth and any scale. Errors name `where`.
 class Columns {
  public:

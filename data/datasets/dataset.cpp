@@ -1,11 +1,8 @@
-#include <cmath>
 #include <numeric>
 #include <set>
 
 #include <vistape/data/dataset.h>
-#include <vistape/data/datasets/stored_sample.h>
 #include <vistape/data/datasets/tally.h>
-#include <vistape/ops/layout.h>
 #include <vistape/tensor/random.h>
 
 namespace vt {
@@ -32,7 +29,7 @@ void list_files(const Path& folder, std::set<Path> enclosing, std::vector<std::s
     require(files.size() <= kMostFiles, folder.string(),
             "holds more than the limit of 4 million files; name the data set's own folder");
   }
-  if (problem) warn(folder.string(), "cannot be read: " + problem.message());
+  if (problem) print_warning(folder.string(), "cannot be read: " + problem.message());
 }
 
 std::vector<std::string> files_under(const Path& folder) {
@@ -54,17 +51,13 @@ Dataset part_of(const Dataset& whole, bool is_test) {
   return part;
 }
 
-void require_size_of(const Raster& image, const Path& path, const Raster& map) {
-  require(map.rows == image.rows && map.columns == image.columns, path.string(), "is ", map.columns,
-          "x", map.rows, " but its images are ", image.columns, "x", image.rows);
-}
-
 }  // namespace
 
 void detail::warn_left_out(const Path& folder, const std::vector<std::string>& files,
                            std::string_view what) {
   if (!files.empty())
-    warn(folder.string(), text("left out ", files.size(), " ", what, ", such as ", files[0]));
+    print_warning(folder.string(),
+                  text("left out ", files.size(), " ", what, ", such as ", files[0]));
 }
 
 std::vector<int64_t> detail::shuffled(int64_t count, uint64_t key, int64_t round) {
@@ -74,62 +67,6 @@ std::vector<int64_t> detail::shuffled(int64_t count, uint64_t key, int64_t round
   for (int64_t i = count - 1; i > 0; --i) std::swap(order[i], order[random.below(i + 1)]);
   return order;
 }
-
-StoredSample detail::read_stored_pair(const Path& first, const Path& second) {
-  const Raster a = read_raster(first);
-  const Raster b = read_raster(second);
-  require(a.rows == b.rows && a.columns == b.columns, "images", "both must have one size, but ",
-          first.string(), " is ", a.columns, "x", a.rows, " and ", second.string(), " is ",
-          b.columns, "x", b.rows);
-  return {a, b};
-}
-
-Batch read_pair(const Path& first, const Path& second) {
-  const StoredSample pair = detail::read_stored_pair(first, second);
-  return {unsqueeze(pair.first.colours(), 0), unsqueeze(pair.second.colours(), 0), {}};
-}
-
-detail::StoredSample detail::read_stored(const Dataset& dataset, int64_t index) {
-  require(index >= 0 && index < dataset.size(), "Dataset", "there is no sample ", index, " among ",
-          dataset.size());
-  const Sample& sample = dataset.samples[index];
-  if (dataset.task == Task::classes) {
-    if (!dataset.pixels.defined())
-      return {.first = read_raster(sample.first), .label = sample.label};
-    Raster grey =
-        Raster::copy_of(permute(slice(dataset.pixels, 0, sample.row, sample.row + 1), {1, 2, 0}));
-    grey.unit = 255;
-    return {.first = grey, .label = sample.label};
-  }
-  StoredSample stored = read_stored_pair(sample.first, sample.second);
-  if (sample.truth.empty()) return stored;
-  stored.truth = dataset.task == Task::flow ? read_stored_flow(sample.truth)
-                 : sample.layout.starts_with("Sintel")
-                     ? read_sintel_disparity(sample.truth)
-                     : read_stored_disparity(sample.truth, sample.scale);
-  require_size_of(stored.first, sample.truth, stored.truth);
-  if (sample.invalid.empty()) return stored;
-  stored.invalid = read_raster(sample.invalid);
-  require_size_of(stored.first, sample.invalid, stored.invalid);
-  return stored;
-}
-
-Batch detail::StoredSample::as_batch(Task task) const {
-  const Tensor image = unsqueeze(first.colours(), 0);
-  if (task == Task::classes)
-    return {image, {}, from_values<int64_t>({label}, {1}, {.dtype = DType::i64})};
-  if (truth.rows == 0)
-    return {image, unsqueeze(second.colours(), 0), full(truth_shape(task, image.shape()), NAN)};
-  const bool is_flow = task == Task::flow;
-  const auto value = [is_flow, mask = invalid.pixels()](const Pixels& in, int64_t y, int64_t x,
-                                                        int axis) {
-    return mask.is_white(y, x) ? NAN : is_flow ? in.flow(y, x, axis) : in.disparity(y, x);
-  };
-  return {image, unsqueeze(second.colours(), 0),
-          reshape(truth.planes(is_flow ? 2 : 1, value), truth_shape(task, image.shape()))};
-}
-
-Batch Dataset::read(int64_t index) const { return read_stored(*this, index).as_batch(task); }
 
 Dataset Dataset::training_part() const { return part_of(*this, false); }
 Dataset Dataset::test_part() const { return part_of(*this, true); }

@@ -5,7 +5,7 @@
 
 #include <vistape/data/dataset.h>
 #include <vistape/data/datasets/tally.h>
-#include <vistape/data/formats/raster.h>
+#include <vistape/data/image.h>
 
 namespace vt::detail {
 namespace {
@@ -118,8 +118,7 @@ Path existing(std::string_view pattern, const Parts& parts) {
           pattern[++at] == '+' ? next_number(std::string(parts.back())) : parts[pattern[at] - '0'];
     }
   }
-  std::error_code ignored;
-  return std::filesystem::is_regular_file(path, ignored) ? path : "";
+  return is_file(path) ? path : "";
 }
 
 // FlyingChairs has a file with a line for each pair: 1 for training and 2 for validation.
@@ -165,7 +164,7 @@ Dataset find_pairs(const std::vector<std::string>& files, const Path& folder, Ta
       sample.is_test = std::any_of(parts.begin() + 1, parts.end(),
                                    [](std::string_view part) { return part.starts_with("TEST/"); });
       sample.layout = layout.name;
-      if (layout.scale != nullptr) sample.scale = layout.scale(image_size(file)[1]);
+      if (layout.scale != nullptr) sample.scale = layout.scale(read_image_size(file)[1]);
       found.samples.push_back(std::move(sample));
       names.insert(taken = layout.name);
     }

@@ -1,4 +1,3 @@
-#include <algorithm>
 #include <charconv>
 #include <cmath>
 
@@ -8,15 +7,6 @@
 
 namespace vt {
 namespace {
-
-Path listed_file(const std::string& where, const Path& folder, std::string name, bool must_exist) {
-  std::error_code ignored;
-  if (std::filesystem::is_regular_file(folder / name, ignored)) return folder / name;
-  std::replace(name.begin(), name.end(), '\\', '/');
-  require(!must_exist || std::filesystem::is_regular_file(folder / name, ignored), where,
-          "there is no file '", (folder / name).string(), "'; paths are relative to the list");
-  return folder / name;
-}
 
 double scale_from(const std::string& where, const std::string& field) {
   std::string number = field;
@@ -35,14 +25,11 @@ double scale_from(const std::string& where, const std::string& field) {
 
 // Titles, column names and Excel's "sep=;" name no file, neither one that exists nor a mistyped
 // one.
-bool is_heading(const Path& folder, std::vector<std::string> fields) {
-  for (std::string& field : fields) {
-    std::error_code ignored;
-    if (std::filesystem::is_regular_file(folder / field, ignored)) return false;
-    std::transform(field.begin(), field.end(), field.begin(),
-                   [](unsigned char letter) { return std::tolower(letter); });
+bool is_heading(const Path& folder, const std::vector<std::string>& fields) {
+  for (const std::string& field : fields) {
+    if (detail::is_file(folder / field)) return false;
     for (const std::string_view ending : {".png", ".jp", ".ppm", ".pgm", ".pfm", ".npy", ".flo"})
-      if (field.find(ending) != std::string::npos) return false;
+      if (detail::lower_case(field).find(ending) != std::string::npos) return false;
   }
   return true;
 }
@@ -63,7 +50,7 @@ std::vector<Sample> detail::read_list(const Path& path, bool files_must_exist) {
             "has no sample in its first 100,000 lines");
     require(line.size() < 1 << 16, path.string(), "line ", number + 1,
             " is over the limit of 64 KiB");
-    const std::string where = detail::text(path.string(), " line ", ++number);
+    const std::string where = text(path.string(), " line ", ++number);
     std::vector<std::string> fields = columns.fields_of(where, line);
     if (fields.empty()) continue;
     if (samples.empty() && is_heading(path.parent_path(), fields)) {
@@ -79,7 +66,10 @@ std::vector<Sample> detail::read_list(const Path& path, bool files_must_exist) {
             ", got ", fields.size(),
             " field(s); quote paths with blanks, and start other text with #");
     const auto file = [&](int column) {
-      return listed_file(where, path.parent_path(), fields[column], files_must_exist);
+      Path listed = listed_path(path.parent_path(), fields[column]);
+      require(!files_must_exist || is_file(listed), where, "there is no file '", listed.string(),
+              "'; paths are relative to the list");
+      return listed;
     };
     samples.push_back({fields[0], file(0), file(1), columns.has_truth() ? file(2) : ""});
     if (fields.size() == 4) samples.back().scale = scale_from(where, fields[3]);

@@ -13,12 +13,9 @@ struct StoredSample {
   int64_t label = 0;
 
   std::array<const Raster*, 4> parts() const { return {&first, &second, &truth, &invalid}; }
-  /// In floats, as Dataset::read gives it.
-  Batch as_batch(Task task) const;
 };
 
-/// These throw, naming the files, if their sizes differ.
-StoredSample read_stored_pair(const Path& first, const Path& second);
+/// Throws, naming the files, if their sizes differ.
 StoredSample read_stored(const Dataset& dataset, int64_t index);
 
 }  // namespace vt::detail

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <functional>
-
 #include <vistape/data/formats/input_file.h>
 #include <vistape/data/safetensors.h>
 
@@ -44,13 +42,6 @@ Tensor decode_elements(const StoredType& type, const Shape& shape, std::string_v
 /// In planar order, from any device.
 void append_elements(std::string& bytes, const Tensor& tensor, bool big_endian = false);
 
-inline constexpr std::string_view kNpyTag = "\x93NUMPY";
-struct NpyHeader {
-  StoredType type;
-  Shape shape;
-  std::function<Tensor()> read;
-};
-NpyHeader npy_header(InputFile& file);
 TensorFile read_safetensors(InputFile& input);
 
 /// A gzip file, or else a zlib stream as in PNG.

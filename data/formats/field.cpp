@@ -23,14 +23,15 @@ void require_two_channels(const std::string& source, const Pixels& flow) {
   require(!has_third || (is_mask && has_u), source,
           "its third channel is not zero, so it does not hold (u, v, 0)",
           has_u ? "" : "; OpenCV reverses the channels, so give it (0, v, u) to write");
-  if (has_third) warn(source, "its third channel is not zero, and is passed over");
+  if (has_third) print_warning(source, "its third channel is not zero, and is passed over");
 }
 
 Tensor clamped_to_16_bits(const Path& path, const Tensor& levels, const Tensor& known, int lowest) {
   const double outside = sum(known & ((levels < 0) | (levels > 65535))).item();
   if (outside > 0) {
-    warn(path.string(), text(static_cast<int64_t>(outside),
-                             " value(s) do not fit 16 bits and were clamped; .npy holds any"));
+    print_warning(path.string(),
+                  text(static_cast<int64_t>(outside),
+                       " value(s) do not fit 16 bits and were clamped; .npy holds any"));
   }
   return where(known, clamp(levels, lowest, 65535), 0);
 }
@@ -56,15 +57,12 @@ Raster detail::read_stored_flow(const Path& path) {
   return raster;
 }
 
-Tensor read_flow(const Path& path) {
-  return read_stored_flow(path).planes(
-      2, [](const Pixels& in, int64_t y, int64_t x, int axis) { return in.flow(y, x, axis); });
-}
+Tensor read_flow(const Path& path) { return read_stored_flow(path).decoded(Meaning::flow); }
 
 void write_flow(const Path& path, const Tensor& flow) {
   require(flow.rank() == 3 && flow.size(0) == 2, "write_flow", "the flow must be [2, H, W], got ",
           flow.shape());
-  const std::string format = format_for(path, "flow");
+  const std::string format = output_format(path, "flow");
   const Tensor vectors = permute(to(detach(flow), TensorOptions{}), {1, 2, 0});
   const Tensor known = isfinite(sum(vectors, 2, true));
   if (format == ".npy") return write_raster(path, where(known, vectors, NAN));
@@ -99,23 +97,15 @@ Raster detail::read_stored_disparity(const Path& path, std::optional<double> sca
   return raster;
 }
 
-Raster detail::read_sintel_disparity(const Path& path) {
-  const auto value = [](const Pixels& in, int64_t y, int64_t x, int) {
-    return 4 * in.level(y, x, 0) + in.level(y, x, 1) / 64 + in.level(y, x, 2) / 16384;
-  };
-  return Raster::copy_of(permute(read_raster(path).planes(1, value), {1, 2, 0}));
-}
-
 Tensor read_disparity(const Path& path, std::optional<double> scale) {
-  const auto value = [](const Pixels& in, int64_t y, int64_t x, int) { return in.disparity(y, x); };
-  return squeeze(read_stored_disparity(path, scale).planes(1, value), 0);
+  return squeeze(read_stored_disparity(path, scale).decoded(Meaning::disparity), 0);
 }
 
 void write_disparity(const Path& path, const Tensor& disparity, double scale) {
   require(disparity.rank() == 2, "write_disparity", "the disparity must be [H, W], got ",
           disparity.shape());
   require_scale(path, scale);
-  const std::string format = format_for(path, "disparity");
+  const std::string format = output_format(path, "disparity");
   const Tensor values = unsqueeze(to(detach(disparity), TensorOptions{}), 2);
   const Tensor known = isfinite(values);
   if (format == ".pfm" || format == ".npy")

@@ -4,6 +4,7 @@
 #include <cctype>
 #include <cstdio>
 #include <iostream>
+#include <map>
 #include <memory>
 
 #include <vistape/data/formats/input_file.h>
@@ -29,8 +30,7 @@ void detail::write_pieces(const Path& path, const std::vector<std::string_view>&
   const bool is_link = !in_place && std::filesystem::is_symlink(path, problem) &&
                        std::filesystem::exists(path, problem);
   const Path target = is_link ? std::filesystem::canonical(path, problem) : path;
-  const Path draft =
-      in_place ? path : Path(detail::text(target.string(), ".", getpid(), ".partial"));
+  const Path draft = in_place ? path : Path(text(target.string(), ".", getpid(), ".partial"));
   const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(std::fopen(draft.c_str(), "wb"),
                                                              std::fclose);
   const auto put = [&](std::string_view piece) {
@@ -46,25 +46,35 @@ void detail::write_pieces(const Path& path, const std::vector<std::string_view>&
   fail(path.string(), "cannot be written: ", cause);
 }
 
-std::string detail::extension_of(const Path& path) {
-  std::string extension = path.extension().string();
-  for (char& letter : extension)
-    letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  return extension;
+std::string detail::lower_case(std::string text) {
+  for (char& letter : text) letter = static_cast<char>(std::tolower(static_cast<uint8_t>(letter)));
+  return text;
 }
 
-std::string detail::format_for(const Path& path, std::string_view kind) {
-  const std::string_view endings = kind == "image"  ? ".png, .jpg, .jpeg, .pgm, .ppm, .pfm, .npy"
-                                   : kind == "flow" ? ".flo, .png, .pfm, .npy"
-                                   : kind == "disparity" ? ".pfm, .png, .pgm, .npy"
-                                                         : ".npy";
+bool detail::is_file(const Path& path) {
+  std::error_code ignored;
+  return std::filesystem::is_regular_file(path, ignored);
+}
+
+std::string extension_of(const Path& path) { return detail::lower_case(path.extension().string()); }
+
+std::string output_format(const Path& path, std::string_view kind) {
+  static const std::map<std::string_view, std::string_view> kEndings = {
+      {"image", ".png, .jpg, .jpeg, .pgm, .ppm, .pfm, .npy"},
+      {"flow", ".flo, .png, .pfm, .npy"},
+      {"disparity", ".pfm, .png, .pgm, .npy"},
+      {"depth", ".pfm, .npy"},
+      {"cloud", ".ply"},
+      {"logits", ".npy"}};
+  require(kEndings.contains(kind), "output_format", "there is no kind '", kind, "'");
+  const std::string_view endings = kEndings.at(kind);
   std::string extension = extension_of(path);
   require(!extension.empty() && text(endings, ",").find(extension + ",") != std::string::npos,
           path.string(), "for ", kind, ", the name must end in one of ", endings);
   return extension;
 }
 
-void detail::warn(std::string_view source, std::string_view message) {
+void print_warning(std::string_view source, std::string_view message) {
   std::cerr << text("vistape: warning: ", source, ": ", message, "\n");
 }
 

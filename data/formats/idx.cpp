@@ -52,7 +52,7 @@ void write_idx(const Path& path, const Tensor& tensor) {
     detail::append_number(bytes, static_cast<uint32_t>(size), true);
   }
   detail::append_elements(bytes, tensor, true);
-  write_file(path, detail::extension_of(path) == ".gz" ? detail::deflated(bytes, true) : bytes);
+  write_file(path, extension_of(path) == ".gz" ? detail::deflated(bytes, true) : bytes);
 }
 
 }  // namespace vt

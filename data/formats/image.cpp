@@ -5,7 +5,14 @@
 
 namespace vt {
 
-Tensor read_image(const Path& path) { return detail::read_raster(path, false).colours(); }
+Tensor read_image(const Path& path) {
+  return detail::read_raster(path, false).decoded(detail::Meaning::colours);
+}
+
+Shape read_image_size(const Path& path) {
+  detail::InputFile file(path);
+  return raster_header(file, detail::kAnyImage).shape.sub(0, 2);
+}
 
 Tensor detail::unit_range(std::string_view op, const Tensor& image, const TensorOptions& options) {
   require(is_float(image.dtype()) || image.dtype() == DType::u8, op, "an ", image.dtype(),
@@ -18,12 +25,12 @@ void write_image(const Path& path, const Tensor& image, const ImageOptions& opti
           "the image must be [3, H, W] or [1, H, W], got ", image.shape());
   require(options.bits == 8 || options.bits == 16, "write_image", "bits must be 8 or 16, got ",
           options.bits);
-  const std::string format = detail::format_for(path, "image");
+  const std::string format = output_format(path, "image");
   Tensor samples = permute(to(detach(image), TensorOptions{}), {1, 2, 0});
   if (format == ".pfm" || format == ".npy") return detail::write_raster(path, samples);
   if (const double outside = sum((samples < -0.01) | (samples > 1.01)).item(); outside > 0) {
-    detail::warn(path.string(), detail::text(static_cast<int64_t>(outside),
-                                             " value(s) outside 0 to 1 were clamped"));
+    print_warning(path.string(),
+                  text(static_cast<int64_t>(outside), " value(s) outside 0 to 1 were clamped"));
   }
   if (format == ".pgm") samples = sum(samples * from_values({0.299, 0.587, 0.114}, {3}), 2, true);
   if (format == ".ppm") samples = expand(samples, samples.shape().with(2, 3));

@@ -2,11 +2,14 @@
 #include <charconv>
 
 #include <vistape/data/formats/elements.h>
+#include <vistape/data/formats/raster.h>
 #include <vistape/data/npy.h>
 #include <vistape/ops/layout.h>
 
 namespace vt {
 namespace {
+
+using namespace detail;
 
 void skip_any_of(std::string_view& text, std::string_view characters) {
   text.remove_prefix(std::min(text.find_first_not_of(characters), text.size()));
@@ -33,9 +36,18 @@ std::vector<uint64_t> sizes_in(std::string_view source, std::string_view tuple) 
   return sizes;
 }
 
-}  // namespace
+float largest_of(const StoredType& type) {
+  if (type.numpy[0] == 'f' || type.numpy[0] == 'b') return 1;
+  return std::ldexp(1.0F, static_cast<int>(8 * type.bytes) - (type.numpy[0] == 'i' ? 1 : 0)) - 1;
+}
 
-detail::NpyHeader detail::npy_header(InputFile& file) {
+struct NpyHeader {
+  StoredType type;
+  Shape shape;
+  std::function<Tensor()> read;
+};
+
+NpyHeader npy_header(InputFile& file) {
   const std::string& source = file.name();
   require(file.starts_with(kNpyTag), source, "is not a .npy file",
           file.starts_with("PK") ? "; unzip a .npz first" : "");
@@ -69,22 +81,51 @@ detail::NpyHeader detail::npy_header(InputFile& file) {
   return {type, shape, read};
 }
 
+}  // namespace
+
+// Maps the axes and values of an array to those of an image or a field.
+RasterHeader detail::array_header(InputFile& file) {
+  const NpyHeader array = npy_header(file);
+  Shape stored = array.shape;
+  while (stored.rank() > 3 && stored[0] == 1) stored = stored.sub(1);
+  if (stored.rank() == 2) stored.push_back(1);
+  constexpr int64_t kMostChannels = 4;
+  require(
+      stored.rank() == 3 && stored.numel() > 0 && std::min(stored[0], stored[2]) <= kMostChannels,
+      file.name(), "must be [H, W], or have up to 4 channels before or after those, got ",
+      array.shape);
+  const bool is_planar = stored[2] > kMostChannels;
+  const Shape shape = is_planar ? Shape{stored[1], stored[2], stored[0]} : stored;
+  require_image_size(file.name(), shape[1], shape[0]);
+
+  const auto read = [=, &file] {
+    if (!is_planar && stored[0] > 1 && stored[0] <= kMostChannels && stored[2] > 1)
+      print_warning(file.name(), text("its shape ", array.shape,
+                                      " is ambiguous, and is read as [H, W, channels]"));
+    const Tensor values = reshape(array.read(), stored);
+    Raster raster = Raster::copy_of(is_planar ? permute(values, {1, 2, 0}) : values);
+    raster.unit = largest_of(array.type);
+    return raster;
+  };
+  return {shape, array.type.dtype == DType::u8 ? 255 : 0, read};
+}
+
 Tensor read_npy(const Path& path) {
-  detail::InputFile file(path);
-  return detail::npy_header(file).read();
+  InputFile file(path);
+  return npy_header(file).read();
 }
 
 void write_npy(const Path& path, const Tensor& tensor) {
   const Tensor array = tensor.dtype() == DType::bf16 ? to(detach(tensor), DType::f32) : tensor;
-  std::string header = detail::text("{'descr': '<", detail::stored_type(array.dtype()).numpy,
-                                    "', 'fortran_order': False, 'shape': (");
-  for (const int64_t size : array.shape()) header += detail::text(size, ", ");
+  std::string header = text("{'descr': '<", stored_type(array.dtype()).numpy,
+                            "', 'fortran_order': False, 'shape': (");
+  for (const int64_t size : array.shape()) header += text(size, ", ");
   header += ")}";
   // The elements start at a multiple of 64.
   header.append(63 - (10 + header.size()) % 64, ' ') += '\n';
-  std::string bytes = detail::text(detail::kNpyTag, '\1', '\0');
-  detail::append_number(bytes, static_cast<uint16_t>(header.size()));
-  detail::append_elements(bytes += header, array);
+  std::string bytes = text(kNpyTag, '\1', '\0');
+  append_number(bytes, static_cast<uint16_t>(header.size()));
+  append_elements(bytes += header, array);
   write_file(path, bytes);
 }
 

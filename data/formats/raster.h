@@ -9,6 +9,8 @@
 
 namespace vt::detail {
 
+enum class Meaning { colours, flow, disparity, sintel_disparity };
+
 /// An image file's samples in their stored type: by row from the top, then column, then channel.
 /// They bypass the tensors' pool, which would keep a block of every size that it met.
 struct Raster {
@@ -28,25 +30,15 @@ struct Raster {
   int64_t size_in_bytes() const { return int64_t{rows} * columns * channels * bytes; }
   Pixels pixels() const;
 
-  /// A planar tensor of value(pixels, y, x, plane) for each of the planes.
-  template <class Value>
-  Tensor planes(int count, const Value& value) const {
-    Tensor result = empty({count, rows, columns});
-    launch_rows({}, {count * rows, columns, 4},
-                [=, in = pixels(), out = result.mutable_data<float>()](int64_t row, Lanes lanes) {
-                  const auto plane = static_cast<int>(row / in.rows);
-                  for (const int64_t x : lanes)
-                    out[row * in.columns + x] = value(in, row % in.rows, x, plane);
-                });
-    return result;
-  }
-  /// RGB [3, rows, columns] from 0 to 1.
-  Tensor colours() const;
+  /// Planar floats [3, 2 or 1, rows, columns] on `device`, which is sent the stored samples. Truth
+  /// is unknown where `invalid`, which is for the CPU, is white.
+  Tensor decoded(Meaning meaning, Device device = {}, const Pixels& invalid = {}) const;
   /// Whether there are no colours, or they are equal at every pixel.
   bool is_grey() const;
 };
 
-inline constexpr std::string_view kPngTag = "\x89PNG", kFloTag = "PIEH";
+inline constexpr std::string_view kPngTag = "\x89PNG", kFloTag = "PIEH", kNpyTag = "\x93NUMPY";
+inline constexpr std::string_view kAnyImage = "a PNG, JPEG, PGM, PPM, PFM or .npy image";
 
 /// What a file says of itself, checked against the limits. `read` needs the file to be open still.
 struct RasterHeader {
@@ -80,10 +72,6 @@ Raster read_raster(const Path& path, bool range_is_error = true);
 /// These check that the file holds such a field, as Pixels reads it.
 Raster read_stored_flow(const Path& path);
 Raster read_stored_disparity(const Path& path, std::optional<double> scale);
-Raster read_sintel_disparity(const Path& path);
-
-/// The rows and columns of the upright image.
-Shape image_size(const Path& path);
 
 /// Writes [rows, columns, channels] in the format that the name ends in, which the caller has
 /// checked to suit it: .png, .pgm and .ppm hold whole samples up to a `white` of 255 or 65535, .jpg

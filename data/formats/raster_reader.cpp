@@ -4,8 +4,6 @@
 namespace vt::detail {
 namespace {
 
-constexpr std::string_view kImage = "a PNG, JPEG, PGM, PPM, PFM or .npy image";
-
 RasterHeader flo_header(InputFile& file) {
   const std::string_view sides = file.at(4, 8);
   const Shape shape = {number_at<int32_t>(sides, 4), number_at<int32_t>(sides, 0), 2};
@@ -43,7 +41,7 @@ RasterHeader raster_header(InputFile& file, std::string_view expected) {
   if (file.starts_with(kPngTag)) return png_header(file);
   if (file.starts_with("\xFF\xD8")) return jpeg_header(file);
   if (file.starts_with(kFloTag)) return flo_header(file);
-  if (file.starts_with("\x93NUMPY")) return array_header(file);
+  if (file.starts_with(kNpyTag)) return array_header(file);
   for (const std::string_view tag : {"P2", "P3", "P5", "P6", "Pf", "PF"})
     if (file.starts_with(tag)) return netpbm_header(file);
   fail(file.name(), file.start(1).empty() ? "is empty" : text("is not ", expected));
@@ -51,16 +49,11 @@ RasterHeader raster_header(InputFile& file, std::string_view expected) {
 
 Raster read_raster(const Path& path, bool range_is_error) {
   InputFile file(path);
-  require(!file.starts_with(kFloTag), file.name(), "holds flow, and is not ", kImage);
-  Raster image = raster_header(file, kImage).read();
+  require(!file.starts_with(kFloTag), file.name(), "holds flow, and is not ", kAnyImage);
+  Raster image = raster_header(file, kAnyImage).read();
   if (const std::string problem = image.white == 0 ? range_problem(image) : ""; !problem.empty())
-    range_is_error ? fail(file.name(), problem) : warn(file.name(), problem);
+    range_is_error ? fail(file.name(), problem) : print_warning(file.name(), problem);
   return image;
-}
-
-Shape image_size(const Path& path) {
-  InputFile file(path);
-  return raster_header(file, kImage).shape.sub(0, 2);
 }
 
 }  // namespace vt::detail

@@ -70,7 +70,7 @@ TensorFile detail::read_safetensors(InputFile& input) {
   for (const auto& [key, entry] : header.items()) {
     if (key != kMetadata) {
       file.tensors[key] =
-          read_tensor(detail::text(name, ": tensor ", key), entry, input, 8 + length, claimed);
+          read_tensor(text(name, ": tensor ", key), entry, input, 8 + length, claimed);
       continue;
     }
     for (const auto& [field, value] : entry.items()) {

@@ -1,7 +1,8 @@
 // Both images of a pair are seen through the same linear map, so a displacement only has to be
 // taken through its inverse.
 #include <vistape/data/loading/crop.h>
-#include <vistape/ops/support/op.h>
+#include <vistape/ops/checks.h>
+#include <vistape/tensor/backend/copy.h>
 
 namespace vt {
 namespace {

@@ -1,20 +1,21 @@
 #pragma once
 
 #include <vistape/data/formats/raster.h>
+#include <vistape/data/framing.h>
 
 // framed_image, for stored images on either device.
 namespace vt::detail {
 
 /// One image's way into its frame.
 struct Frame {
-  /// Pixel i of the frame lies at start + i * step of the image, and reads from first to last.
-  struct Axis {
+  /// Along one axis, pixel i lies at start + i * step of the image, and reads from first to last.
+  struct Sampling {
     double start, step;
     int first, last;
   };
 
   Frame() = default;
-  Frame(const Pixels& source, int64_t height, int64_t width, double share = 1);
+  Frame(const Pixels& source, const Framing& framing);
 
   /// The part of the image that it reads.
   Box reach() const {
@@ -22,7 +23,7 @@ struct Frame {
   }
 
   Pixels image = {};
-  Axis down = {}, across = {};
+  Sampling down = {}, across = {};
   /// As Pillow does after each pass; public weights notice the difference.
   bool rounds_to_bytes = false;
 };
@@ -31,10 +32,7 @@ struct Frame {
 /// `most_rows`. The frames and their pixels are on the images' device.
 void fill_from_frames(const Tensor& images, const Frame* frames, int64_t most_rows);
 
-/// Raster::colours() on `device`, which is sent the stored samples.
-Tensor colours_on(Device device, const Raster& image);
-
 /// In floats, on the CPU.
-Raster framed_raster(const Raster& image, int64_t height, int64_t width, double share = 1);
+Raster framed_raster(const Raster& image, const Framing& framing);
 
 }  // namespace vt::detail

@@ -1,8 +1,7 @@
 #include <vistape/data/batch.h>
-#include <vistape/data/framing.h>
 #include <vistape/data/loading/frame.h>
+#include <vistape/ops/checks.h>
 #include <vistape/ops/ops.h>
-#include <vistape/ops/support/op.h>
 
 namespace vt {
 namespace {
@@ -16,7 +15,7 @@ VT_HD float cubic(float x) {
 }
 
 // The central `kept` pixels of an axis that is scaled from `length` to `scaled`.
-Frame::Axis central(int length, int64_t scaled, int64_t kept) {
+Frame::Sampling central(int length, int64_t scaled, int64_t kept) {
   const double step = length / static_cast<double>(scaled);
   const double start = (std::nearbyint(0.5 * (scaled - kept)) + 0.5) * step - 0.5;
   const double radius = 2 * std::max(step, 1.0);
@@ -42,7 +41,7 @@ struct Filter {
     if (!kDown && top + y > frames[sample].down.last) return;
     const Pixels in =
         kDown ? Pixels::planar(middle, sample, 3, middle_rows, width) : frames[sample].image;
-    const Frame::Axis axis = kDown ? frames[sample].down : frames[sample].across;
+    const Frame::Sampling axis = kDown ? frames[sample].down : frames[sample].across;
     const float radius = 2 * larger(static_cast<float>(axis.step), 1.0F);
     const float squeeze = 2 / radius;
     for (const int64_t x : lanes) {
@@ -75,21 +74,12 @@ Tensor framed(const Frame& frame, int64_t height, int64_t width) {
   return squeeze(result, 0);
 }
 
-struct Colours {
-  detail::Pixels image;
-  float* planes;
-  VT_HD void operator()(int64_t row, Lanes lanes) const {
-    const auto colour = static_cast<int>(row / image.rows);
-    for (const int64_t x : lanes)
-      planes[row * image.columns + x] = image.level(row % image.rows, x, colour) / image.unit;
-  }
-};
-
 }  // namespace
 
-Frame::Frame(const Pixels& source, int64_t height, int64_t width, double share)
+Frame::Frame(const Pixels& source, const Framing& framing)
     : image(source), rounds_to_bytes(source.bytes == 1) {
   constexpr std::string_view kOp = "framed_image";
+  const auto [height, width, share] = framing;
   require_option(kOp, "height", height, 1);
   require_option(kOp, "width", width, 1);
   require(share >= 0.01 && share <= 1, kOp, "share must be from 0.01 to 1, got ", share);
@@ -111,21 +101,9 @@ void detail::fill_from_frames(const Tensor& images, const Frame* frames, int64_t
   pass.template operator()<true>(images.size(2));
 }
 
-Tensor detail::colours_on(Device device, const Raster& image) {
-  const Tensor samples =
-      to(wrap(image.samples.get(), {image.size_in_bytes()}, {.dtype = DType::u8}), device);
-  Pixels there = image.pixels();
-  there.data = samples.bytes();
-  Tensor colours = empty({3, image.rows, image.columns}, {device});
-  launch_rows(device, {3 * image.rows, image.columns, 4},
-              Colours{there, colours.mutable_data<float>()});
-  return colours;
-}
-
-detail::Raster detail::framed_raster(const Raster& image, int64_t height, int64_t width,
-                                     double share) {
+Raster detail::framed_raster(const Raster& image, const Framing& framing) {
   return Raster::copy_of(
-      permute(framed({image.pixels(), height, width, share}, height, width), {1, 2, 0}));
+      permute(framed({image.pixels(), framing}, framing.height, framing.width), {1, 2, 0}));
 }
 
 Tensor framed_image(const Tensor& image, int64_t height, int64_t width, double share) {
@@ -140,7 +118,7 @@ Tensor framed_image(const Tensor& image, int64_t height, int64_t width, double s
     const Pixels part =
         Pixels::planar(host.data<float>(), i, together, static_cast<int>(image.size(1)),
                        static_cast<int>(image.size(2)));
-    Frame frame(part, height, width, share);
+    Frame frame(part, {height, width, share});
     frame.rounds_to_bytes = holds_bytes;
     parts.push_back(slice(framed(frame, height, width), 0, 0, together));
   }

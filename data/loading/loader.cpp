@@ -2,8 +2,8 @@
 
 #include <vistape/data/loader.h>
 #include <vistape/data/loading/stage.h>
+#include <vistape/ops/checks.h>
 #include <vistape/ops/layout.h>
-#include <vistape/ops/support/op.h>
 
 namespace vt {
 namespace {
@@ -54,8 +54,7 @@ class Loader::Pipeline {
   }
 
   LoaderStats stats() const {
-    const SampleCache::Contents cached = cache_.contents();
-    LoaderStats stats{0, cached.samples, static_cast<double>(cached.bytes) / 1e9, cached.is_full};
+    LoaderStats stats = cache_.stats();
     for (const detail::Stage& stage : stages_) stats.seconds_waited += stage.seconds_waited();
     return stats;
   }
@@ -79,7 +78,7 @@ class Loader::Pipeline {
     constexpr int64_t kLargestShrink = 4;
     if (dataset_.task == Task::classes && sample->first.rows > kLargestShrink * options_.height &&
         sample->first.columns > kLargestShrink * options_.width)
-      sample->first = detail::framed_raster(sample->first, options_.height, options_.width);
+      sample->first = detail::framed_raster(sample->first, {options_.height, options_.width});
     cache_.offer(index, sample);
     return sample;
   }
@@ -92,7 +91,7 @@ class Loader::Pipeline {
         return kept ? kept : decode(index);
       } catch (const Error& error) {
         if (!options_.skip_unreadable || tries == kMostTries) throw;
-        if (!is_reported_[index].exchange(true)) detail::warn("left out a sample", error.what());
+        if (!is_reported_[index].exchange(true)) print_warning("left out a sample", error.what());
       }
     }
   }
@@ -111,9 +110,9 @@ class Loader::Pipeline {
 
 Loader::Loader(Dataset dataset, Device device, const LoaderOptions& options) {
   require(dataset.size() > 0, "Loader", "the data set has no samples");
-  detail::require_option("Loader", "batch", options.batch, 1);
-  detail::require_option("Loader", "height", options.height, 1);
-  detail::require_option("Loader", "width", options.width, 1);
+  require_option("Loader", "batch", options.batch, 1);
+  require_option("Loader", "height", options.height, 1);
+  require_option("Loader", "width", options.width, 1);
   require(options.cache_gb.value_or(0) >= 0, "Loader", "cache_gb must not be negative, got ",
           options.cache_gb.value_or(0));
   detail::Cropping cropping{dataset.task, options.augment, options.height, options.width};

@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include <vistape/data/datasets/stored_sample.h>
+#include <vistape/data/loader.h>
 #include <vistape/tensor/hook.h>
 
 namespace vt::detail {
@@ -17,7 +18,7 @@ class SampleCache : Immovable {
   /// With `is_shared`, what the process's other caches hold counts against the limit too.
   SampleCache(int64_t samples, double most_bytes, bool is_shared)
       : entries_(samples), most_bytes_(most_bytes), is_shared_(is_shared) {}
-  ~SampleCache() { in_all_caches_ -= contents_.bytes; }
+  ~SampleCache() { in_all_caches_ -= bytes_; }
 
   /// Null if it is not there.
   Entry find(int64_t index) const {
@@ -30,24 +31,20 @@ class SampleCache : Immovable {
     for (const Raster* part : sample->parts()) bytes += part->size_in_bytes();
     const std::lock_guard lock(mutex_);
     if (entries_[index]) return;
-    const int64_t held = is_shared_ ? in_all_caches_.load() : contents_.bytes;
+    const int64_t held = is_shared_ ? in_all_caches_.load() : bytes_;
     if (static_cast<double>(held + bytes) > most_bytes_) {
-      contents_.is_full = true;
+      is_full_ = true;
       return;
     }
     entries_[index] = sample;
-    ++contents_.samples;
-    contents_.bytes += bytes;
+    ++samples_;
+    bytes_ += bytes;
     in_all_caches_ += bytes;
   }
 
-  struct Contents {
-    int64_t samples = 0, bytes = 0;
-    bool is_full = false;
-  };
-  Contents contents() const {
+  LoaderStats stats() const {
     const std::lock_guard lock(mutex_);
-    return contents_;
+    return {0, samples_, static_cast<double>(bytes_) / 1e9, is_full_};
   }
 
  private:
@@ -55,8 +52,8 @@ class SampleCache : Immovable {
   mutable std::mutex mutex_;
   std::vector<Entry> entries_;
   double most_bytes_;
-  bool is_shared_;
-  Contents contents_;
+  bool is_shared_, is_full_ = false;
+  int64_t samples_ = 0, bytes_ = 0;
 };
 
 /// The bytes that this process can still take: the least of what the machine has available, and of

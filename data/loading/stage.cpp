@@ -34,7 +34,7 @@ void Stage::pack(Slot& slot, SampleCache::Entry sample, RandomStream random) {
   slot.crop.label = sample->label;
   if (cropping_.task == Task::classes) {
     // A classifier's crop is of the framed image.
-    slot.frame = Frame(image, cropping_.height, cropping_.width);
+    slot.frame = Frame(image, {cropping_.height, cropping_.width});
     slot.box = slot.frame.reach();
     slot.crop.draw(cropping_, static_cast<int>(cropping_.height), static_cast<int>(cropping_.width),
                    random);

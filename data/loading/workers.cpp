@@ -5,14 +5,10 @@
 
 namespace vt::detail {
 
-int Workers::usable_cores() {
-  constexpr int kMost = 64;
-  return std::min(detail::usable_cores(), kMost);
-}
-
-Workers::Workers(int count) {
+Workers::Workers(int64_t most) {
   try {
-    while (std::ssize(threads_) < count) threads_.emplace_back([this] { serve(); });
+    while (count() < std::min<int64_t>(most, usable_cores()))
+      threads_.emplace_back([this] { serve(); });
   } catch (const std::system_error&) {
     // Under a limit on threads or memory, fewer will do.
     if (threads_.empty()) throw;

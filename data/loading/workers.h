@@ -14,12 +14,11 @@ namespace vt::detail {
 /// Lasting threads that take jobs in the order given.
 class Workers : Immovable {
  public:
-  /// By default, one for each core that the process may use.
-  explicit Workers(int count = usable_cores());
+  /// One for each core that the process may use, up to `most`.
+  explicit Workers(int64_t most = 64);
   /// Waits for the running jobs, and drops the rest.
   ~Workers();
 
-  static int usable_cores();
   int64_t count() const { return std::ssize(threads_); }
 
   /// The future throws what the job did.

@@ -1,5 +1,5 @@
 #include <vistape/data/synthetic/texture.h>
-#include <vistape/ops/support/op.h>
+#include <vistape/ops/checks.h>
 #include <vistape/ops/unary.h>
 
 namespace vt::detail {

@@ -150,33 +150,36 @@ struct Render {
   }
 };
 
-Batch scenes(std::string_view op, const Generator& generator, const SceneOptions& options,
-             bool stereo) {
-  require_scene_options(op, options);
-  if (options.in_3d) return world_scenes(generator, options, stereo);
-  const Device device = generator.device();
-  const TensorOptions interleaved{device, DType::f32, Layout::channels_last};
+ViewPainter layer_painter(const Tensor& key, const SceneOptions& options, bool stereo) {
   const SceneFrame frame{options.height, options.width, static_cast<float>(options.reach), stereo,
                          stereo && options.camera_effects};
   const int64_t count = options.share.size_in(options.batch);
-  const Shape shape = {count, 3, options.height, options.width};
-  const Tensor scene_key = generator.next_key();
+  const Tensor table = empty({count * kMostLayers, sizeof(Layer)}, key.options(DType::u8));
+  launch(key.device(), table.size(0),
+         DrawLayers{frame, key.data<int64_t>(), static_cast<Layer*>(table.mutable_bytes()),
+                    options.share.first_in(options.batch)});
+  return [=](int view, Rgb* image, float* truth) {
+    launch(
+        table.device(), count * frame.height * frame.width,
+        Render{frame, static_cast<const Layer*>(table.bytes()), image, view == 0 ? truth : nullptr},
+        256);
+  };
+}
+
+Batch scenes(std::string_view op, const Generator& generator, const SceneOptions& options,
+             bool stereo) {
+  require_scene_options(op, options);
+  const ViewPainter paint =
+      (options.in_3d ? world_painter : layer_painter)(generator.next_key(), options, stereo);
   const Tensor camera_key = generator.next_key();
-
-  const Tensor table = empty({count * kMostLayers, sizeof(Layer)}, {device, DType::u8});
-  auto* layers = static_cast<Layer*>(table.mutable_bytes());
-  launch(
-      device, table.size(0),
-      DrawLayers{frame, scene_key.data<int64_t>(), layers, options.share.first_in(options.batch)});
-
-  const Tensor truth = stereo ? empty({count, options.height, options.width}, {device})
+  const TensorOptions interleaved{generator.device(), DType::f32, Layout::channels_last};
+  const Shape shape = {options.share.size_in(options.batch), 3, options.height, options.width};
+  const Tensor truth = stereo ? empty(truth_shape(Task::stereo, shape), {generator.device()})
                               : empty(shape.with(1, 2), interleaved);
   const auto view = [&](int index) {
     const Tensor render = empty(shape, interleaved);
-    launch(device, render.numel() / 3,
-           Render{frame, layers, static_cast<Rgb*>(render.mutable_bytes()),
-                  index == 0 ? truth.mutable_data<float>(truth.layout()) : nullptr},
-           256);
+    paint(index, static_cast<Rgb*>(render.mutable_bytes()),
+          truth.mutable_data<float>(truth.layout()));
     return photographed(render, camera_key, index, options);
   };
   return {view(0), view(1), truth};

@@ -108,16 +108,10 @@ struct Render {
 
 }  // namespace
 
-Batch world_scenes(const Generator& generator, const SceneOptions& options, bool stereo) {
-  const Device device = generator.device();
+ViewPainter world_painter(const Tensor& key, const SceneOptions& options, bool stereo) {
+  const Device device = key.device();
   const int64_t count = options.share.size_in(options.batch);
-  const World world = drawn_world(generator.next_key(), options, stereo);
-  const Tensor camera_key = generator.next_key();
-  const TensorOptions interleaved{device, DType::f32, Layout::channels_last};
-  const Shape shape = {count, 3, options.height, options.width};
-  const Tensor truth = stereo ? empty({count, options.height, options.width}, {device})
-                              : empty(shape.with(1, 2), interleaved);
-  const auto photo = [&](int index) {
+  return [=, world = drawn_world(key, options, stereo)](int index, Rgb* image, float* truth) {
     const Tensor lists =
         empty({count, ceil_div(options.height, kTileHeight), ceil_div(options.width, kTileWidth)},
               {device, DType::i64});
@@ -128,15 +122,11 @@ Batch world_scenes(const Generator& generator, const SceneOptions& options, bool
                     lists.size(2),
                     index};
     launch(device, lists.numel(), ListSurfaces{view}, 1024);
-    const Tensor render = empty(shape, interleaved);
-    launch(device, render.numel() / 3,
+    launch(device, count * options.height * options.width,
            Render{view, options.height, options.width, static_cast<float>(options.reach), stereo,
-                  static_cast<Rgb*>(render.mutable_bytes()),
-                  truth.mutable_data<float>(truth.layout())},
+                  image, truth},
            512);
-    return photographed(render, camera_key, index, options);
   };
-  return {photo(0), photo(1), truth};
 }
 
 }  // namespace vt::detail

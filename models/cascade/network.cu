@@ -4,10 +4,10 @@
 #include <vistape/models/cascade.h>
 #include <vistape/models/cascade/clues.h>
 #include <vistape/models/layers.h>
-#include <vistape/models/maps.h>
+#include <vistape/models/support/maps.h>
+#include <vistape/ops/checks.h>
 #include <vistape/ops/ops.h>
 #include <vistape/ops/pointwise.h>
-#include <vistape/ops/support/op.h>
 
 namespace vt {
 namespace detail::cascade {
@@ -182,7 +182,7 @@ struct Cascade::Parts {
 
 Cascade::Cascade(const Scope& scope, ModelInfo info) : Model(scope, std::move(info)) {
   for (const auto& [name, value] : this->info().options)
-    detail::require_option(this->info().name, name, static_cast<int64_t>(value), 1);
+    require_option(this->info().name, name, static_cast<int64_t>(value), 1);
   const bool stereo = this->info().task == Task::stereo;
   const std::vector<Plan> plans = plans_for(stereo);
   Parts parts;

@@ -3,6 +3,7 @@
 
 #include <vistape/engine/optim/table.h>
 #include <vistape/models/training/average.h>
+#include <vistape/ops/layout.h>
 
 namespace vt::detail {
 namespace {
@@ -13,17 +14,6 @@ struct Approach {
   VT_HD void operator()(const Piece<T>& piece, int64_t, Lanes lanes) const {
     for (const int64_t i : lanes)
       piece.moments[i] += T(share) * (piece.values[i] - piece.moments[i]);
-  }
-};
-
-struct Exchange {
-  template <class T>
-  VT_HD void operator()(const Piece<T>& piece, int64_t, Lanes lanes) const {
-    for (const int64_t i : lanes) {
-      const T value = piece.values[i];
-      piece.values[i] = piece.moments[i];
-      piece.moments[i] = value;
-    }
   }
 };
 
@@ -51,8 +41,11 @@ void WeightAverage::update(int64_t step) const {
 }
 
 void WeightAverage::exchange() const {
-  for (const auto& [name, weight] : weights_.tensors) weight.mutable_bytes();  // Tells the hooks.
-  for_each_piece(table_, dtype_, Exchange{});
+  for (const auto& [name, weight] : weights_.tensors) {
+    const Tensor latest = clone(detach(weight));
+    weight.copy_from(average_.tensors.at(name));
+    average_.tensors.at(name).copy_from(latest);
+  }
 }
 
 }  // namespace vt::detail

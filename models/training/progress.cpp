@@ -7,7 +7,7 @@ namespace {
 
 std::string clock_time(double seconds) {
   const int64_t whole = std::llround(seconds);
-  return detail::text(whole / 60, ":", std::setfill('0'), std::setw(2), whole % 60);
+  return text(whole / 60, ":", std::setfill('0'), std::setw(2), whole % 60);
 }
 
 }  // namespace

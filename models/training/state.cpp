@@ -66,7 +66,7 @@ void TrainingState::restore(const TensorFile& file) const {
   for (size_t i = 0; i < generators.size(); ++i) part(random_name(i), {1});
 
   if (average) {
-    load_weights(module, weights_in(file), "resume");
+    load_weights(module, trained_weights(file), "resume");
     average->exchange();
   }
   load_weights(module, file, "resume");

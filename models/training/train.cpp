@@ -181,10 +181,10 @@ TrainStatus train(const Module& module, const TrainJob& job, const TrainOptions&
   state.generators.insert(state.generators.begin(), default_generator(module.device()));
   if (!job.resume.tensors.empty()) state.restore(job.resume);
   if (ranks != nullptr) {
-    ranks->require_same(
-        "schedule", detail::text("from step ", status.step, " after ", status.seconds, " s, to ",
-                                 options.steps, " steps or ", options.minutes, " minutes, with ",
-                                 options.accumulate, " batches a step and rate ", peak));
+    ranks->require_same("schedule",
+                        text("from step ", status.step, " after ", status.seconds, " s, to ",
+                             options.steps, " steps or ", options.minutes, " minutes, with ",
+                             options.accumulate, " batches a step and rate ", peak));
   }
   module.set_training(true);
 

@@ -35,14 +35,10 @@ struct Predictor {
 
   // From [H, W, 3] to what the model takes.
   Tensor batch_of(const Dense& pixels) const {
-    const ModelInfo& info = loaded.model->info();
-    if (info.task != Task::classes)
+    if (loaded.model->info().task != Task::classes)
       return unsqueeze(permute(to(copy_of(pixels), loaded.model->device()), {2, 0, 1}), 0);
-    const auto height = static_cast<int64_t>(info.options.at("image_size"));
-    const auto width = static_cast<int64_t>(info.options.at("image_width"));
-    return unsqueeze(framed_image(permute(copy_of(pixels), {2, 0, 1}), height,
-                                  width > 0 ? width : height, info.options.at("crop_share")),
-                     0);
+    const auto [height, width, share] = loaded.model->framing();
+    return unsqueeze(framed_image(permute(copy_of(pixels), {2, 0, 1}), height, width, share), 0);
   }
 
   Floats predict(const Dense& first, const std::optional<Dense>& second) const {
@@ -67,10 +63,8 @@ void bind_models(nb::module_& module) {
   using Unlocked = nb::call_guard<nb::gil_scoped_release>;
   nb::class_<Predictor>(module, "Predictor")
       .def_prop_ro("name", [](const Predictor& p) { return p.loaded.model->info().name; })
-      .def_prop_ro("task",
-                   [](const Predictor& p) { return detail::text(p.loaded.model->info().task); })
-      .def_prop_ro("device",
-                   [](const Predictor& p) { return detail::text(p.loaded.model->device()); })
+      .def_prop_ro("task", [](const Predictor& p) { return text(p.loaded.model->info().task); })
+      .def_prop_ro("device", [](const Predictor& p) { return text(p.loaded.model->device()); })
       .def_prop_ro("labels", [](const Predictor& p) { return p.loaded.labels; })
       .def("predict", &Predictor::predict, nb::arg("first"), nb::arg("second").none());
   module.def("load", load, Unlocked());

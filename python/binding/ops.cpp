@@ -80,7 +80,7 @@ class Visit {
     const Tensor x = buffers_.contains(given.bytes()) ? given : clone(detach(given));
     const Shape strides = x.strides();
     const nb::gil_scoped_acquire held;
-    return {nb::borrow(buffers_.at(x.bytes())), detail::text(x.dtype()),
+    return {nb::borrow(buffers_.at(x.bytes())), text(x.dtype()),
             Numbers(x.shape().begin(), x.shape().end()), Numbers(strides.begin(), strides.end())};
   }
 

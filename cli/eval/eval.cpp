@@ -1,0 +1,151 @@
+#include <cmath>
+#include <iomanip>
+#include <iostream>
+
+#include <vistape/data/formats/json.h>
+#include <vistape/data/image.h>
+#include <vistape/data/pictures.h>
+#include <vistape/models/metrics.h>
+
+#include "outputs.h"
+#include "scoring.h"
+
+namespace vt::cli {
+namespace {
+
+Path picture_of(const Path& folder, size_t sample) { return folder / text(sample, ".png"); }
+
+struct Results {
+  std::vector<std::string> names;
+  std::vector<Scores> scores;
+  BenchmarkScores benchmarks;
+
+  Tensor score(const Model& model, const Batch& batch, const std::string& pictures) {
+    Tensor prediction = model.predict(batch.first, batch.second);
+    if (!pictures.empty()) {
+      const std::vector<Tensor> parts = comparison(batch, prediction);
+      write_image(picture_of(pictures, scores.size()),
+                  picture_grid({{parts[0], parts[2]}, {parts[4], parts[3]}}));
+    }
+    for (Scores& sample : score_samples(model.info().task, prediction, batch.truth))
+      scores.push_back(std::move(sample));
+    return prediction;
+  }
+};
+
+// An earlier picture of the same sample is replaced. It is known by its size, and any other file is
+// kept.
+void make_way(const Path& folder, int64_t count, const std::function<Shape(int64_t)>& image_size,
+              const std::vector<Path>& inputs) {
+  std::vector<Output> pictures;
+  for (int64_t i = 0; i < count; ++i) pictures.push_back({picture_of(folder, i)});
+  require_writable(pictures, inputs);
+  const auto is_ours = [&](int64_t i) {
+    try {
+      const Tensor blank = empty(Shape(0).followed_by(image_size(i)));
+      return read_image_size(pictures[i].path) ==
+             picture_grid({{blank, blank}, {blank, blank}}).shape().sub(1);
+    } catch (const Error&) {
+      return false;
+    }
+  };
+  std::vector<Path> others;
+  for (int64_t i = 0; i < count; ++i)
+    if (exists(pictures[i].path) && !is_ours(i)) others.push_back(pictures[i].path);
+  set_aside(others);
+}
+
+Results score_dataset(const LoadedModel& loaded, const EvalFlags& flags) {
+  const Model& model = *loaded.model;
+  const Dataset whole = open_dataset(flags.data, model.info().task);
+  require_truth(whole, flags.data);
+  Dataset dataset = whole.test_part();
+  if (dataset.size() < whole.size())
+    std::cerr << "vistape: scoring the test part, " << dataset.size() << " of " << whole.size()
+              << " samples\n";
+  renumber_classes(dataset, model, loaded.labels);
+  Results results;
+  for (const Sample& sample : dataset.samples) results.names.push_back(sample.name);
+  const auto size = [&](int64_t i) { return read_image_size(dataset.samples[i].first); };
+  if (!flags.pictures.empty()) make_way(flags.pictures, dataset.size(), size, files_of(whole));
+  TruthCheck check(model);
+  const ReadOptions reading{.framing = model.framing(), .batch = 32};
+  dataset.for_each_batch(reading, [&](const Batch& batch, const Sample& sample) {
+    const Tensor prediction = results.score(model, batch, flags.pictures);
+    if (dataset.task == Task::classes) return true;
+    if (std::isnan(results.scores.back()[0].second))
+      print_warning(sample.truth.string(), "has no known pixel");
+    check.add(batch.truth);
+    results.benchmarks.add(dataset.task, sample.layout, prediction, batch.truth,
+                           results.scores.back());
+    return true;
+  });
+  check.conclude(flags.data, false);
+  return results;
+}
+
+Results score_synthetic(const Model& model, const EvalFlags& flags) {
+  const ModelInfo& info = model.info();
+  SceneOptions scenes = training_recipe(info.name, model.device()).scenes;
+  if (info.task == Task::stereo) scenes.reach = info.options.at("max_disparity");
+  if (info.task == Task::classes)
+    scenes = {scenes.batch, model.framing().height, model.framing().width};
+  const std::vector<Batch> batches = held_out_scenes(model, scenes, false);
+  const auto size = [&](int64_t) { return Shape{scenes.height, scenes.width}; };
+  if (!flags.pictures.empty())
+    make_way(flags.pictures, std::ssize(batches) * scenes.batch, size, {});
+  Results results;
+  for (const Batch& batch : batches) results.score(model, batch, flags.pictures);
+  while (results.names.size() < results.scores.size())
+    results.names.push_back(text("synthetic/", results.names.size()));
+  return results;
+}
+
+void print_json(const Results& results) {
+  using Json = nlohmann::ordered_json;
+  const auto with_scores = [](Json object, const Scores& scores) {
+    for (const auto& [name, value] : scores) object[name] = value;
+    return object;
+  };
+  Json samples = Json::array();
+  for (size_t i = 0; i < results.names.size(); ++i)
+    samples.push_back(with_scores({{"name", results.names[i]}}, results.scores[i]));
+  Json report = {{"samples", samples},
+                 {"mean", with_scores(Json::object(), mean_scores(results.scores))}};
+  for (const auto& [name, scores] : results.benchmarks.rows())
+    report["benchmarks"][name] = with_scores(Json::object(), scores);
+  std::cout << detail::json_text(report, 2) << '\n';
+}
+
+void print_table(const Results& results) {
+  constexpr int kWidth = 9;
+  const auto print_row = [columns = results.scores[0].size()](const std::string& name,
+                                                              const Scores& scores) {
+    for (size_t i = 0; i < scores.size(); ++i) {
+      const auto& [figure, value] = scores[i];
+      std::cout << std::setprecision(figure == "epe" ? 3 : 2);
+      i < columns ? std::cout << std::setw(kWidth) << value
+                  : std::cout << "; " << figure << ' ' << value;
+      if (i + 1 == columns) std::cout << "  " << name;
+    }
+    std::cout << '\n';
+  };
+  for (const auto& [figure, value] : results.scores[0]) std::cout << std::setw(kWidth) << figure;
+  std::cout << "  sample\n" << std::fixed;
+  for (size_t i = 0; i < results.names.size(); ++i) print_row(results.names[i], results.scores[i]);
+  for (const auto& [name, scores] : results.benchmarks.rows()) print_row(name, scores);
+  print_row("mean", mean_scores(results.scores));
+}
+
+}  // namespace
+
+void run_eval(const Setup& setup, const EvalFlags& flags) {
+  const LoadedModel loaded = flags.weights.load(setup.start());
+  require(flags.pictures.empty() || loaded.model->info().task != Task::classes, "--pictures",
+          "applies to flow and stereo");
+  const Results results = flags.data == "synthetic" ? score_synthetic(*loaded.model, flags)
+                                                    : score_dataset(loaded, flags);
+  flags.json ? print_json(results) : print_table(results);
+}
+
+}  // namespace vt::cli

@@ -1,0 +1,126 @@
+#include "pairs.h"
+
+#include <iomanip>
+#include <iostream>
+
+#include <vistape/data/depth.h>
+#include <vistape/data/field.h>
+#include <vistape/data/image.h>
+#include <vistape/data/pictures.h>
+#include <vistape/models/predictor.h>
+#include <vistape/ops/ops.h>
+
+#include "outputs.h"
+
+namespace vt::cli {
+namespace {
+
+// Gives flow [2, H, W] or disparity [H, W] on the CPU. Warns, once, if disparities pile up at the
+// end of the range.
+struct CheckedPredictor {
+  const Model& model;
+  double scale;
+  Predictor predictor{model};
+  bool has_warned = false;
+
+  Tensor operator()(const Batch& pair) {
+    const Tensor field = predictor.at_scale(pair.first, pair.second, scale);
+    require(min(isfinite(field)).item() != 0, "predict", "the model's output is not finite");
+    if (model.info().task == Task::stereo && !has_warned) check_range(field);
+    return to(squeeze(field, 0), Device::cpu());
+  }
+
+  void check_range(const Tensor& disparity) {
+    const double range = model.info().options.at("max_disparity") / scale;
+    const double share = mean(to(disparity > 0.9 * range, DType::f32)).item();
+    has_warned = share > 0.02;
+    if (!has_warned) return;
+    print_warning(
+        "predict",
+        text(std::round(100 * share), " % of the disparities are near the end of the range, ",
+             range,
+             " pixels, and nearer things will be wrong; raise --max-disparity, or lower --resize"));
+  }
+};
+
+// An empty path is passed over.
+void write_field(const Tensor& field, const Path& result, const Path& picture, double full_scale) {
+  if (!result.empty())
+    field.rank() == 3 ? write_flow(result, field) : write_disparity(result, field);
+  if (!picture.empty()) write_image(picture, field_picture(field, full_scale));
+}
+
+StereoCamera camera_of(const PredictFlags& flags, int64_t height, int64_t width) {
+  if (!flags.calib.empty()) return read_stereo_camera(flags.calib, height, width);
+  return {flags.focal, flags.baseline, 0, static_cast<double>(width - 1) / 2,
+          static_cast<double>(height - 1) / 2};
+}
+
+}  // namespace
+
+void predict_pair(const Model& model, const PredictFlags& flags) {
+  const Batch pair = read_pair(flags.images[0], flags.images[1], model.device());
+  const StereoCamera camera = camera_of(flags, pair.first.size(2), pair.first.size(3));
+  const Tensor field = CheckedPredictor{model, flags.resize}(pair);
+  write_field(field, flags.output, flags.picture, 0);
+  if (!flags.depth.empty()) write_disparity(flags.depth, depth_from_disparity(field, camera));
+  if (!flags.cloud.empty())
+    write_point_cloud(flags.cloud, depth_from_disparity(field, camera), squeeze(pair.first, 0),
+                      camera);
+  const bool saves = !(flags.output + flags.picture + flags.depth + flags.cloud).empty();
+  std::cout << result_kind(model.info().task) << " of " << field.size(-1) << "x" << field.size(-2)
+            << " pixels, up to " << std::fixed << std::setprecision(2) << largest_magnitude(field)
+            << " px" << (saves ? "" : "; add -o or --picture to save it") << '\n';
+}
+
+void predict_many(const Model& model, const PredictFlags& flags) {
+  const Task task = model.info().task;
+  Dataset pairs = open_footage(std::vector<Path>(flags.images.begin(), flags.images.end()), task);
+  const std::string format = !flags.format.empty() ? flags.format
+                             : task == Task::flow  ? "flo"
+                                                   : "pfm";
+  const Path folder = flags.out_dir;
+  const auto result_of = [&](const Sample& pair) { return folder / text(pair.name, ".", format); };
+  const auto picture_of = [&](const Sample& pair) {
+    return flags.pictures ? folder / "pictures" / (pair.name + ".png") : "";
+  };
+  std::vector<Output> outputs;
+  for (const Sample& pair : pairs.samples)
+    outputs.insert(outputs.end(), {{result_of(pair), result_kind(task)}, {picture_of(pair)}});
+  std::vector<Path> inputs = files_of(pairs);
+  inputs.insert(inputs.end(), {flags.weights.path, flags.images[0]});
+  require_writable(outputs, inputs);
+  for (Sample& pair : pairs.samples) pair.truth.clear();  // It need not be read.
+
+  int64_t failures = 0;
+  const auto report = [&](const Sample& pair, const Error& error) {
+    print_warning("no result for " + pair.name, error.what());
+    ++failures;
+  };
+  CheckedPredictor predict{model, flags.resize};
+  WriteQueue writes(64);
+  double full_scale = 1;  // It only grows, so that a video of the pictures does not flicker.
+  const ReadOptions reading{.device = model.device(), .on_damage = report};
+  pairs.for_each_batch(reading, [&](const Batch& images, const Sample& pair) {
+    Tensor field;
+    try {
+      field = predict(images);
+    } catch (const Error& error) {
+      if (is_out_of_memory(error)) throw;
+      report(pair, error);
+      return true;
+    }
+    if (flags.pictures) full_scale = std::max(full_scale, largest_magnitude(field));
+    writes.wait(writes.threads());
+    writes.add([&, field, full_scale] {
+      write_field(field, result_of(pair), picture_of(pair), full_scale);
+    });
+    return true;
+  });
+  writes.wait();
+  std::cout << "wrote the " << result_kind(task) << " of " << pairs.size() - failures
+            << " pair(s) to " << flags.out_dir << '\n';
+  require(failures == 0, "predict", failures, " of ", pairs.size(), " pairs have no result");
+}
+
+}  // namespace vt::cli

@@ -1,0 +1,181 @@
+#include "training_data.h"
+
+#include <iostream>
+#include <set>
+
+#include <vistape/ops/ops.h>
+
+#include "eval/scoring.h"
+
+namespace vt::cli {
+namespace {
+
+int64_t example_count(const Model& model) {
+  return model.info().task == Task::classes ? 12 : is_toy(model) ? 3 : 1;
+}
+
+std::vector<Batch> first_samples(const Model& model, const Dataset& dataset, int64_t count) {
+  std::vector<Batch> first;
+  dataset.for_each_batch(forgiving_reads(model), [&](const Batch& one, const Sample&) {
+    first.push_back(one);
+    return std::ssize(first) < count;
+  });
+  return first;
+}
+
+// The first samples stay in memory, and the rest are read each time. Empty if none can be read.
+std::function<Scores()> validation_on(Dataset dataset, const Model& model,
+                                      const SceneOptions& size) {
+  constexpr int64_t kPixelsKept = 16 << 20;
+  const ReadOptions reading = forgiving_reads(model, size.share.size_in(size.batch));
+  std::vector<Batch> kept;
+  int64_t pixels = 0;
+  const int64_t read = dataset.for_each_batch(reading, [&](const Batch& batch, const Sample&) {
+    kept.push_back(batch);
+    return (pixels += batch.first.numel() / 3) < kPixelsKept;
+  });
+  if (kept.empty()) return {};
+  dataset.samples.erase(dataset.samples.begin(), dataset.samples.begin() + read);
+  return [=, &model] {
+    std::vector<Scores> samples;
+    const auto add = [&](const Batch& batch, const Sample& = {}) {
+      const Tensor prediction = model.predict(batch.first, batch.second);
+      for (const Scores& sample : score_samples(model.info().task, prediction, batch.truth))
+        samples.push_back(sample);
+      return true;
+    };
+    for (const Batch& batch : kept) add(batch);
+    dataset.for_each_batch(reading, add);
+    return mean_scores(samples);
+  };
+}
+
+std::function<Scores()> validation_on_scenes(const Model& model, const SceneOptions& scenes) {
+  return
+      [&model, batches = held_out_scenes(model, scenes, true)] { return evaluate(model, batches); };
+}
+
+TrainingData synthetic_data(const Model& model, const SceneOptions& scenes, uint64_t seed) {
+  const Task task = model.info().task;
+  const Generator generator(2 * seed + 2, model.device());
+  TrainingData data;
+  data.job = {.loss = [=, &model] { return model.loss(synthetic_batch(task, generator, scenes)); },
+              .generators = {generator}};
+  if (scenes.share.index > 0) return data;
+  data.job.validate = validation_on_scenes(model, scenes);
+  data.picture.icon = [scenes](int64_t label) {
+    return squeeze(shape_icons(full({1}, static_cast<double>(label)), scenes.height, scenes.width),
+                   0);
+  };
+  // Small crops train well, but show too little of a scene to judge by eye.
+  const int64_t least = task == Task::classes ? 0 : 64;
+  SceneOptions shown = {1, std::max(scenes.height, 3 * least), std::max(scenes.width, 4 * least),
+                        scenes.reach};
+  shown.in_3d = scenes.in_3d;
+  const Generator examples(5, model.device());
+  const auto on_cpu = [](const Tensor& x) { return x.defined() ? to(x, Device::cpu()) : x; };
+  while (std::ssize(data.picture.examples) < example_count(model)) {
+    const Batch scene = synthetic_batch(task, examples, shown);
+    data.picture.examples.push_back(
+        {on_cpu(scene.first), on_cpu(scene.second), on_cpu(scene.truth)});
+  }
+  return data;
+}
+
+// The samples for training, and those for validation.
+std::pair<Dataset, Dataset> split(const Dataset& dataset, const SceneOptions& size,
+                                  const TrainFlags& flags) {
+  const Dataset usable = dataset.training_part();
+  const int64_t most = dataset.task == Task::classes
+                           ? std::clamp<int64_t>((16 << 20) / size.height / size.width, 1, 2000)
+                           : 16;
+  const int64_t held = flags.validation.value_or(std::min((usable.size() + 15) / 20, most));
+  std::pair<Dataset, Dataset> parts = usable.hold_out(flags.validate.empty() ? held : 0);
+  std::cout << dataset.layout << ": " << parts.first.size() << " sample(s) for training";
+  if (flags.validate.empty()) std::cout << " and " << parts.second.size() << " for validation";
+  if (usable.size() < dataset.size())
+    std::cout << "; " << dataset.size() - usable.size() << " are left for eval";
+  for (size_t i = 0; i < std::min<size_t>(dataset.class_names.size(), 10); ++i) {
+    std::cout << (i == 0 ? text("\n", dataset.class_names.size(), " classes: ") : ", ")
+              << dataset.class_names[i];
+  }
+  std::cout << (dataset.class_names.size() > 10 ? "...\n" : "\n");
+  return parts;
+}
+
+std::function<Tensor(int64_t)> first_of_each_class(const Model& model, const Dataset& dataset) {
+  std::map<int64_t, Sample> firsts;
+  for (const Sample& sample : dataset.samples) firsts.try_emplace(sample.label, sample);
+  return [&model, firsts, pixels = dataset.pixels](int64_t label) {
+    Dataset one{Task::classes, "", {}, {}, pixels};
+    if (firsts.contains(label)) one.samples.push_back(firsts.at(label));
+    const std::vector<Batch> found = first_samples(model, one, 1);
+    return found.empty() ? zeros({3, 1, 1}) : squeeze(found[0].first, 0);
+  };
+}
+
+TrainingData file_data(const Model& model, const Dataset& dataset, const SceneOptions& size,
+                       uint64_t seed, const TrainFlags& flags) {
+  const auto [training, held_out] = split(dataset, size, flags);
+  check_truth(model, training, flags.data, true);
+  const bool varies = !flags.no_augment;
+  const AugmentOptions augment{varies, varies && !flags.no_mirror, varies};
+  const LoaderOptions loading{size.batch, size.height, size.width,     seed,
+                              augment,    true,        flags.cache_gb, size.share};
+  const auto loader = std::make_shared<Loader>(training, model.device(), loading);
+  TrainingData data;
+  data.job = {.loss = [loader, &model] { return model.loss(loader->batch()); },
+              .prepare = [loader](int64_t step) { loader->load(step); }};
+  if (size.share.index > 0) return data;
+  data.picture.icon = first_of_each_class(model, training);
+  data.loader = loader;
+  data.job.validate = validation_on(held_out, model, size);
+  data.picture.examples =
+      first_samples(model, data.job.validate ? held_out : training, example_count(model));
+  return data;
+}
+
+void warn_of_overlap(const Dataset& validation, const Dataset& training, const std::string& name) {
+  const auto place_of = [](const Sample& sample) {
+    return std::filesystem::absolute(sample.first).lexically_normal();
+  };
+  std::set<Path> places;
+  for (const Sample& sample : validation.samples) {
+    if (!sample.first.empty()) places.insert(place_of(sample));
+  }
+  const auto shared =
+      std::count_if(training.samples.begin(), training.samples.end(), [&](const Sample& sample) {
+        return !sample.first.empty() && places.erase(place_of(sample)) > 0;
+      });
+  if (shared > 0) print_warning(name, text(shared, " of its samples are trained on too"));
+}
+
+}  // namespace
+
+TrainingData training_data(const Model& model, const std::vector<std::string>& labels,
+                           const std::optional<Dataset>& dataset, const SceneOptions& size,
+                           uint64_t seed, const TrainFlags& flags) {
+  TrainingData data =
+      dataset ? file_data(model, *dataset, size, seed, flags) : synthetic_data(model, size, seed);
+  if (flags.validate.empty() || size.share.index > 0) return data;
+  if (flags.validate == "synthetic") {
+    require(model.info().task != Task::classes || labels == shape_names(), "--validate",
+            "the synthetic shapes are not the classes of ", flags.data);
+    data.job.validate = validation_on_scenes(model, size);
+    return data;
+  }
+  Dataset scored = open_dataset(flags.validate, model.info().task).test_part();
+  if (flags.validation.value_or(INT64_MAX) < scored.size())
+    scored = scored.hold_out(*flags.validation).second;
+  renumber_classes(scored, model, labels);
+  check_truth(model, scored, flags.validate, false);
+  if (dataset) warn_of_overlap(scored, dataset->training_part(), flags.validate);
+  std::cout << scored.layout << ": " << scored.size() << " sample(s) for validation\n";
+  data.job.validate = validation_on(scored, model, size);
+  require(scored.size() == 0 || data.job.validate, flags.validate,
+          "none of its samples can be read");
+  if (data.job.validate) data.picture.examples = first_samples(model, scored, example_count(model));
+  return data;
+}
+
+}  // namespace vt::cli

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <unistd.h>
+
+#include <cmath>
+#include <iostream>
+#include <set>
+
+#include <vistape/data/loader.h>
+#include <vistape/models/train.h>
+
+namespace vt::cli {
+
+/// Warns, once for each cause, when the device mostly waits for data.
+class WaitWatch {
+ public:
+  void note(const TrainStatus& status, const LoaderStats& stats) {
+    constexpr double kSecondsToJudge = 1;
+    if (since_ && status.seconds - since_->seconds < kSecondsToJudge) return;
+    const std::optional<Mark> before = std::exchange(since_, Mark{status.seconds, stats});
+    if (!before) return;
+    const double share =
+        (stats.seconds_waited - before->stats.seconds_waited) / (status.seconds - before->seconds);
+    const char* cause =
+        stats.is_cache_full ? "samples beyond the cache are decoded again in every epoch, so a "
+                              "larger --cache-gb or more cores would help"
+        : stats.cached_samples > before->stats.cached_samples
+            ? "samples are being decoded and kept in memory, so later epochs will be faster"
+            : "the samples are in memory, so only more cores would help";
+    if (share <= 0.5 || !causes_given_.insert(cause).second) return;
+    if (isatty(STDOUT_FILENO) != 0) std::cout << std::endl;  // Ends the progress line.
+    print_warning("train",
+                  text("the device waits for data ", std::min(100L, std::lround(100 * share)),
+                       " % of the time: ", cause));
+  }
+
+ private:
+  struct Mark {
+    double seconds;
+    LoaderStats stats;
+  };
+  std::optional<Mark> since_;
+  std::set<std::string> causes_given_;
+};
+
+}  // namespace vt::cli
