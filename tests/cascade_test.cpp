@@ -31,7 +31,7 @@ TEST_CASE("contrasts are a field's differences by ring, axis and direction") {
 }
 
 TEST_CASE("a cascade learns from sparse truth, with every parameter") {
-  if (kSanitized) return;  // Slow there, as for the other large models.
+  if (kSanitized) return skip("a large model is slow under the sanitizers");
   for (const std::string name : {"cascade-flow", "cascade-stereo"}) {
     const Device device = devices().back();
     const auto model = make_model(name, device, {{"iterations", 2}});

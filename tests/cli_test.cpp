@@ -6,7 +6,7 @@
 TEST_SUITE_BEGIN("cli");
 
 TEST_CASE("help, info and devices") {
-  const Shell user;
+  Shell user;
   for (const std::string command : {"", "train", "predict", "eval", "convert", "verify", "info"}) {
     CHECK(has(user.succeeds(command + " --help"), "Example: vistape"));
   }
@@ -17,7 +17,7 @@ TEST_CASE("help, info and devices") {
   user.fails("train flownet-toy --max-disparity 8", "no option max_disparity");
   user.fails("train flownet-toy --precision half", "bf16");
   user.fails("train swin-toy --out a.png/run", "cannot be written");
-  if (cuda_device_count() > 0) return;
+  user.prologue = "export CUDA_VISIBLE_DEVICES=;";
   user.fails("train flownet-toy --device cuda", "CUDA was asked for");
   CHECK(has(user.run("train flownet-toy --crop 0").err, "using the CPU"));
 }

@@ -12,8 +12,11 @@ struct Negate {
 };
 }  // namespace
 
-TEST_CASE("a functor compiled as C++ runs on the CPU, and names the cure on a GPU") {
+TEST_CASE("a functor compiled as C++ runs on the CPU") {
   CHECK(map(Negate{}, ones({1})).item() == -1);
+}
+
+TEST_CASE("a functor compiled as C++ names the cure on a GPU") {
   for (const Device gpu : gpus())
     CHECK_ERROR(map(Negate{}, ones({1}, {gpu})), "compiled as C++", "vistape_add_ops");
 }

@@ -7,28 +7,39 @@
 
 namespace {
 
-int assertions = 0;
+std::string reason_to_skip;
+bool nothing_ran = false;
 
-struct Listener : doctest::IReporter {
-  explicit Listener(const doctest::ContextOptions&) {}
-  void test_case_start(const doctest::TestCaseData&) override { vt::manual_seed(0); }
-  void test_run_end(const doctest::TestRunStats& stats) override { assertions = stats.numAsserts; }
+// doctest can only skip a case before it starts, and would count one that gives up as passed.
+struct Reporter : doctest::ConsoleReporter {
+  using ConsoleReporter::ConsoleReporter;
+  unsigned skipped = 0;
 
-  void report_query(const doctest::QueryData&) override { assertions = 1; }
-  void test_run_start() override {}
-  void test_case_reenter(const doctest::TestCaseData&) override {}
-  void test_case_end(const doctest::CurrentTestCaseStats&) override {}
-  void test_case_exception(const doctest::TestCaseException&) override {}
-  void subcase_start(const doctest::SubcaseSignature&) override {}
-  void subcase_end() override {}
-  void log_assert(const doctest::AssertData&) override {}
-  void log_message(const doctest::MessageData&) override {}
-  void test_case_skipped(const doctest::TestCaseData&) override {}
+  void test_case_start(const doctest::TestCaseData& test) override {
+    ConsoleReporter::test_case_start(test);
+    reason_to_skip.clear();
+    vt::manual_seed(0);
+  }
+  void test_case_end(const doctest::CurrentTestCaseStats& stats) override {
+    ConsoleReporter::test_case_end(stats);
+    if (reason_to_skip.empty() || stats.failure_flags != 0) return;
+    ++skipped;
+    s << "skipped: " << tc->m_name << " (" << reason_to_skip << ")\n";
+  }
+  void test_run_end(const doctest::TestRunStats& all) override {
+    doctest::TestRunStats stats = all;
+    stats.numTestCases = all.numTestCasesPassingFilters;  // Without those of other suites.
+    stats.numTestCasesPassingFilters -= skipped;
+    ConsoleReporter::test_run_end(stats);
+    nothing_ran = stats.numTestCasesPassingFilters == 0 || stats.numAsserts == 0;
+  }
 };
 
 }  // namespace
 
-DOCTEST_REGISTER_LISTENER("vistape", 1, Listener);
+DOCTEST_REGISTER_REPORTER("vistape", 1, Reporter);
+
+void skip(const std::string& reason) { reason_to_skip = reason; }
 
 int main(int argc, char** argv) {
   if (switched_on("VISTAPE_REQUIRE_GPU") && vt::cuda_device_count() == 0) {
@@ -38,7 +49,9 @@ int main(int argc, char** argv) {
   vt::memory_options() = {.poison = true,
                           .exact = kSanitized || switched_on("VISTAPE_EXACT_MEMORY")};
   vt::mode().precision = vt::Precision::f32;
-  const int status = doctest::Context(argc, argv).run();
+  doctest::Context tests(argc, argv);
+  tests.addFilter("reporters", "vistape");
+  const int status = tests.run();
   constexpr int kSkipped = 77;
-  return status == 0 && assertions == 0 ? kSkipped : status;
+  return status == 0 && nothing_ran ? kSkipped : status;
 }

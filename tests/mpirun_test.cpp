@@ -9,7 +9,7 @@ namespace {
 
 bool has_open_mpi() {
   static const bool found = has(Shell().run("info").out, "Open MPI");
-  if (!found) MESSAGE("skipped: this build has no Open MPI");
+  if (!found) skip("this build has no Open MPI");
   return found;
 }
 

@@ -14,7 +14,7 @@ std::vector<Device> devices() {
 
 std::vector<Device> gpus() {
   if (cuda_device_count() > 0) return {Device::cuda()};
-  MESSAGE("skipped: ", why_no_cuda());
+  skip(why_no_cuda());
   return {};
 }
 
@@ -22,7 +22,7 @@ Path real_data() {
   const char* given = std::getenv("VISTAPE_DATA");
   Path folder = given != nullptr ? given : "../shared/data";
   if (std::filesystem::exists(folder / "formats")) return folder;
-  MESSAGE("skipped: the real data is not in ", folder.string());
+  skip("the real data is not in " + folder.string());
   return {};
 }
 

@@ -21,11 +21,14 @@ inline constexpr bool kSanitized = false;
 
 bool switched_on(const char* variable);
 
+/// Reports the running case as skipped, unless it fails. The caller leaves out what cannot run.
+void skip(const std::string& reason);
+
 /// The CPU, and the GPU if there is one.
 std::vector<Device> devices();
-/// The GPU alone; or nothing, with a message that the test is skipped.
+/// The GPU alone; or nothing, and the case is skipped.
 std::vector<Device> gpus();
-/// The real data's folder, VISTAPE_DATA or ../shared/data; or empty, with a message.
+/// The real data's folder, VISTAPE_DATA or ../shared/data; or empty, and the case is skipped.
 Path real_data();
 
 inline Values values_of(const Tensor& x) { return x.to_vector<double>(); }
