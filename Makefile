@@ -2,14 +2,21 @@
 BUILD ?= build
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 DEMO ?= runs/demo
+TUTORIAL = example_tape example_pointwise_op example_custom_op example_gather_op
 
-.PHONY: all program configure demo test test-gpu package clean
+.PHONY: all program tutorial configure demo test test-gpu package clean
 
 all: configure
 	cmake --build $(BUILD) --parallel $(JOBS)
 
 program: configure
 	cmake --build $(BUILD) --parallel $(JOBS) --target vistape_cli
+
+# The core alone, which needs no package.
+tutorial:
+	cmake -B $(BUILD) -DVISTAPE_NATIVE=ON $(CMAKE_FLAGS)
+	cmake --build $(BUILD) --parallel $(JOBS) --target $(TUTORIAL)
+	set -e; for example in $(TUTORIAL); do echo "== $$example"; $(BUILD)/$$example; done
 
 configure:
 	@sh cmake/packages.sh $(PACKAGES)

@@ -1,6 +1,7 @@
 #pragma once
 
 // All of vistape's public interface.
+#include <vistape/core.h>
 #include <vistape/data/depth.h>
 #include <vistape/data/field.h>
 #include <vistape/data/framing.h>
@@ -11,15 +12,6 @@
 #include <vistape/data/pictures.h>
 #include <vistape/data/safetensors.h>
 #include <vistape/data/synthetic.h>
-#include <vistape/engine/capture.h>
-#include <vistape/engine/gradcheck.h>
-#include <vistape/engine/graph.h>
-#include <vistape/engine/interop.h>
-#include <vistape/engine/optimizer.h>
-#include <vistape/engine/profiler.h>
-#include <vistape/engine/ranks.h>
-#include <vistape/engine/rule_optimizer.h>
-#include <vistape/engine/schedule.h>
 #include <vistape/models/cascade.h>
 #include <vistape/models/flownet_c.h>
 #include <vistape/models/flownet_toy.h>
@@ -32,9 +24,3 @@
 #include <vistape/models/weights.h>
 #include <vistape/models/zoo.h>
 #include <vistape/ops/ops.h>
-#include <vistape/ops/pointwise.h>
-#include <vistape/tensor/index_guard.h>
-#include <vistape/tensor/map.h>
-#include <vistape/tensor/memory.h>
-#include <vistape/tensor/random.h>
-#include <vistape/tensor/scatter.h>

@@ -15,7 +15,7 @@ vistape_use_headers(vistape_cli cli11 json)
 
 foreach(target vistape_cases vistape_cli)
   vistape_check_source(${target})
-  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${VISTAPE_UNITY} UNITY_BUILD_BATCH_SIZE 0)
   # The library does the work, so more optimisation would only slow the build.
   target_compile_options(${target} PRIVATE $<$<NOT:$<CONFIG:Debug>>:-Og>)
 endforeach()

@@ -6,7 +6,9 @@
 macro(vistape_add_ops target)
   target_sources(${target} PRIVATE ${ARGN})
   if(VISTAPE_WITH_CUDA)
-    enable_language(CUDA)
+    if(NOT CMAKE_CUDA_COMPILER_LOADED)
+      enable_language(CUDA)
+    endif()
     set_source_files_properties(${ARGN} TARGET_DIRECTORY ${target} PROPERTIES LANGUAGE CUDA)
     set_target_properties(${target} PROPERTIES CUDA_RUNTIME_LIBRARY Shared)
     # CMake 3.25 cannot ask nvcc for C++20 itself.

@@ -16,6 +16,10 @@ endif()
 
 function(vistape_check_source target)
   set(warnings -Wall -Wextra)
+  if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+    # It takes the sources of a group for headers.
+    list(APPEND warnings -Wno-subobject-linkage)
+  endif()
   if(VISTAPE_WERROR)
     list(APPEND warnings -Werror)
     target_compile_options(${target} PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--Werror=all-warnings>)
@@ -27,10 +31,10 @@ endfunction()
 
 # Lets the CPU's loops over these files' functors vectorise: sums may be reordered. Unlike
 # -ffast-math, this keeps NaN and infinity.
-function(vistape_vectorise target)
+function(vistape_vectorise)
   set(flags -fno-math-errno -fno-trapping-math -fno-signed-zeros -fassociative-math)
   if(VISTAPE_WITH_CUDA)
     list(TRANSFORM flags PREPEND -Xcompiler=)
   endif()
-  set_source_files_properties(${ARGN} TARGET_DIRECTORY ${target} PROPERTIES COMPILE_OPTIONS "${flags}")
+  set_property(SOURCE ${ARGN} APPEND PROPERTY COMPILE_OPTIONS ${flags})
 endfunction()

@@ -1,14 +1,28 @@
 include(CMakePackageConfigHelpers)
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/vistape)
 
-install(TARGETS vistape EXPORT vistape INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+set(layers vistape_core vistape_ops vistape_data vistape_models)
+install(TARGETS ${layers} vistape EXPORT vistape INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(TARGETS vistape_ranks EXPORT vistape_ranks)
-install(DIRECTORY ${folders} DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/vistape
-  FILES_MATCHING PATTERN *.h PATTERN json.h EXCLUDE PATTERN pretrained EXCLUDE)
-install(FILES vistape.h DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/vistape)
+
+# The public headers, and what they include.
+set(waiting vistape.h tensor/cuda.h)
+set(headers "")
+while(waiting)
+  list(POP_BACK waiting header)
+  if(NOT header IN_LIST headers)
+    list(APPEND headers ${header})
+    cmake_path(GET header PARENT_PATH folder)
+    install(FILES ${header} DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/vistape/${folder})
+    file(STRINGS ${header} included REGEX "^#include <vistape/")
+    list(TRANSFORM included REPLACE "#include <vistape/(.*)>.*" "\\1")
+    list(APPEND waiting ${included})
+  endif()
+endwhile()
+
 install(DIRECTORY models/pretrained DESTINATION ${CMAKE_INSTALL_DATADIR}/vistape)
 install(FILES LICENSE DESTINATION ${CMAKE_INSTALL_DOCDIR})
-set_target_properties(vistape PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+set_target_properties(${layers} PROPERTIES INSTALL_RPATH $ORIGIN INSTALL_RPATH_USE_LINK_PATH ON)
 if(VISTAPE_PROGRAMS)
   file(RELATIVE_PATH to_libraries ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
   set_target_properties(vistape_cli PROPERTIES INSTALL_RPATH $ORIGIN/${to_libraries} INSTALL_RPATH_USE_LINK_PATH ON)

@@ -1,7 +1,8 @@
 # vistape::ranks starts MPI and NCCL. It is a target of its own, so that other programs need neither.
 add_library(vistape_ranks STATIC engine/ranks/links/join.cpp)
 add_library(vistape::ranks ALIAS vistape_ranks)
-set_target_properties(vistape_ranks PROPERTIES POSITION_INDEPENDENT_CODE ON EXPORT_NAME ranks)
+set_target_properties(vistape_ranks PROPERTIES POSITION_INDEPENDENT_CODE ON EXPORT_NAME ranks
+  EXCLUDE_FROM_ALL $<NOT:$<BOOL:${VISTAPE_INSTALL}>>)
 target_link_libraries(vistape_ranks PUBLIC vistape)
 vistape_check_source(vistape_ranks)
 

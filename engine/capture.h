@@ -3,7 +3,7 @@
 #include <functional>
 #include <memory>
 
-#include <vistape/tensor/tensor.h>
+#include <vistape/engine/graph.h>
 
 namespace vt {
 
@@ -41,7 +41,16 @@ class CapturedStep {
 /// While several processes train together, it runs in line.
 void side_by_side(const std::function<void()>& work);
 
+/// For a backward closure: grads.add(input, compute()) if that is needed. In a step that a GPU
+/// captures, it runs beside the rest of backward, which suits a gradient that only a leaf waits
+/// for.
+void add_weight_gradient(Gradients& grads, int input, const std::function<Tensor()>& compute);
+
 namespace detail {
 bool is_capturing();
-}
+/// side_by_side(), for work that is known to keep any sums over processes in order.
+void on_branch(const std::function<void()>& work);
+/// function(), for ops that only rearrange a weight: their backward joins its gradient's branch.
+Tensor rearranged_weight(const std::function<Tensor()>& function);
+}  // namespace detail
 }  // namespace vt

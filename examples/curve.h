@@ -1,7 +1,7 @@
 #pragma once
 
 // A gather op: a piecewise linear curve with evenly spaced knots from 0 to 1, level outside them.
-#include <vistape/vistape.h>
+#include <vistape/core.h>
 
 template <class T>
 struct Segment {

@@ -1,7 +1,7 @@
 // A custom op in one file: it runs on the CPU and the GPU, in every float type.
 #include <iostream>
 
-#include <vistape/vistape.h>
+#include <vistape/core.h>
 
 struct Cube {
   template <class T>

@@ -1,7 +1,7 @@
 // A fused op from its forward maths alone: it runs on the CPU and the GPU, in every float type.
 #include <iostream>
 
-#include <vistape/vistape.h>
+#include <vistape/core.h>
 
 struct Gate {
   VT_HD auto operator()(auto z, auto q, auto h) const {

@@ -1,7 +1,8 @@
 // The tape, on three ops.
+#include <fstream>
 #include <iostream>
 
-#include <vistape/vistape.h>
+#include <vistape/core.h>
 
 int main() try {
   const vt::Tensor w = vt::from_values({0.5, -1, 2}, {3}).set_requires_grad();
@@ -11,7 +12,7 @@ int main() try {
   const vt::Tensor product = w * x;
   const vt::Tensor loss = vt::sum(vt::square(product));
   std::cout << graph.table();
-  vt::write_file("tape.dot", graph.graphviz());
+  std::ofstream("tape.dot") << graph.graphviz();
 
   graph.retain_grad(product);
   graph.backward(loss);

@@ -3,7 +3,6 @@
 #include <vistape/models/layers.h>
 #include <vistape/models/support/maps.h>
 #include <vistape/ops/checks.h>
-#include <vistape/ops/nn/fused.h>
 #include <vistape/ops/ops.h>
 #include <vistape/tensor/backend/gpu.h>
 #include <vistape/tensor/memory.h>
@@ -76,11 +75,14 @@ struct Features {
       down_b.emplace_back(scope / text("conv", level, "b"), fine, coarse, kHalving);
       up_b.emplace_back(scope / text("deconv", level, "b"), coarse, fine, kDoubling);
     }
+    // Most layers are too small to fill a GPU, so both views go through as one batch.
+    for (auto* blocks : {&start, &down_a})
+      for (ConvBlock& block : *blocks) block.norm().batches = 2;
+    for (auto* joins : {&up_a, &down_b, &up_b})
+      for (Join& join : *joins) join.rescale.norm().batches = join.merge.norm().batches = 2;
   }
 
-  // Most layers are too small to fill a GPU, so both views go through as one batch.
   std::vector<Tensor> operator()(const Tensor& left, const Tensor& right) const {
-    const detail::Override apart(detail::stacked_batches, int64_t{2});
     std::vector<Tensor> maps = {start[2](start[1](start[0](concat({left, right}, 0))))};
     for (int i = 0; i < kLevels; ++i) maps.push_back(down_a[i](maps[i]));
     for (int i = kLevels - 1; i >= 0; --i) maps[i] = up_a[i](maps[i + 1], maps[i]);
@@ -155,7 +157,7 @@ struct CostAggregation {
                 1);
     const Tensor weights =
         recomputing([](const auto& in) { return filtered(in[0], in[1]); }, {chances, guides.lg2});
-    return detail::mean_level(weights);
+    return mean_level(weights);
   }
 
   std::vector<Tensor> operator()(const Tensor& left, const Tensor& right, int64_t levels,

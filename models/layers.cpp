@@ -3,7 +3,6 @@
 #include <vistape/models/layers.h>
 #include <vistape/models/support/maps.h>
 #include <vistape/ops/checks.h>
-#include <vistape/ops/nn/fused.h>
 #include <vistape/ops/ops.h>
 #include <vistape/tensor/random.h>
 
@@ -110,9 +109,11 @@ BatchNorm::BatchNorm(const Scope& scope, int64_t channels)
       running_var(scope.buffer("running_var", ones({channels}))) {}
 
 Tensor BatchNorm::operator()(const Tensor& x, Activation activation, const Tensor& residual) const {
-  return batch_norm(
-      x, weight, bias, running_mean, running_var,
-      {.training = updates("running_mean"), .residual = residual, .activation = activation});
+  return batch_norm(x, weight, bias, running_mean, running_var,
+                    {.training = updates("running_mean"),
+                     .residual = residual,
+                     .activation = activation,
+                     .batches = batches});
 }
 
 GroupNorm::GroupNorm(const Scope& scope, int64_t groups, int64_t channels, bool affine)
@@ -200,17 +201,12 @@ Tensor SwinBlock::operator()(const Tensor& x) const {
   const double skipping = is_training() ? settings_.stochastic_depth : 0;
   const auto joined = [&](const Tensor& residual, const Linear& last, const Tensor& y) {
     if (skipping == 0) return fused_linear(y, last.weight, last.bias, {.residual = residual});
-    const Tensor branch = last(y);
-    const DType dtype = std::max(residual.dtype(), branch.dtype());
-    return detail::add_unless_dropped(to(residual, dtype), to(branch, dtype), skipping);
+    return residual + stochastic_depth(last(y), skipping);
   };
-  const std::vector<Tensor> first = detail::layer_norm_and_skip(x, norm1_.weight, norm1_.bias);
-  const Tensor mixed = window_attention(qkv_(tokens_padded(first[0], window)), bias_table_,
+  const Tensor mixed = window_attention(qkv_(tokens_padded(norm1_(x), window)), bias_table_,
                                         settings_.heads, {window, shift});
-  const Tensor y = joined(first[1], project_, detail::cropped(mixed, x.size(1), x.size(2), 1));
-  const std::vector<Tensor> second = detail::layer_norm_and_skip(y, norm2_.weight, norm2_.bias);
-  return joined(second[1], narrow_,
-                fused_linear(second[0], widen_.weight, widen_.bias, {.gelu = true}));
+  const Tensor y = joined(x, project_, detail::cropped(mixed, x.size(1), x.size(2), 1));
+  return joined(y, narrow_, fused_linear(norm2_(y), widen_.weight, widen_.bias, {.gelu = true}));
 }
 
 PatchMerging::PatchMerging(const Scope& scope, int64_t channels)

@@ -70,6 +70,7 @@ class BatchNorm : public Module {
   Tensor operator()(const Tensor& x, Activation activation = {}, const Tensor& residual = {}) const;
 
   Tensor weight, bias, running_mean, running_var;
+  int64_t batches = 1;  ///< As in BatchNormOptions.
 };
 
 class GroupNorm : public Module {
@@ -107,6 +108,7 @@ class ConvBlock : public Module {
   Tensor operator()(Tensor x, const Tensor& residual = {}) const;
   /// The block on build(parts), a large tensor that is made again in backward instead of kept.
   Tensor on_recomputed(const TensorFunction& build, std::vector<Tensor> parts) const;
+  BatchNorm& norm() { return norm_; }
 
  private:
   Conv conv_;

@@ -5,7 +5,7 @@
 #include <vistape/engine/capture.h>
 #include <vistape/models/predictor.h>
 #include <vistape/ops/ops.h>
-#include <vistape/ops/support/prepared.h>
+#include <vistape/ops/support/derived.h>
 #include <vistape/tensor/mode.h>
 
 namespace vt {
@@ -24,7 +24,7 @@ struct Predictor::Kept {
     std::optional<CapturedStep> step = {};
   };
   Mode how = mode();
-  detail::PreparedStore weights;
+  detail::DerivedStore weights;
   std::list<Size> sizes;  // The latest first.
 };
 
@@ -52,7 +52,7 @@ Tensor Predictor::operator()(const Tensor& first, const Tensor& second) {
   }
   sizes.splice(sizes.begin(), sizes, size);
 
-  const detail::Override keeping(detail::PreparedStore::current, &kept_->weights);
+  const detail::Override keeping(detail::DerivedStore::current, &kept_->weights);
   if (!model_.device().is_cuda()) return model_.predict(first, second);
   for (const auto& [kept, given] : {std::pair(&size->first, first), {&size->second, second}}) {
     if (!given.defined()) continue;

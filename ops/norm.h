@@ -14,6 +14,8 @@ struct BatchNormOptions {
   /// If defined, this is added before the activation. It has the input's shape.
   Tensor residual = {};
   Activation activation = {};
+  /// The input is this many batches one after another, each treated as if in its own call.
+  int64_t batches = 1;
 };
 
 /// The input is [N, C, ...] and the rest [C]; the result is channels-last. Normalises with the

@@ -12,6 +12,7 @@
 #include <vistape/ops/lga.h>
 #include <vistape/ops/loss.h>
 #include <vistape/ops/matmul.h>
+#include <vistape/ops/muon.h>
 #include <vistape/ops/norm.h>
 #include <vistape/ops/pool.h>
 #include <vistape/ops/rearrange.h>

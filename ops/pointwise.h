@@ -18,74 +18,23 @@ struct ValueOf {
   }
 };
 
-template <class T, class Functor, size_t... I>
-struct PointwiseBackward {
+// Backward, the slope of input k by itself is 1. This gives dy times the result's slopes.
+template <class Functor, size_t... I>
+struct GradientsOf {
   static constexpr int N = sizeof...(I);
-  static constexpr int kWidth = 16 / sizeof(T);
-  using A = Compute<T>;
-  using Number = Dual<A, N>;
   Functor functor;
-  const T* in[N];
-  const T* dy;
-  T* dx[N];  // Of the result's shape; null if not needed.
-  int64_t count;
-
-  VT_HD static Number input(A value, size_t which) {
-    Number x = value;
+  template <class A>
+  VT_HD static Dual<A, N> input(A value, size_t which) {
+    Dual<A, N> x = value;
     x.slopes[which] = 1;
     return x;
   }
-  VT_HD Number gradients(A given, Repeated<A, I>... x) const {
-    return Number(functor(input(x, I)...)).through(0, given);
+  template <class A, class... Inputs>
+  VT_HD Results<A, N> operator()(A dy, Inputs... x) const {
+    const Dual<A, N> found = Dual<A, N>(functor(input(x, I)...)).through(0, dy);
+    return {found.slopes[I]...};
   }
-  VT_HD void one(int64_t at, Repeated<A, I>... x) const {
-    const Number found = gradients(dy[at], x...);
-    for (int k = 0; k < N; ++k)
-      if (N == 1 || dx[k] != nullptr) dx[k][at] = static_cast<T>(found.slopes[k]);
-  }
-
-  // Where nothing broadcasts. As in map, a GPU thread is given 16 bytes of each input.
-  VT_HD void operator()(int64_t index) const {
-#ifdef __CUDA_ARCH__
-    const int64_t first = index * kWidth;
-    if (first + kWidth > count) {
-#pragma unroll 1
-      for (int64_t i = first; i < count; ++i) one(i, in[I][i]...);
-      return;
-    }
-    const Pack<A, kWidth> packs[] = {load<kWidth>(in[I] + first)..., load<kWidth>(dy + first)};
-    Pack<A, kWidth> results[N];
-    VT_UNROLL
-    for (int i = 0; i < kWidth; ++i) {
-      const Number found = gradients(packs[N][i], packs[I][i]...);
-      for (int k = 0; k < N; ++k) results[k][i] = found.slopes[k];
-    }
-    for (int k = 0; k < N; ++k)
-      if (N == 1 || dx[k] != nullptr) store(dx[k] + first, results[k]);
-#else
-    one(index, in[I][index]...);
-#endif
-  }
-
-  struct Broadcasting {
-    PointwiseBackward op;
-    Walk<N + 1> walk;
-    VT_HD void operator()(int64_t row, Lanes lanes) const {
-      int64_t start[N + 1];
-      walk.row_starts(row, start);
-      for (const int64_t i : lanes)
-        op.one(start[0] + i, op.in[I][start[I + 1] + i * walk.steps[I + 1]]...);
-    }
-  };
 };
-
-// Standard C++ cannot ask this, but each compiler says so in the type's name.
-template <class Functor>
-constexpr bool is_lambda() {
-  const std::string_view name = __PRETTY_FUNCTION__;
-  return name.find("<lambda") != name.npos || name.find("(lambda at") != name.npos ||
-         name.find("lambda [") != name.npos;
-}
 
 // A struct, since nvcc loses a parameter pack that passes through an alias.
 template <class>
@@ -93,43 +42,29 @@ struct AsDual {
   using type = Dual<float, 0>;
 };
 
+/// Runs a functor, as run_map does.
+using MapRun = std::function<void(const MapPlan& plan, const Tensor* results)>;
+
+/// Backward's plan has dy and then the inputs, and its results are the inputs' gradients.
+Tensor recorded_map(std::string_view op, const std::vector<Tensor>& inputs, const MapRun& forward,
+                    const MapRun& backward);
+
 inline namespace VT_COMPILER {
 
-template <class T, class Functor, size_t... I>
-void pointwise_backward(const Functor& functor, const MapPlan& plan, const Tensor& gradient,
-                        Gradients& grads, std::index_sequence<I...>) {
-  const auto [device, dtype, layout] = plan.options;
-  const Tensor dy = converted(gradient, layout);
-  const Tensor dx[] = {grads.needed(I) ? empty(plan.shape, plan.options) : Tensor()...};
-  using Op = PointwiseBackward<T, Functor, I...>;
-  const Op op{functor,
-              {static_cast<const T*>(plan.inputs[I].bytes())...},
-              dy.data<T>(layout),
-              {mutable_data_or_null<T>(dx[I], layout)...},
-              dy.numel()};
-  if (plan.aligned || op.count == 0) {
-    launch(device, device.is_cuda() ? ceil_div(op.count, Op::kWidth) : op.count, op);
-  } else if constexpr (Op::N > 1) {
-    const Walk<Op::N + 1> walk(
-        simplified({View::of(dy), View::of(plan.inputs[I]).broadcast_to(plan.shape)...}));
-    launch_grid(device, {walk.rows(), walk.width(), 4}, typename Op::Broadcasting{op, walk});
-  }
-  for (int k = 0; k < Op::N; ++k)
-    if (dx[k].defined()) grads.add(k, sum_to(dx[k], plan.inputs[k].shape()));
-}
-
-template <class Functor, class... Tensors>
-Tensor recorded_map(std::string_view op, const Functor& functor, const Tensors&... inputs) {
-  using Indices = std::index_sequence_for<Tensors...>;
-  const MapPlan plan = plan_map(op, {inputs...}, true);
-  Tensor y;
-  dispatch_float(op, plan.options.dtype, [&]<class T>() {
-    y = run_map<(sizeof...(Tensors) > 1), T>(ValueOf<Functor>{functor}, plan, Indices{});
-  });
-  return record(op, {inputs...}, y, [functor, plan](const Tensor& dy, Gradients& grads) {
-    dispatch_float("pointwise", plan.options.dtype,
-                   [&]<class T>() { pointwise_backward<T>(functor, plan, dy, grads, Indices{}); });
-  });
+template <class Functor, size_t... I>
+Tensor pointwise_of(std::string_view op, const Functor& functor, const std::vector<Tensor>& inputs,
+                    std::index_sequence<I...>) {
+  constexpr int N = sizeof...(I);
+  return recorded_map(
+      op, inputs,
+      [&](const MapPlan& plan, const Tensor* y) {
+        run_map<(N > 1), false, 1>(ValueOf<Functor>{functor}, plan, y,
+                                   std::make_index_sequence<N>{});
+      },
+      [functor](const MapPlan& plan, const Tensor* dx) {
+        run_map<(N > 1), false, N>(GradientsOf<Functor, I...>{functor}, plan, dx,
+                                   std::make_index_sequence<N + 1>{});
+      });
 }
 
 }  // namespace VT_COMPILER
@@ -142,7 +77,9 @@ inline namespace VT_COMPILER {
 /// functions of dual.h on it, not those of std. Inputs broadcast and are promoted as in map.
 template <class Functor, class... Tensors>
 Tensor pointwise(std::string_view name, const Functor& functor, const Tensors&... inputs) {
-  if constexpr (detail::is_lambda<Functor>()) {
+  using detail::is_named_with;
+  if constexpr (is_named_with<Functor>("<lambda") || is_named_with<Functor>("(lambda at") ||
+                is_named_with<Functor>("lambda [")) {
     static_assert(sizeof(Functor) == 0,
                   "pointwise takes a struct with a VT_HD operator(): a GPU cannot run a lambda");
   } else if constexpr (sizeof...(Tensors) == 0 || !(std::is_same_v<Tensors, Tensor> && ...)) {
@@ -153,7 +90,7 @@ Tensor pointwise(std::string_view name, const Functor& functor, const Tensors&..
     static_assert(sizeof(Functor) == 0,
                   "pointwise needs a const, templated operator() with a parameter for each tensor");
   } else {
-    return detail::recorded_map(name, functor, inputs...);
+    return detail::pointwise_of(name, functor, {inputs...}, std::index_sequence_for<Tensors...>{});
   }
   return {};
 }

@@ -106,24 +106,6 @@ struct EachWholeRow {
   void operator()(int64_t row) const { functor(row, Lanes{0, width, 1}); }
 };
 
-// The functor is copied so that the compiler knows that no store changes its fields.
-template <class Functor>
-VT_FLATTEN void run_range(const void* context, int64_t first, int64_t last) {
-  const Functor functor = *static_cast<const Functor*>(context);
-  for (int64_t index = first; index < last; ++index) functor(index);
-}
-
-template <class Functor>
-VT_AVX2 void run_range_avx2(const void* context, int64_t first, int64_t last) {
-  run_range<Functor>(context, first, last);
-}
-
-template <class Functor>
-void run_on_cpu(int64_t count, int64_t cost, const Functor& functor) {
-  const bool wide = cpu_vectors() != Vectors::baseline;
-  parallel_for(count, cost, wide ? run_range_avx2<Functor> : run_range<Functor>, &functor);
-}
-
 /// Cuts each row into stretches and presents those as rows.
 template <class Functor>
 struct EachStretch {
@@ -135,12 +117,6 @@ struct EachStretch {
     functor(row, Lanes{start + lanes.first, smaller(start + stretch, width), lanes.count});
   }
 };
-
-[[noreturn]] inline void fail_not_compiled_for_gpu() {
-  fail("launch",
-       "this functor was compiled as C++ and cannot run on a GPU tensor; add its file to the "
-       "target with vistape_add_ops(target file) in CMake, so that nvcc compiles it");
-}
 
 #ifdef __CUDACC__
 inline constexpr int kFunctorThreads = 256;
@@ -163,16 +139,32 @@ __global__ void __launch_bounds__(kFunctorThreads)
   if (row < rows) functor(row, Lanes{threadIdx.x & (lanes - 1), width, lanes});
 }
 
-inline KernelShape functor_shape(int64_t threads) {
-  return {ceil_div(threads, kFunctorThreads), kFunctorThreads, 0, true};
+inline namespace VT_COMPILER {
+
+template <class Functor>
+void launch_on_gpu(Device device, int64_t count, const Functor& functor) {
+  launch_kernel("launch", device, index_kernel<Functor>,
+                {ceil_div(count, kFunctorThreads), kFunctorThreads, 0, true}, count, functor);
 }
 
-/// Enough lanes to read whole sectors; beyond that, about four columns each, to spread the row's
-/// set-up over more work.
-inline int lane_bits(const Rows& rows) {
+template <class Functor>
+void launch_on_gpu(Device device, const Rows& rows, const Functor& functor) {
+  // Enough lanes to read whole sectors; beyond that, about four columns each, to spread the row's
+  // set-up over more work.
   int bits = 0;
   while ((2 << bits) <= rows.max_lanes && (bits < 3 ? 1 << bits : 4 << bits) < rows.width) ++bits;
-  return bits;
+  launch_kernel("launch", device, row_kernel<Functor>,
+                {ceil_div(rows.count << bits, kFunctorThreads), kFunctorThreads, 0, true},
+                rows.count, rows.width, bits, functor);
+}
+
+}  // namespace VT_COMPILER
+#else
+template <class... Arguments>
+[[noreturn]] void launch_on_gpu(const Arguments&...) {
+  fail("launch",
+       "this functor was compiled as C++ and cannot run on a GPU tensor; add its file to the "
+       "target with vistape_add_ops(target file) in CMake, so that nvcc compiles it");
 }
 #endif
 
@@ -183,29 +175,16 @@ inline namespace VT_COMPILER {
 /// Calls `functor(index)` for each index in [0, count), in any order.
 template <class Functor>
 void launch(Device device, int64_t count, const Functor& functor, int64_t cost = 1) {
-  if (!device.is_cuda()) return detail::run_on_cpu(count, cost, functor);
-#ifdef __CUDACC__
-  launch_kernel("launch", device, detail::index_kernel<Functor>, detail::functor_shape(count),
-                count, functor);
-#else
-  detail::fail_not_compiled_for_gpu();
-#endif
+  if (device.is_cuda()) return detail::launch_on_gpu(device, count, functor);
+  detail::run_on_cpu(count, cost, functor);
 }
 
 /// Calls `functor(row, lanes)` for each row. The lanes of a row can sum across it.
 template <class Functor>
 void launch_rows(Device device, const Rows& rows, const Functor& functor) {
-  if (!device.is_cuda()) {
-    return detail::run_on_cpu(rows.count, rows.width * rows.cost,
-                              detail::EachWholeRow<Functor>{functor, rows.width});
-  }
-#ifdef __CUDACC__
-  const int bits = detail::lane_bits(rows);
-  launch_kernel("launch", device, detail::row_kernel<Functor>,
-                detail::functor_shape(rows.count << bits), rows.count, rows.width, bits, functor);
-#else
-  detail::fail_not_compiled_for_gpu();
-#endif
+  if (device.is_cuda()) return detail::launch_on_gpu(device, rows, functor);
+  detail::run_on_cpu(rows.count, rows.width * rows.cost,
+                     detail::EachWholeRow<Functor>{functor, rows.width});
 }
 
 /// Like launch_rows for rows of any width, whose lanes work alone: a row may come in several calls.

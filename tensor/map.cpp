@@ -2,39 +2,43 @@
 
 namespace vt::detail {
 
-MapPlan plan_map(std::string_view op, std::vector<Tensor> inputs, bool keep_strided) {
+MapPlan::MapPlan(std::string_view op, std::vector<Tensor> given, bool keep_strided)
+    : inputs(std::move(given)), shape(inputs[0].shape()), options(inputs[0].options()) {
   require_same_device(op, inputs);
-  MapPlan plan{{}, inputs[0].shape(), inputs[0].options()};
   for (const Tensor& input : inputs) {
-    plan.shape = broadcast_shapes(op, plan.shape, input.shape());
-    plan.options.dtype = std::max(plan.options.dtype, input.dtype());
+    shape = broadcast_shapes(op, shape, input.shape());
+    options.dtype = std::max(options.dtype, input.dtype());
   }
-  if (!is_float(plan.options.dtype)) plan.options.dtype = DType::f32;
+  if (!is_float(options.dtype)) options.dtype = DType::f32;
 
   const auto leader =
       std::max_element(inputs.begin(), inputs.end(), [](const auto& a, const auto& b) {
         return std::pair(a.rank(), a.numel()) < std::pair(b.rank(), b.numel());
       });
-  const Layout layout = plan.options.layout = leader->layout();
+  options.layout = leader->layout();
 
   for (Tensor& input : inputs) {
-    input = converted(input, plan.options.dtype);
-    if (input.shape() == plan.shape) {
-      input = converted(input, layout);
+    input = converted(input, options.dtype);
+    if (input.shape() == shape) {
+      input = converted(input, options.layout);
     } else if (keep_strided) {
-      plan.aligned = false;
+      aligned = false;
     } else {
-      input = gathered(input, View::of(input).broadcast_to(plan.shape), layout);
+      input = gathered(input, View::of(input).broadcast_to(shape), options.layout);
     }
   }
-  plan.inputs = std::move(inputs);
-  return plan;
 }
 
-int column_width(const std::vector<View>& views, const TensorOptions& options) {
+std::vector<View> MapPlan::views() const {
+  std::vector<View> all = {{shape, strides_of(shape, options.layout)}};
+  for (const Tensor& input : inputs) all.push_back(View::of(input).broadcast_to(shape));
+  return simplified(all);
+}
+
+int MapPlan::column_width() const {
   if (!may_tune(options.device, options.dtype)) return 1;
   const int width = static_cast<int>(16 / size_of(options.dtype));
-  for (const View& view : views) {
+  for (const View& view : views()) {
     if (view.strides[-1] == 0) continue;
     if (view.strides[-1] != 1 || view.shape[-1] % width != 0) return 1;
     for (const int64_t stride : view.strides.sub(0, view.shape.rank() - 1))

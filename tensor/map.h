@@ -10,48 +10,23 @@ namespace vt {
 namespace detail {
 
 struct MapPlan {
-  std::vector<Tensor> inputs;  ///< In the result's float dtype.
+  /// Unless `keep_strided`, inputs are expanded and reordered until the plan is aligned.
+  MapPlan(std::string_view op, std::vector<Tensor> given, bool keep_strided);
+
+  /// Of the result, and then of each input.
+  std::vector<View> views() const;
+  /// 16 bytes' worth on a GPU if each view's rows are whole packs or repeat one value; otherwise 1.
+  int column_width() const;
+
+  std::vector<Tensor> inputs;  ///< In the float dtype of `options`.
   Shape shape;
   TensorOptions options;
   /// Whether every input lies in memory just as the result does.
   bool aligned = true;
 };
 
-/// Unless `keep_strided`, inputs are expanded and reordered until the plan is aligned.
-MapPlan plan_map(std::string_view op, std::vector<Tensor> inputs, bool keep_strided);
-
-/// 16 bytes' worth on a GPU if each view's rows are whole packs or repeat one value; otherwise 1.
-int column_width(const std::vector<View>& views, const TensorOptions& options);
-
-template <class T, class Out, class Functor, size_t... I>
-struct AlignedMap {
-  static constexpr int kWidth = 16 / sizeof(T);
-  Functor functor;
-  Out* out;
-  const T* in[sizeof...(I)];
-  int64_t count;
-
-  VT_HD void one(int64_t i) const {
-    out[i] = static_cast<Out>(functor(static_cast<Compute<T>>(in[I][i])...));
-  }
-  // The CPU's compiler vectorises by itself; a GPU thread is given 16 bytes of each input.
-  VT_HD void operator()(int64_t index) const {
-#ifdef __CUDA_ARCH__
-    const int64_t first = index * kWidth;
-    if (first + kWidth > count) {
-#pragma unroll 1
-      for (int64_t i = first; i < count; ++i) one(i);
-      return;
-    }
-    const Pack<Compute<T>, kWidth> packs[] = {load<kWidth>(in[I] + first)...};
-    Pack<Out, kWidth> results;
-    for (int i = 0; i < kWidth; ++i) results[i] = static_cast<Out>(functor(packs[I][i]...));
-    store(out + first, results);
-#else
-    one(index);
-#endif
-  }
-};
+template <class T, size_t>
+using Repeated = T;
 
 template <int V, class T>
 VT_HD Pack<Compute<T>, V> load_or_repeat(const T* row, int64_t column, int64_t step) {
@@ -61,79 +36,120 @@ VT_HD Pack<Compute<T>, V> load_or_repeat(const T* row, int64_t column, int64_t s
   return repeated;
 }
 
-template <class T, class Out, class Functor, size_t... I>
-struct StridedMap {
-  Functor functor;
-  Out* out;
-  const T* in[sizeof...(I)];
-  Walk<sizeof...(I) + 1> walk;
-  int width;  // Of a column: 1, or a pack.
-
-  VT_HD void operator()(int64_t row, Lanes lanes) const {
-    int64_t start[sizeof...(I) + 1];
-    walk.row_starts(row, start);
-#ifdef __CUDA_ARCH__
-    if constexpr (constexpr int V = 16 / sizeof(T); V > 2) {
-      if (width == V) {
-        for (const int64_t pack : lanes) {
-          const Pack<Compute<T>, V> packs[] = {
-              load_or_repeat<V>(in[I] + start[I + 1], pack * V, walk.steps[I + 1])...};
-          Pack<Out, V> results;
-          for (int i = 0; i < V; ++i) results[i] = static_cast<Out>(functor(packs[I][i]...));
-          store(out + start[0] + pack * V, results);
-        }
-        return;
-      }
-    }
-#endif
-    for (const int64_t i : lanes) {
-      out[start[0] + i] = static_cast<Out>(
-          functor(static_cast<Compute<T>>(in[I][start[I + 1] + i * walk.steps[I + 1]])...));
-    }
-  }
+template <class A, int N>
+struct Results {
+  A values[N];
 };
 
-template <class T, size_t>
-using Repeated = T;
+template <class A>
+VT_HD A result_at(A only, int) {
+  return only;
+}
+template <class A, int N>
+VT_HD A result_at(const Results<A, N>& results, int k) {
+  return results.values[k];
+}
+
+/// A functor of the inputs' elements, which gives a number or Results.
+template <class T, class Out, int kResults, class Functor, size_t... I>
+struct Elementwise {
+  static constexpr int V = 16 / sizeof(T);
+  using A = Compute<T>;
+  Functor functor;
+  const T* in[sizeof...(I)];
+  Out* out[kResults];  // Of several, those that are not wanted are null.
+
+  VT_HD void one(int64_t at, Repeated<A, I>... x) const {
+    const auto y = functor(x...);
+    for (int k = 0; k < kResults; ++k)
+      if (kResults == 1 || out[k] != nullptr) out[k][at] = static_cast<Out>(result_at(y, k));
+  }
+  VT_HD void pack(int64_t at, const Pack<A, V> (&x)[sizeof...(I)]) const {
+    Pack<Out, V> packs[kResults];
+    VT_UNROLL
+    for (int i = 0; i < V; ++i) {
+      const auto y = functor(x[I][i]...);
+      for (int k = 0; k < kResults; ++k) packs[k][i] = static_cast<Out>(result_at(y, k));
+    }
+    for (int k = 0; k < kResults; ++k)
+      if (kResults == 1 || out[k] != nullptr) store(out[k] + at, packs[k]);
+  }
+
+  struct Aligned {
+    Elementwise each;
+    int64_t count;
+    // The CPU's compiler vectorises by itself; a GPU thread is given 16 bytes of each input.
+    VT_HD void operator()(int64_t index) const {
+#ifdef __CUDA_ARCH__
+      const int64_t first = index * V;
+      if (first + V <= count) return each.pack(first, {load<V>(each.in[I] + first)...});
+#pragma unroll 1
+      for (int64_t i = first; i < count; ++i) each.one(i, each.in[I][i]...);
+#else
+      each.one(index, each.in[I][index]...);
+#endif
+    }
+  };
+
+  static constexpr bool kPacksStrided = V > 2 && kResults == 1;
+  struct Strided {
+    Elementwise each;
+    Walk<sizeof...(I) + 1> walk;
+    int width;  // Of a column: 1, or a pack.
+    VT_HD void operator()(int64_t row, Lanes lanes) const {
+      int64_t start[sizeof...(I) + 1];
+      walk.row_starts(row, start);
+#ifdef __CUDA_ARCH__
+      if constexpr (kPacksStrided) {
+        if (width == V) {
+          for (const int64_t i : lanes)
+            each.pack(start[0] + i * V,
+                      {load_or_repeat<V>(each.in[I] + start[I + 1], i * V, walk.steps[I + 1])...});
+          return;
+        }
+      }
+#endif
+      for (const int64_t i : lanes)
+        each.one(start[0] + i, each.in[I][start[I + 1] + i * walk.steps[I + 1]]...);
+    }
+  };
+};
 
 inline namespace VT_COMPILER {
 
-template <bool kStrided, class T, class Functor, size_t... I>
-Tensor run_map(const Functor& functor, const MapPlan& plan, std::index_sequence<I...>) {
-  using Result = std::invoke_result_t<Functor, Repeated<Compute<T>, I>...>;
-  using Out = std::conditional_t<std::is_same_v<Result, bool>, uint8_t, T>;
+/// Fills `results`, which have the plan's shape and layout, or are undefined. kStrided compiles a
+/// second kernel that broadcasts without first expanding its inputs.
+template <bool kStrided, bool kMask, int kResults, class Functor, size_t... I>
+void run_map(const Functor& functor, const MapPlan& plan, const Tensor* results,
+             std::index_sequence<I...>) {
   const Device device = plan.options.device;
-  Tensor result = empty(plan.shape, {device, dtype_of<Out>(), plan.options.layout});
-  const int64_t count = result.numel();
-  if (count == 0) return result;
-  Out* out = static_cast<Out*>(result.mutable_bytes());
-  if constexpr (kStrided) {
-    if (!plan.aligned) {
-      const std::vector<View> views =
-          simplified({View::of(result), View::of(plan.inputs[I]).broadcast_to(plan.shape)...});
-      const Walk<sizeof...(I) + 1> walk(views);
-      const int width = column_width(views, plan.options);
-      launch_grid(
-          device, {walk.rows(), walk.width() / width, 2},
-          StridedMap<T, Out, Functor, I...>{
-              functor, out, {static_cast<const T*>(plan.inputs[I].bytes())...}, walk, width});
-      return result;
+  const int64_t count = plan.shape.numel();
+  if (count == 0) return;
+  dispatch_float("map", plan.options.dtype, [&]<class T>() {
+    using Out = std::conditional_t<kMask, uint8_t, T>;
+    using Each = Elementwise<T, Out, kResults, Functor, I...>;
+    Each each{functor, {static_cast<const T*>(plan.inputs[I].bytes())...}, {}};
+    for (int k = 0; k < kResults; ++k)
+      each.out[k] = mutable_data_or_null<Out>(results[k], plan.options.layout);
+    if (plan.aligned) {
+      launch(device, device.is_cuda() ? ceil_div(count, Each::V) : count,
+             typename Each::Aligned{each, count});
+    } else if constexpr (kStrided) {
+      const Walk<sizeof...(I) + 1> walk(plan.views());
+      const int width = Each::kPacksStrided ? plan.column_width() : 1;
+      launch_grid(device, {walk.rows(), walk.width() / width, 2 * kResults},
+                  typename Each::Strided{each, walk, width});
     }
-  }
-  using Map = AlignedMap<T, Out, Functor, I...>;
-  launch(device, device.is_cuda() ? ceil_div(count, Map::kWidth) : count,
-         Map{functor, out, {static_cast<const T*>(plan.inputs[I].bytes())...}, count});
-  return result;
+  });
 }
 
-/// kStrided compiles a second kernel that broadcasts without first expanding its inputs.
 template <bool kStrided, class Functor, class... Tensors>
 Tensor map_as(std::string_view op, const Functor& functor, const Tensors&... inputs) {
-  const MapPlan plan = plan_map(op, {inputs...}, kStrided);
-  using Indices = std::index_sequence_for<Tensors...>;
-  Tensor result;
-  dispatch_float(op, plan.options.dtype,
-                 [&]<class T>() { result = run_map<kStrided, T>(functor, plan, Indices{}); });
+  constexpr bool kMask = std::is_same_v<decltype(functor((void(inputs), 0.0F)...)), bool>;
+  const MapPlan plan(op, {inputs...}, kStrided);
+  const auto [device, dtype, layout] = plan.options;
+  Tensor result = empty(plan.shape, {device, kMask ? DType::u8 : dtype, layout});
+  run_map<kStrided, kMask, 1>(functor, plan, &result, std::index_sequence_for<Tensors...>{});
   return result;
 }
 

@@ -96,19 +96,24 @@ void scatter_add(Device device, const Tensor& target, const ScatterRows& work,
           rows.count, " rows do not form ", work.independent_runs, " equal runs");
   require(!target.defined() || target.device() == device, "scatter_add", "the target is not on ",
           device);
-  const auto run = [&]<class Row>(const Row& row) {
-    if (device.is_cuda()) return launch_rows(device, rows, row);
-    const int64_t length = rows.count / work.independent_runs;
-    detail::run_on_cpu(work.independent_runs, length * rows.width * rows.cost,
-                       detail::EachRun<Row>{row, length, rows.width});
-  };
+  const int64_t runs = work.independent_runs, length = rows.count / runs;
+  const int64_t cost = length * rows.width * rows.cost;
   A* elements = target.defined() ? target.mutable_data<A>(work.layout) : nullptr;
-  if (!mode().deterministic || elements == nullptr)
-    return run(detail::ScatterRow<A, Functor, false>{functor, {elements}});
+  if (!mode().deterministic || elements == nullptr) {
+    using Row = detail::ScatterRow<A, Functor, false>;
+    const Row row{functor, {elements}};
+    if (device.is_cuda()) return detail::launch_on_gpu(device, rows, row);
+    return detail::run_on_cpu(runs, cost, detail::EachRun<Row>{row, length, rows.width});
+  }
   const Tensor scratch = zeros({target.numel(), sizeof(detail::ExactSum)}, {device, DType::u8});
   auto* sums = static_cast<detail::ExactSum*>(scratch.mutable_bytes());
-  for (const bool is_rehearsal : {true, false})
-    run(detail::ScatterRow<A, Functor, true>{functor, {elements, sums, is_rehearsal}});
+  for (const bool is_rehearsal : {true, false}) {
+    using Row = detail::ScatterRow<A, Functor, true>;
+    const detail::EachRun<Row> each{{functor, {elements, sums, is_rehearsal}}, length, rows.width};
+    device.is_cuda()
+        ? detail::launch_on_gpu(device, rows, each.functor)
+        : detail::parallel_for(runs, cost, detail::scalar_loop<detail::EachRun<Row>>, &each);
+  }
   launch(device, target.numel(), detail::SettleSums<A>{sums, elements}, 8);
 }
 

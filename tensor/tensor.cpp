@@ -152,10 +152,6 @@ Tensor empty(const Shape& shape, const TensorOptions& options) {
                       options.layout);
 }
 
-Tensor wrap(void* data, const Shape& shape, const TensorOptions& options) {
-  return wrap(data, shape, options, nullptr);
-}
-
 Tensor wrap(void* data, const Shape& shape, const TensorOptions& options,
             std::shared_ptr<void> owner) {
   if (detail::checked_bytes("wrap", shape, options.dtype) == 0) return empty(shape, options);

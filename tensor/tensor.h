@@ -122,11 +122,10 @@ Tensor ones(const Shape& shape, const TensorOptions& options = {});
 Tensor arange(int64_t count, const TensorOptions& options = {});
 
 /// A tensor over your own memory, without a copy. `data` is on the device of `options`, is aligned
-/// to 16 bytes, and outlives the tensor and any work queued on it.
-Tensor wrap(void* data, const Shape& shape, const TensorOptions& options = {});
-/// The same, and `owner` is kept for as long as any tensor or tape uses the memory.
-Tensor wrap(void* data, const Shape& shape, const TensorOptions& options,
-            std::shared_ptr<void> owner);
+/// to 16 bytes, and outlives the tensor and any work queued on it. An `owner` is kept for as long
+/// as any tensor or tape uses the memory.
+Tensor wrap(void* data, const Shape& shape, const TensorOptions& options = {},
+            std::shared_ptr<void> owner = {});
 
 /// The same elements, cut off from the tape.
 Tensor detach(const Tensor& x);

@@ -1,16 +1,18 @@
 #pragma once
 
 #include <cstdint>
+#include <string_view>
 
-// CPU loops are compiled once per vector width and chosen at run time, so that one binary is fast
-// on new processors and still runs on old ones.
-#define VT_FLATTEN __attribute__((flatten))
+// A function with one of these is chosen at run time, so that one binary is fast on new processors
+// and still runs on old ones.
 #if defined(__x86_64__) && !defined(__CUDA_ARCH__)
 #define VT_AVX2 __attribute__((target("avx2,fma"), flatten))
 #define VT_AVX512 __attribute__((target("avx512f,avx512vl,avx512bw,avx512dq,avx2,fma"), flatten))
+#define VT_HAS_VECTOR_CHOICE true
 #else
-#define VT_AVX2 VT_FLATTEN
-#define VT_AVX512 VT_FLATTEN
+#define VT_HAS_VECTOR_CHOICE false
+#define VT_AVX2 __attribute__((flatten))
+#define VT_AVX512 VT_AVX2
 #endif
 
 namespace vt {
@@ -34,6 +36,49 @@ using RangeBody = void (*)(const void* context, int64_t first, int64_t last);
 /// Shares stretches of [0, count) among the threads. `cost` is about the operations per item:
 /// little work stays on the calling thread. `body` must not throw.
 void parallel_for(int64_t count, int64_t cost, RangeBody body, const void* context);
+
+/// Standard C++ cannot ask what a type is made of, but each compiler says so in the type's name.
+template <class T>
+constexpr bool is_named_with(const char* word) {
+  return std::string_view(__PRETTY_FUNCTION__).find(word) != std::string_view::npos;
+}
+
+// The functor is copied so that the compiler knows that no store changes its fields.
+template <class Functor>
+[[gnu::always_inline]] inline void loop(const void* context, int64_t first, int64_t last) {
+  const Functor functor = *static_cast<const Functor*>(context);
+  for (int64_t index = first; index < last; ++index) functor(index);
+}
+
+template <class Functor>
+[[gnu::cold, gnu::flatten]] void scalar_loop(const void* context, int64_t first, int64_t last) {
+  loop<Functor>(context, first, last);
+}
+
+template <class Functor>
+[[gnu::flatten]] void vector_loop(const void* context, int64_t first, int64_t last) {
+  loop<Functor>(context, first, last);
+}
+
+template <class Functor>
+VT_AVX2 void avx2_loop(const void* context, int64_t first, int64_t last) {
+  loop<Functor>(context, first, last);
+}
+
+/// Vectorising is most of the compiler's work, so a functor gets it once: with AVX2 in f32, with
+/// the baseline's vectors in f64, and never in bf16, which no CPU is asked to be fast in.
+template <class Functor>
+void run_on_cpu(int64_t count, int64_t cost, const Functor& functor) {
+  RangeBody body = nullptr;
+  if constexpr (is_named_with<Functor>("bf16")) {
+    body = scalar_loop<Functor>;
+  } else if constexpr (!VT_HAS_VECTOR_CHOICE || is_named_with<Functor>("double")) {
+    body = vector_loop<Functor>;
+  } else {
+    body = cpu_vectors() == Vectors::baseline ? scalar_loop<Functor> : avx2_loop<Functor>;
+  }
+  parallel_for(count, cost, body, &functor);
+}
 
 }  // namespace detail
 }  // namespace vt

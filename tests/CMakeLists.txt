@@ -9,13 +9,15 @@ file(GLOB parity CONFIGURE_DEPENDS parity/*.cpp)
 add_executable(vistape_tests main.cpp parsers.cpp shell.cpp support.cpp trial.cpp ${plain}
   ${parity})
 vistape_add_ops(vistape_tests ${with_functors})
-target_link_libraries(vistape_tests PRIVATE vistape_cases ZLIB::ZLIB)
+target_link_libraries(vistape_tests PRIVATE vistape_cases)
+vistape_use_library(vistape_tests ZLIB::ZLIB zlib)
 vistape_use_headers(vistape_tests doctest json)
 # The tests only call the library, so optimising them would just slow the build.
 target_compile_options(vistape_tests PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O0>)
 target_compile_definitions(vistape_tests PRIVATE DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
 target_precompile_headers(vistape_tests PRIVATE $<$<COMPILE_LANGUAGE:CXX>:${CMAKE_CURRENT_SOURCE_DIR}/support.h>)
-set_source_files_properties(main.cpp parsers.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
+set_source_files_properties(main.cpp parsers.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON SKIP_UNITY_BUILD_INCLUSION ON)
+set_target_properties(vistape_tests PROPERTIES UNITY_BUILD ${VISTAPE_UNITY} UNITY_BUILD_BATCH_SIZE 12)
 add_dependencies(vistape_tests vistape_cli)
 
 if(VISTAPE_WITH_CUDA)
@@ -35,7 +37,7 @@ foreach(file IN LISTS suites)
 endforeach()
 
 add_test(NAME wrong_functors COMMAND ${CMAKE_CXX_COMPILER} -std=c++20 -fsyntax-only -DWRONG
-  -I${PROJECT_BINARY_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR}/wrong_functors.cpp)
+  -I${PROJECT_BINARY_DIR}/include/core ${CMAKE_CURRENT_SOURCE_DIR}/wrong_functors.cpp)
 set_tests_properties(wrong_functors PROPERTIES
   PASS_REGULAR_EXPRESSION "a parameter for each tensor.*cannot run a lambda"
   FAIL_REGULAR_EXPRESSION "error:.*error:.*error:")

@@ -11,7 +11,7 @@ void check_cases(const Path& folder, const std::vector<Precision>& precisions) {
     for (const Device device : devices()) {
       for (const Precision precision : precisions) {
         for (const cli::Comparison& comparison : cli::verify_case(path, device, precision)) {
-          INFO(path.stem().string(), " on ", device, " in ", detail::text(precision), ": ",
+          INFO(path.stem().string(), " on ", device, " in ", text(precision), ": ",
                comparison.tensor);
           CHECK(comparison.error <= comparison.tolerance);
         }
@@ -44,11 +44,10 @@ TEST_CASE("published models have the published tensor names and shapes") {
     for (const NamedTensor& entry : model->named_tensors()) {
       std::string row = entry.name;
       for (int axis = 0; axis < entry.tensor.rank(); ++axis)
-        row += detail::text(axis == 0 ? "\t" : "x", entry.tensor.size(axis));
+        row += text(axis == 0 ? "\t" : "x", entry.tensor.size(axis));
       ours.insert(row);
     }
-    const std::vector<std::string> rows =
-        read_lines(detail::text("tests/cases/models/", name, ".tsv"));
+    const std::vector<std::string> rows = read_lines(text("tests/cases/models/", name, ".tsv"));
     CHECK(ours == std::set(rows.begin(), rows.end()));
     const int64_t expected = parameters;
     CHECK(model->parameter_count() == expected);

@@ -141,9 +141,9 @@ TEST_CASE("convert keeps values and what is unknown, and says when it cannot") {
 TEST_CASE("a classifier trains on folders, is fine-tuned to other classes, and is scored by name") {
   const Shell user;
   for (int i = 0; i < 8; ++i) {
-    write_image(user.folder / detail::text("pets/train/dark \"cat\"/", i, ".PNG"),
+    write_image(user.folder / text("pets/train/dark \"cat\"/", i, ".PNG"),
                 rand({3, 9 + i, 12}) * 0.2);
-    write_image(user.folder / detail::text("pets/train/light/", i, ".jpg"),
+    write_image(user.folder / text("pets/train/light/", i, ".jpg"),
                 rand({3, 12, 9 + i}) * 0.2 + 0.8);
   }
   write_image(user.folder / "pets/val/light/0.png", full({3, 30, 20}, 0.9));
@@ -164,8 +164,8 @@ TEST_CASE("eval pools KITTI's pixels beside the mean of its pairs") {
   user.succeeds("predict flownet-toy a.png b.png -o f.flo");
   const Tensor flow = read_flow(user.folder / "f.flo");
   for (const std::string pair : {"0", "1"}) {
-    user.folder.file(detail::text("k/image_2/", pair, "_10.png"), read_file(user.folder / "a.png"));
-    user.folder.file(detail::text("k/image_2/", pair, "_11.png"), read_file(user.folder / "b.png"));
+    user.folder.file(text("k/image_2/", pair, "_10.png"), read_file(user.folder / "a.png"));
+    user.folder.file(text("k/image_2/", pair, "_11.png"), read_file(user.folder / "b.png"));
   }
   write_flow(user.folder / "k/flow_occ/0_10.png", flow);
   write_flow(user.folder / "k/flow_occ/1_10.png", where(arange(30) < 10, flow + 100, NAN));

@@ -90,9 +90,8 @@ TEST_CASE("each published layout is recognised, from above and from inside") {
 TEST_CASE("published splits and invalid pixels are kept, and links are followed once") {
   const Scratch root;
   for (const std::string n : {"1", "2", "3"}) {
-    write_pair(root, Task::flow, detail::text("chairs/data/0000", n, "_img1.ppm"),
-               detail::text("chairs/data/0000", n, "_img2.ppm"),
-               detail::text("chairs/data/0000", n, "_flow.flo"));
+    write_pair(root, Task::flow, text("chairs/data/0000", n, "_img1.ppm"),
+               text("chairs/data/0000", n, "_img2.ppm"), text("chairs/data/0000", n, "_flow.flo"));
   }
   root.file("chairs/FlyingChairs_train_val.txt", "1\r\n2\r\n1\r\n");
   std::filesystem::create_directory_symlink(root / "chairs", root / "chairs/data/loop");
@@ -102,9 +101,9 @@ TEST_CASE("published splits and invalid pixels are kept, and links are followed 
 
   for (const std::string pass : {"clean", "final"}) {
     for (const std::string scene : {"a", "b"}) {
-      const std::string frames = detail::text("sintel/", pass, "/", scene, "/frame_000");
+      const std::string frames = text("sintel/", pass, "/", scene, "/frame_000");
       write_pair(root, Task::flow, frames + "1.png", frames + "2.png",
-                 detail::text("sintel/flow/", scene, "/frame_0001.flo"));
+                 text("sintel/flow/", scene, "/frame_0001.flo"));
     }
   }
   write_image(root / "sintel/invalid/a/frame_0001.png", expand(arange(6) < 3, {1, 4, 6}));

@@ -162,8 +162,8 @@ const std::map<std::string, Tensor>& fixtures() {
 
 Inputs numbered(const std::string& prefix) {
   Inputs tensors;
-  while (fixtures().contains(detail::text(prefix, tensors.size())))
-    tensors.push_back(fixtures().at(detail::text(prefix, tensors.size())));
+  while (fixtures().contains(text(prefix, tensors.size())))
+    tensors.push_back(fixtures().at(text(prefix, tensors.size())));
   return tensors;
 }
 
@@ -173,7 +173,7 @@ void check_against_fixture(const std::string& name, const Trial& trial, Precisio
   const Inputs actual = trial.run({precision}, output_gradient);
   REQUIRE(actual.size() == expected.size());
   for (size_t i = 0; i < actual.size(); ++i) {
-    INFO(name, " on ", trial.inputs[0].device(), " in ", detail::text(precision), ", result ", i);
+    INFO(name, " on ", trial.inputs[0].device(), " in ", text(precision), ", result ", i);
     CHECK(relative_error(actual[i], expected[i]) <= cli::op_tolerance(precision));
   }
 }

@@ -28,7 +28,7 @@ TEST_CASE("safetensors round-trips every dtype and layout, with a padded header"
   TensorFile file{{{"odd \"name\"", ones({}, {.dtype = DType::u8})}, {"none", zeros({0, 2})}},
                   {{"note", "caf\xC3\xA9\n"}}};
   for (const DType dtype : {DType::i32, DType::i64, DType::bf16, DType::f32, DType::f64}) {
-    file.tensors[detail::text(dtype)] =
+    file.tensors[text(dtype)] =
         to(reshape(arange(6), {1, 2, 3}), {devices().back(), dtype, Layout::channels_last});
   }
   save_safetensors(scratch / "a", file);

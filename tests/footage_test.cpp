@@ -11,7 +11,7 @@ void add_frames(const Shell& user, const std::vector<std::string>& names) {
 
 void check_is_result_of(const Shell& user, const std::string& result, const std::string& pair) {
   const std::string alone = "alone" + Path(result).extension().string();
-  user.succeeds(detail::text("predict ", pair, " --device cpu -o ", alone));
+  user.succeeds(text("predict ", pair, " --device cpu -o ", alone));
   CHECK_MESSAGE(read_file(user.folder / result) == read_file(user.folder / alone), result);
 }
 
@@ -127,7 +127,7 @@ TEST_CASE("depth and points follow from a calibration in each form") {
 
     const std::string cloud = read_file(user.folder / "c.ply");
     const auto count = static_cast<size_t>(sum(isfinite(depth)).item());
-    CHECK(has(cloud, detail::text("element vertex ", count, "\n")));
+    CHECK(has(cloud, text("element vertex ", count, "\n")));
     REQUIRE(cloud.size() == cloud.find("end_header\n") + 11 + 15 * count);
     const auto last = [&](int axis) {
       return detail::number_at<float>(cloud, cloud.size() - 15 + 4 * axis);

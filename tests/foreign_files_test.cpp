@@ -31,7 +31,7 @@ TEST_CASE("arrays with channels first, or in a batch of one") {
   }
   for (const Shape& shape : {Shape{2, 2, 5, 7}, Shape{5, 6, 7}, Shape{9}, Shape{0, 5}}) {
     write_npy(file, zeros(shape));
-    CHECK_ERROR(read_flow(file), "a.npy", detail::text(shape));
+    CHECK_ERROR(read_flow(file), "a.npy", text(shape));
   }
   const Shell user;
   write_npy(user.folder / "a.npy", zeros({2, 9, 2}));
@@ -166,7 +166,7 @@ TEST_CASE("a safetensors file of many tensors, with brackets and quotes in their
   const Scratch scratch;
   TensorFile file;
   const Tensor one = ones({1});
-  for (int i = 0; i < 20'000; ++i) file.tensors[detail::text("[{\\\"", i)] = one;
+  for (int i = 0; i < 20'000; ++i) file.tensors[text("[{\\\"", i)] = one;
   save_safetensors(scratch / "a", file);
   CHECK(load_safetensors(scratch / "a").tensors.size() == 20'000);
 }

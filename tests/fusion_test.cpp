@@ -1,7 +1,6 @@
 // Each fused op against the composition that it stands for, at every precision.
 #include <vistape/models/support/maps.h>
 #include <vistape/ops/nn/conv/problem.h>
-#include <vistape/ops/nn/fused.h>
 
 #include "trial.h"
 
@@ -13,7 +12,7 @@ void check_same(const TensorFunction& fused, const TensorFunction& composed, con
   for (const Device device : devices()) {
     for (const Precision precision :
          {Precision::f64, Precision::f32, Precision::tf32, Precision::bf16}) {
-      INFO(device, " in ", detail::text(precision));
+      INFO(device, " in ", text(precision));
       const Trial placed = Trial{fused, inputs}.placed(device, precision);
       // A composition rounds after every step, so it runs exactly, on the rounded inputs.
       Tensor dy;
@@ -65,8 +64,8 @@ TEST_CASE("batch norm with residual and activation, and both norms over many row
 TEST_CASE("batch norm of stacked batches, and its running statistics") {
   for (const int64_t channels : {3, 16}) {
     const auto stacked = [](const Inputs& in) {
-      const detail::Override apart(detail::stacked_batches, int64_t{2});
-      return batch_norm(in[0], in[1], in[2], in[3], in[4], {.activation = Activation::relu()});
+      return batch_norm(in[0], in[1], in[2], in[3], in[4],
+                        {.activation = Activation::relu(), .batches = 2});
     };
     const auto in_turn = [](const Inputs& in) {
       Inputs halves = split(in[0], 2, 0);
@@ -85,17 +84,7 @@ TEST_CASE("batch norm of stacked batches, and its running statistics") {
                {randn({4, channels, 5, 7}) + reshape(arange(4), {4, 1, 1, 1}), randn({channels}),
                 randn({channels})});
   }
-}
-
-TEST_CASE("layer norm with the way around it") {
-  for (const int64_t channels : {5, 24}) {
-    const auto fused = [](const Inputs& in) {
-      const Inputs both = detail::layer_norm_and_skip(in[0], in[1], in[2]);
-      return both[0] + 2 * both[1];
-    };
-    check_same(fused, FUNCTION(layer_norm(in[0], in[1], in[2]) + 2 * in[0]),
-               {randn({3, 50, channels}), randn({channels}), randn({channels})});
-  }
+  CHECK_ERROR(batch_norm(ones({3, 2, 2}), {}, {}, {}, {}, {.batches = 2}), "batches", "[3, 2, 2]");
 }
 
 TEST_CASE("linear with GELU and a residual") {
@@ -115,19 +104,13 @@ TEST_CASE("linear with GELU and a residual") {
               "residual");
 }
 
-TEST_CASE("a residual with stochastic depth") {
-  for (const int64_t channels : {3, 8})
-    check_same(FUNCTION((manual_seed(1), detail::add_unless_dropped(in[0], in[1], 0.4))),
-               FUNCTION((manual_seed(1), in[0] + stochastic_depth(in[1], 0.4))),
-               {randn({20, 5, channels}), randn({20, 5, channels})});
-}
-
 TEST_CASE("mean_level") {
   const auto composed = [](const Inputs& in) {
     return sum(l1_normalize(in[0], 1) * reshape(arange(19, in[0].options()), {-1, 1, 1}), 1);
   };
   for (const int64_t width : {7, 8})
-    check_same(FUNCTION(detail::mean_level(in[0])), composed, {randn({2, 19, 3, width})});
+    check_same(FUNCTION(mean_level(in[0])), composed, {randn({2, 19, 3, width})});
+  CHECK_ERROR(mean_level(ones({2, 3})), "mean_level", "[N, D, H, W]");
 }
 
 TEST_CASE("sga's inference on the CPU is the reference's, where values are not finite too") {

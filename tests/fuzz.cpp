@@ -26,7 +26,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   if (ftruncate(file, 0) != 0 || pwrite(file, data, size, 0) != static_cast<ssize_t>(size))
     std::abort();
   try {
-    chosen.read(vt::detail::text("/proc/self/fd/", file));
+    chosen.read(vt::text("/proc/self/fd/", file));
   } catch (const vt::Error&) {
     // The right answer to a damaged file.
   }

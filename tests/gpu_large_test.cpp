@@ -45,7 +45,7 @@ TEST_CASE("every op takes a batch of 70,000") {
         output_gradient = last_of(output_gradient);
         const Inputs expected = trial.placed({}, precision).run({precision}, output_gradient);
         for (size_t i = 0; i < actual.size(); ++i) {
-          INFO("result ", i, " of shape ", actual[i].shape(), " in ", detail::text(precision));
+          INFO("result ", i, " of shape ", actual[i].shape(), " in ", text(precision));
           if (actual[i].size(0) == kBatch)
             CHECK(relative_error(last_of(actual[i]), expected[i]) <= cli::op_tolerance(precision));
         }

@@ -23,7 +23,7 @@ void check_parity(const Trial& trial, const Paths& paths, const std::vector<Prec
                   bool cudnn) {
   const Device gpu = trial.inputs[0].device();
   for (const Precision precision : precisions) {
-    INFO(trial.inputs[0].shape(), " in ", detail::text(precision));
+    INFO(trial.inputs[0].shape(), " in ", text(precision));
     const Trial placed = trial.placed(gpu, precision);
     Tensor output_gradient;
     const Inputs expected =

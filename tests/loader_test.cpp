@@ -48,8 +48,8 @@ Dataset stored_pairs(const Scratch& root, Task task) {
     const auto cut = [&](const Tensor& x) {
       return squeeze(slice(slice(x, -2, 0, 90 - 7 * i), -1, 0, 120 - 11 * i), 0);
     };
-    const Sample sample{"", root / detail::text(i, "a", image), root / detail::text(i, "b", image),
-                        root / detail::text(i, "t", truth)};
+    const Sample sample{"", root / text(i, "a", image), root / text(i, "b", image),
+                        root / text(i, "t", truth)};
     write_image(sample.first, cut(whole.first), {i == 3 ? 16 : 8});
     write_image(sample.second, cut(whole.second));
     task == Task::flow ? write_flow(sample.truth, cut(whole.truth))
@@ -63,7 +63,7 @@ Dataset stored_pairs(const Scratch& root, Task task) {
 Dataset photographs(const Scratch& root) {
   int count = 0;
   for (const Shape& shape : {Shape{3, 30, 50}, {1, 41, 23}, {3, 9, 7}, {3, 90, 130}, {3, 16, 20}})
-    write_image(root / detail::text("c/", count++, "/a.png"), rand(shape));
+    write_image(root / text("c/", count++, "/a.png"), rand(shape));
   return open_dataset(root / "c", Task::classes);
 }
 
@@ -227,7 +227,7 @@ TEST_CASE("memory stays flat over ten epochs of data that is ten times the cache
   const Scratch root;
   constexpr int64_t kImages = 400;
   for (int64_t i = 0; i < kImages; ++i)
-    write_image(root / detail::text(i % 2, "/", i, ".ppm"), rand({3, 50 + i % 23, 150 + i % 37}));
+    write_image(root / text(i % 2, "/", i, ".ppm"), rand({3, 50 + i % 23, 150 + i % 37}));
   const double cache_gb = kImages * 3 * 61 * 168 / 10e9;
   const int64_t before = bytes_on_heap();
   Loader loader(open_dataset(root / "", Task::classes), {},

@@ -19,7 +19,7 @@ void write_classes(const Shell& user, const std::string& root,
                    const std::vector<std::string>& names) {
   for (const std::string& name : names) {
     for (int i = 0; i < 3; ++i)
-      write_image(user.folder / root / name / detail::text(i, ".png"), rand({3, 16, 64}));
+      write_image(user.folder / root / name / text(i, ".png"), rand({3, 16, 64}));
   }
 }
 

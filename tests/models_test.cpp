@@ -134,7 +134,7 @@ TEST_CASE("each model's gradient in tf32 and bf16 points the way of its gradient
     const Tensor expected = gradient(*exact, Precision::f64);
     for (const Precision precision : {Precision::tf32, Precision::bf16}) {
       const double cosine = sum(gradient(*model, precision) * expected).item();
-      MESSAGE(name, " in ", detail::text(precision), ": cosine ", cosine);
+      MESSAGE(name, " in ", text(precision), ": cosine ", cosine);
       CHECK(cosine > (precision == Precision::tf32 ? 0.999 : 0.99));
     }
   }

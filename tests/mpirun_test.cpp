@@ -20,9 +20,9 @@ struct Cluster : Shell {
     std::string list;
     for (int i = 0; i < 9; ++i) {
       // Some samples have no known pixel.
-      write_flow(folder / detail::text(i, ".flo"),
+      write_flow(folder / text(i, ".flo"),
                  where(rand({1, 21, 30}) < 0.1 * i - 0.2, rand({2, 21, 30}) * 4, NAN));
-      list += detail::text("a.png b.png ", i, ".flo\n");
+      list += text("a.png b.png ", i, ".flo\n");
     }
     folder.file("list.txt", list);
   }
@@ -30,11 +30,10 @@ struct Cluster : Shell {
   /// `before` is a shell command and `flags` are added; both can use $RANK.
   Cluster& with(int count, const std::string& before = "export NCCL_HOSTID=$RANK",
                 const std::string& flags = "") {
-    launcher = count == 0
-                   ? ""
-                   : detail::text("timeout 300 mpirun --oversubscribe --bind-to none -n ", count,
-                                  " sh -c 'RANK=$OMPI_COMM_WORLD_RANK; echo $$ >pid$RANK; ", before,
-                                  R"(; exec "$0" "$@" )", flags, "'");
+    launcher = count == 0 ? ""
+                          : text("timeout 300 mpirun --oversubscribe --bind-to none -n ", count,
+                                 " sh -c 'RANK=$OMPI_COMM_WORLD_RANK; echo $$ >pid$RANK; ", before,
+                                 R"(; exec "$0" "$@" )", flags, "'");
     return *this;
   }
 
@@ -86,9 +85,9 @@ TEST_CASE(
     user.succeeds(train + "--device cpu --steps 4 --out one");
     for (const int count : {2, 3}) {
       const std::string said =
-          user.with(count).succeeds(detail::text(train, "--device cpu --steps 4 --out by", count));
+          user.with(count).succeeds(text(train, "--device cpu --steps 4 --out by", count));
       CHECK(said.find("trained for") == said.rfind("trained for"));
-      user.check_same_weights(detail::text("by", count));
+      user.check_same_weights(text("by", count));
     }
   }
 }
@@ -134,7 +133,7 @@ TEST_CASE("a fault in any process ends the job with its cause") {
   user.folder.file("other/list.txt", "a.png b.png 0.flo\n");
   check_ends_with(user.run(train), "the same data");
   user.folder.file("other/list.txt", read_file(user.folder / "list.txt"));
-  for (int i = 0; i < 9; ++i) user.folder.file(detail::text("other/", i, ".flo"), "rubbish");
+  for (int i = 0; i < 9; ++i) user.folder.file(text("other/", i, ".flo"), "rubbish");
   check_ends_with(user.run(train), ".flo");
 }
 
@@ -150,7 +149,7 @@ TEST_CASE("two processes on a GPU give the weights of one, captured and not") {
   const std::string train = kStereo + "--device cuda --steps 6 ";
   user.succeeds(train + "--out one");
   for (const std::string flag : {"", " --no-capture"}) {
-    user.with(2).succeeds(detail::text(train, "--out two", flag));
+    user.with(2).succeeds(text(train, "--out two", flag));
     user.check_same_weights("two");
   }
 }

@@ -218,7 +218,7 @@ TEST_CASE("each leaf's gradient is ready once, as soon as its first use has run 
     }
     void around_ready(const Tensor& ready, const Tensor&, const Work& work) override {
       work();
-      events += detail::text(ready.grad().item(), " ");
+      events += text(ready.grad().item(), " ");
     }
     std::string events;
   } order;

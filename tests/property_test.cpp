@@ -291,8 +291,7 @@ void check_agreement(const Trial& trial, Device device, Precision precision,
       placed.run({.precision = precision, .workspace_bytes = workspace_bytes}, output_gradient);
   for (size_t i = 0; i < expected.size(); ++i) {
     const double error = relative_error(actual[i], expected[i]);
-    INFO(device, " in ", detail::text(precision), ", result ", i, " of shape ",
-         expected[i].shape());
+    INFO(device, " in ", text(precision), ", result ", i, " of shape ", expected[i].shape());
     CHECK(error <= cli::op_tolerance(precision));
   }
 }

@@ -19,7 +19,7 @@ TEST_CASE("both forms match the reference, over two lookups, at any size") {
              random_offsets(shape.with(1, options.along_rows ? 1 : 2), 4, device) + 2},
             {2}};
         for (const Precision precision : {Precision::f64, Precision::f32, Precision::bf16}) {
-          INFO(shape, ", form ", form, " on ", device, " in ", detail::text(precision));
+          INFO(shape, ", form ", form, " on ", device, " in ", text(precision));
           const Trial placed = trial.placed(device, precision);
           Tensor output_gradient;
           const Inputs expected =

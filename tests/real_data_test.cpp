@@ -16,12 +16,10 @@ TEST_CASE("every sample format opens, and twins agree") {
     return 255 * mean(abs(read_image(formats / a) - read_image(formats / b))).item();
   };
   for (const std::string kind : {"0g08", "0g16", "2c08", "2c16", "3p08", "4a08", "6a16"}) {
-    CHECK(difference(detail::text("png/basi", kind, ".png"),
-                     detail::text("png/basn", kind, ".png")) == 0);
+    CHECK(difference(text("png/basi", kind, ".png"), text("png/basn", kind, ".png")) == 0);
   }
   for (const int turn : {3, 6, 8})
-    CHECK(difference("jpeg/hopper.jpg", detail::text("jpeg/hopper_orientation_", turn, ".jpg")) <
-          5);
+    CHECK(difference("jpeg/hopper.jpg", text("jpeg/hopper_orientation_", turn, ".jpg")) < 5);
   CHECK(difference("jpeg/video-001.q50.420.jpeg", "jpeg/video-001.q50.420.progressive.jpeg") == 0);
   CHECK(difference("pfm/hopper.pfm", "pfm/hopper_be.pfm") == 0);
   const Values deep = values_of(read_image(formats / "png/basn0g16.png"));

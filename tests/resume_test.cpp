@@ -37,11 +37,11 @@ void check_resumes(const Shell& user, const std::string& model, const std::strin
 std::string training_on_files(const Shell& user, Device device) {
   std::string list;
   for (int i = 0; i < 7; ++i) {
-    write_disparity(user.folder / detail::text(i, ".pfm"), rand({21, 30}) * 8);
-    list += detail::text("a.png b.png ", i, ".pfm\n");
+    write_disparity(user.folder / text(i, ".pfm"), rand({21, 30}) * 8);
+    list += text("a.png b.png ", i, ".pfm\n");
   }
   user.folder.file("list.txt", list);
-  return detail::text(
+  return text(
       "train ganet-toy --data list.txt --crop 16x24 --max-disparity 8 --width 8 "
       "--batch 2 --steps 60 --deterministic --device ",
       device);
@@ -64,9 +64,8 @@ TEST_CASE("after being killed on files, also in the middle of a write, with the 
     user.succeeds(train + " --out whole");
     for (const std::string gb : {"0", "1"}) {
       const std::string out = " --out " + gb;
-      const std::string resume = detail::text("train ganet-toy --resume --device ", device, out);
-      user.interrupt(detail::text(train, out, " --cache-gb ", gb), SIGKILL,
-                     gb + "/checkpoint.safetensors");
+      const std::string resume = text("train ganet-toy --resume --device ", device, out);
+      user.interrupt(text(train, out, " --cache-gb ", gb), SIGKILL, gb + "/checkpoint.safetensors");
       const std::string checkpoint = read_file(user.folder / gb / "checkpoint.safetensors");
       // The system kills a program whose file outgrows this.
       user.prologue = "ulimit -c 0; ulimit -f 32;";

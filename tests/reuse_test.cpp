@@ -1,6 +1,6 @@
-// What is kept from call to call must never change a result: prepared weights, a Predictor's
+// What is kept from call to call must never change a result: derived weights, a Predictor's
 // captures, and a private pool's memory.
-#include <vistape/ops/support/prepared.h>
+#include <vistape/ops/support/derived.h>
 #include <vistape/tensor/backend/arena.h>
 
 #include "trial.h"
@@ -10,9 +10,7 @@ TEST_SUITE_BEGIN("reuse");
 TEST_CASE("a weight is cast once while that is held, and again after it changes") {
   for (const Device device : devices()) {
     const Tensor weight = from_values({1, 2, 3, 4}, {2, 2}, {device});
-    const auto cast = [&] {
-      return detail::prepared_weight(weight, {2, 3}, {device, DType::bf16});
-    };
+    const auto cast = [&] { return detail::weight_as(weight, {2, 3}, {device, DType::bf16}); };
     const Tensor first = cast();
     CHECK(values_of(first) == Values{1, 2, 0, 3, 4, 0});
     CHECK(cast().bytes() == first.bytes());
@@ -22,9 +20,9 @@ TEST_CASE("a weight is cast once while that is held, and again after it changes"
   }
   alignas(16) float own[] = {1, 2};
   const Tensor wrapped = wrap(own, {2});
-  const Tensor held = detail::prepared_weight(wrapped, {2}, {.dtype = DType::bf16});
+  const Tensor held = detail::weight_as(wrapped, {2}, {.dtype = DType::bf16});
   own[0] = 7;
-  CHECK(values_of(detail::prepared_weight(wrapped, {2}, held.options())) == Values{7, 2});
+  CHECK(values_of(detail::weight_as(wrapped, {2}, held.options())) == Values{7, 2});
 }
 
 TEST_CASE("a replay casts its weights afresh, even if an earlier cast is still held") {

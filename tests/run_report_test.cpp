@@ -62,10 +62,10 @@ TEST_CASE("a separate validation set is matched to the classes by name, and chec
   const Shell user;
   for (int i = 0; i < 6; ++i) {
     for (const auto& [name, level] : {std::pair("a", 0.5), {"dark", 0.0}, {"light", 0.9}}) {
-      write_image(user.folder / detail::text("train/", name, "/", i, ".png"),
+      write_image(user.folder / text("train/", name, "/", i, ".png"),
                   rand({3, 8, 8}) * 0.1 + level);
       if (level != 0.5)
-        write_image(user.folder / detail::text("other/", name, "/", i, ".png"),
+        write_image(user.folder / text("other/", name, "/", i, ".png"),
                     full({3, 9, 9}, level + 0.05));
     }
   }

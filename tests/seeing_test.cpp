@@ -51,7 +51,7 @@ TEST_CASE("the profiler books calls and memory to each op, a user's too") {
     for (const ProfileRow& row : profiler.rows()) rows[row.op] = row;
     CHECK((rows["conv"].forward.calls == 2 && rows["conv"].backward.calls == 2));
     CHECK((rows["mine"].forward.bytes >= 4000 && rows["mine"].backward.calls == 1));
-    CHECK(has(detail::text(profiler), "total"));
+    CHECK(has(text(profiler), "total"));
     CHECK_ERROR(Profiler(device), "already");
   }
 }

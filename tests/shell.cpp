@@ -14,8 +14,8 @@ Shell::Shell() {
 int Shell::start(const std::string& arguments) const {
   const Path program = std::filesystem::read_symlink("/proc/self/exe").parent_path() / "vistape";
   std::string words[] = {"sh", "-c",
-                         detail::text("cd ", folder / ".", " && ", prologue, " exec ", launcher,
-                                      " ", program, " ", arguments, " >out 2>err")};
+                         text("cd ", folder / ".", " && ", prologue, " exec ", launcher, " ",
+                              program, " ", arguments, " >out 2>err")};
   char* list[] = {words[0].data(), words[1].data(), words[2].data(), nullptr};
   // Under nohup the program would inherit the order to ignore this.
   const auto before = std::signal(SIGHUP, SIG_DFL);

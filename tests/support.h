@@ -73,7 +73,7 @@ namespace doctest {
 template <>
 struct StringMaker<Values> {
   static String convert(const Values& values) {
-    return vt::detail::text(from_values(values, {std::ssize(values)})).c_str();
+    return vt::text(from_values(values, {std::ssize(values)})).c_str();
   }
 };
 }  // namespace doctest

@@ -117,13 +117,12 @@ TEST_CASE("random numbers repeat with the seed, on either device, and have the r
 }
 
 TEST_CASE("tensors print readably") {
-  CHECK(detail::text(from_values({1, -2.5, NAN, 40}, {2, 2})) ==
+  CHECK(text(from_values({1, -2.5, NAN, 40}, {2, 2})) ==
         "[[ 1.0000, -2.5000],\n [    nan, 40.0000]]\n(f32[2, 2], cpu)");
-  CHECK(detail::text(arange(2000, {.dtype = DType::i64})) ==
+  CHECK(text(arange(2000, {.dtype = DType::i64})) ==
         "[   0,    1,    2, ..., 1997, 1998, 1999] (i64[2000], cpu)");
-  CHECK(detail::text(full({}, 1e-6).set_requires_grad()) ==
-        "1.0000e-06 (f32[], cpu, requires grad)");
-  CHECK(detail::text(zeros({0, 3})) == "[]\n(f32[0, 3], cpu)");
+  CHECK(text(full({}, 1e-6).set_requires_grad()) == "1.0000e-06 (f32[], cpu, requires grad)");
+  CHECK(text(zeros({0, 3})) == "[]\n(f32[0, 3], cpu)");
 }
 
 TEST_CASE("the pool reuses blocks, and fresh ones can be poisoned") {

@@ -7,10 +7,10 @@ TEST_SUITE_BEGIN("tuning");
 
 namespace {
 
-struct Net : Module {
+struct TunedNet : Module {
   ConvBlock body, body2;
   Conv head;
-  explicit Net(const Scope& scope, int64_t outputs = 2)
+  explicit TunedNet(const Scope& scope, int64_t outputs = 2)
       : Module(scope),
         body(scope / "body", 2, 4),
         body2(scope / "body2", 4, 4),
@@ -30,7 +30,7 @@ std::string changed(const TensorFile& before, const TensorFile& after) {
 
 TEST_CASE("train leaves a frozen part, or only its statistics, as they were") {
   for (const Device device : devices()) {
-    const Net net(device);
+    const TunedNet net(device);
     const Tensor x = randn({2, 2, 5, 5}, {device});
     const auto trained = [&] {
       const TensorFile before = copy_of_weights(net);
@@ -49,7 +49,7 @@ TEST_CASE("train leaves a frozen part, or only its statistics, as they were") {
 }
 
 TEST_CASE("partial loading lists what it leaves, and refuses a file with nothing in common") {
-  const Net net(Device::cpu()), wider(Device::cpu(), 3);
+  const TunedNet net(Device::cpu()), wider(Device::cpu(), 3);
   TensorFile file = weights_of(wider);
   file.tensors.erase("body.bn.bias");
   file.tensors["tail.weight"] = ones({1});

@@ -8,14 +8,14 @@ void side_by_side(const std::function<void()>& work) {
   detail::ranks_of_batch() != nullptr ? work() : detail::on_branch(work);
 }
 
+void add_weight_gradient(Gradients& grads, int input, const std::function<Tensor()>& compute) {
+  if (grads.needed(input)) detail::on_branch([&] { grads.add(input, compute()); });
+}
+
 namespace detail {
 
 void on_branch(const std::function<void()>& work) {
   Branches::newest() != nullptr ? Branches::newest()->add(work) : work();
-}
-
-void add_weight_gradient(Gradients& grads, int input, const std::function<Tensor()>& compute) {
-  if (grads.needed(input)) on_branch([&] { grads.add(input, compute()); });
 }
 
 Tensor rearranged_weight(const std::function<Tensor()>& function) {

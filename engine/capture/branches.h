@@ -11,15 +11,6 @@
 // of the CUDA graph, where it fills the gaps between the other kernels.
 namespace vt::detail {
 
-/// side_by_side(), for work that is known to keep any sums over processes in order.
-void on_branch(const std::function<void()>& work);
-
-/// For a backward closure: grads.add(input, compute()) if that is needed, on a branch.
-void add_weight_gradient(Gradients& grads, int input, const std::function<Tensor()>& compute);
-
-/// function(), for ops that only rearrange a weight: their backward joins its gradient's branch.
-Tensor rearranged_weight(const std::function<Tensor()>& function);
-
 /// Lives while a GPU's step is captured, and makes later work wait for a branch only when it must.
 class Branches : public Listed<Branches>, AccessHook, TapeHook {
  public:

@@ -1,7 +1,7 @@
 // Zeroing and clipping.
 #include <cmath>
 
-#include <vistape/engine/capture/branches.h>
+#include <vistape/engine/capture.h>
 #include <vistape/engine/optim/table.h>
 #include <vistape/tensor/backend/totals.h>
 

@@ -1,6 +1,6 @@
 #include <vistape/models/support/maps.h>
 #include <vistape/ops/ops.h>
-#include <vistape/ops/support/prepared.h>
+#include <vistape/ops/support/derived.h>
 
 namespace vt::detail {
 
@@ -15,7 +15,7 @@ Tensor per_colour(const Tensor& like, double red, double green, double blue) {
   };
   const std::string recipe = text(std::hexfloat, red, " ", green, " ", blue, " ", like.size(3),
                                   like.device(), like.dtype(), like.layout() == kNhwc);
-  return prepared({}, recipe, [&] {
+  return derived_once({}, recipe, [&] {
     return to(concat({plane(red), plane(green), plane(blue)}, 1), like.layout());
   });
 }

@@ -1,4 +1,6 @@
-#include <vistape/ops/ops.h>
+#include <vistape/ops/arithmetic.h>
+#include <vistape/ops/grids.h>
+#include <vistape/ops/layout.h>
 #include <vistape/ops/support/op.h>
 
 namespace vt {

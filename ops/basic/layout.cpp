@@ -1,6 +1,8 @@
-#include <vistape/ops/ops.h>
+#include <vistape/ops/arithmetic.h>
+#include <vistape/ops/layout.h>
+#include <vistape/ops/reduce.h>
 #include <vistape/ops/support/op.h>
-#include <vistape/ops/support/packing.h>
+#include <vistape/ops/unary.h>
 #include <vistape/tensor/backend/strips.h>
 
 namespace vt {

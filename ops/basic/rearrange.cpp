@@ -1,6 +1,6 @@
-#include <vistape/ops/ops.h>
+#include <vistape/ops/arithmetic.h>
+#include <vistape/ops/rearrange.h>
 #include <vistape/ops/support/op.h>
-#include <vistape/ops/support/packing.h>
 #include <vistape/ops/support/sliding.h>
 
 namespace vt {

@@ -1,14 +1,18 @@
 #include <cmath>
-#include <numeric>
 #include <utility>
 
-#include <vistape/ops/ops.h>
+#include <vistape/ops/arithmetic.h>
+#include <vistape/ops/layout.h>
+#include <vistape/ops/reduce.h>
 #include <vistape/ops/support/along.h>
+#include <vistape/ops/unary.h>
 #include <vistape/tensor/backend/totals.h>
 #include <vistape/tensor/map.h>
 
 namespace vt {
 namespace {
+
+using namespace detail;
 
 struct Sum {
   static constexpr float kStart = 0;
@@ -26,97 +30,69 @@ struct Max {
   }
 };
 
-// One pass from [outer, length, inner] to [outer, runs, inner].
-template <class T, class Combine>
-struct FoldRuns {
-  using A = Compute<T>;
-  const T* x;
-  A* totals;
-  int64_t length, inner, run_length, runs;
-  bool lanes_share_runs;  // Otherwise each lane takes some columns of a run.
-
-  VT_HD void operator()(int64_t index, Lanes lanes) const {
-    const int64_t row = lanes_share_runs ? index / inner : index;
-    const int64_t first = row % runs * run_length;
-    const int64_t count = smaller(run_length, length - first);
-    const T* run = x + (row / runs * length + first) * inner;
-    if (!lanes_share_runs) {
-      return detail::fold_columns(
-          lanes, 0, count, totals + row * inner, A(Combine::kStart),
-          [&](int64_t i, int64_t column) { return A(run[i * inner + column]); }, Combine{});
-    }
-    A total = Combine::kStart;
-    for (const int64_t i : Lanes{lanes.first, count, lanes.count})
-      total = Combine{}(total, A(inner == 1 ? run[i] : run[i * inner + index - row * inner]));
-    total = lanes.fold(total, Combine{});
-    if (lanes.leads()) totals[index] = total;
+template <class A, int V, class Combine>
+struct Folded {
+  Pack<A, V> values;
+  VT_HD Folded() {
+    for (int i = 0; i < V; ++i) values[i] = Combine::kStart;
+  }
+  VT_HD Folded(const Pack<A, V>& terms) : values(terms) {}
+  VT_HD void operator+=(const Folded& other) {
+    for (int i = 0; i < V; ++i) values[i] = Combine{}(values[i], other.values[i]);
   }
 };
 
-// Folds each block of `size` packs onto its first `width`. Neighbouring threads read neighbouring
-// packs, however few the columns are.
 template <class T, int V, class Combine>
-struct FoldPacks {
+struct FoldColumns {
+  const T* x;
+  VT_HD Nothing prepare(int64_t) const { return {}; }
+  VT_HD RawPack<T, V> read(Cell cell) const { return load_raw<V>(x, cell.at); }
+  VT_HD Folded<Compute<T>, V, Combine> operator()(Cell, const RawPack<T, V>& read, Nothing) const {
+    return read.widened();
+  }
+};
+
+// Folding rows in runs, then the runs likewise, keeps rounding errors small.
+template <class T, int V, class Combine>
+struct FoldRuns {
+  static constexpr int64_t kPacks = 1024;
   const T* x;
   Compute<T>* totals;
-  int64_t size, width;
+  int64_t packs, runs;
 
-  VT_HD void operator()(int64_t index) const {
-    const T* block = x + index / width * size * V;
-    auto total = load<V>(block + index % width * V);
-    Lanes{index % width + width, size, static_cast<int>(width)}.move(
-        [&](int64_t pack) { return *reinterpret_cast<const Pack<T, V>*>(block + pack * V); },
-        [&](int64_t, const Pack<T, V>& terms) {
-          for (int i = 0; i < V; ++i) total[i] = Combine{}(total[i], Compute<T>(terms[i]));
-        });
-    store(totals + index * V, total);
+  VT_HD void operator()(int64_t run, Lanes lanes) const {
+    const int64_t first = run % runs * kPacks;
+    Folded<Compute<T>, V, Combine> total;
+    for (const int64_t i : Lanes{lanes.first, smaller(+kPacks, packs - first), lanes.count})
+      total += load<V>(x + (run / runs * packs + first + i) * V);
+    for (int i = 1; i < V; ++i) total.values[0] = Combine{}(total.values[0], total.values[i]);
+    const Compute<T> whole = lanes.fold(total.values[0], Combine{});
+    if (lanes.leads()) totals[run] = whole;
   }
 };
 
-// A GPU's first pass over a large tensor; it leaves `length` as the rows that remain.
+// From [outer, length, inner] to [outer, inner].
 template <class Combine>
-Tensor folded_by_packs(const Tensor& x, int64_t outer, int64_t& length, int64_t inner) {
-  constexpr int64_t kTerms = 32, kLarge = 1 << 18;
-  Tensor totals = x;
-  if (!detail::may_tune(x.device(), x.dtype()) || x.numel() < kLarge) return totals;
-  dispatch_packed("reduce", x.dtype(), length * inner, [&]<class T, int V>() {
-    if constexpr (V > 1) {
-      const int64_t whole_packs = V / std::gcd<int64_t>(V, inner);
-      const int64_t rows = ceil_div(length, kTerms * whole_packs) * whole_packs;
-      if (rows == length || rows * inner > INT32_MAX / 4) return;
-      totals = empty({outer * rows * inner}, x.options(DType::f32));
-      launch(x.device(), totals.numel() / V,
-             FoldPacks<T, V, Combine>{x.data<T>(x.layout()), totals.mutable_data<float>(),
-                                      length * inner / V, rows * inner / V});
-      length = rows;
+Tensor fold_middle_axis(const Tensor& x, int64_t outer, int64_t length, int64_t inner) {
+  Tensor totals;
+  int64_t runs = 1;
+  // The CPU's compiler vectorises plain loops by itself.
+  const int64_t neighbours = !x.device().is_cuda() ? 1 : inner > 1 ? inner : length;
+  dispatch_packed("reduce", x.dtype(), neighbours, [&]<class T, int V>() {
+    using Runs = FoldRuns<T, V, Combine>;
+    using Totals = Folded<Compute<T>, V, Combine>;
+    if (inner == 1) runs = larger<int64_t>(1, ceil_div(length / V, Runs::kPacks));
+    totals = empty({outer * runs * inner}, x.options(compute_dtype(x.dtype())));
+    const T* values = x.data<T>(x.layout());
+    if (inner == 1) {
+      launch_rows(x.device(), {outer * runs, smaller(length / V, +Runs::kPacks)},
+                  Runs{values, totals.mutable_data<Compute<T>>(), length / V, runs});
+    } else {
+      walk_columns(x.device(), {length, inner / V, outer}, FoldColumns<T, V, Combine>{values},
+                   KeepTotals<Totals>{static_cast<Totals*>(totals.mutable_bytes())});
     }
   });
-  return totals;
-}
-
-template <class Combine>
-Tensor fold_middle_axis(const Tensor& input, int64_t outer, int64_t length, int64_t inner) {
-  Tensor x = folded_by_packs<Combine>(input, outer, length, inner);
-  while (length != 1) {
-    // Reading across rows wastes most of each sector, but saves launches while the cache has them.
-    const bool lanes_share_runs =
-        inner == 1 || (x.device().is_cuda() && length > 32 && x.numel() <= 1 << 20);
-    // Folding in runs, then the runs likewise, keeps rounding errors small.
-    const int64_t run_length = lanes_share_runs ? 1024 : 32;
-    const int64_t runs = larger<int64_t>(1, ceil_div(length, run_length));
-    const Tensor totals = empty({outer * runs * inner}, x.options(compute_dtype(x.dtype())));
-    dispatch_float("reduce", x.dtype(), [&]<class T>() {
-      const FoldRuns<T, Combine> pass{
-          x.data<T>(x.layout()), totals.mutable_data<Compute<T>>(), length, inner, run_length, runs,
-          lanes_share_runs};
-      const int64_t longest = smaller(length, run_length);
-      lanes_share_runs ? launch_rows(x.device(), {totals.numel(), longest}, pass)
-                       : launch_grid(x.device(), {outer * runs, inner, longest}, pass);
-    });
-    x = totals;
-    length = runs;
-  }
-  return x;
+  return runs == 1 ? totals : fold_middle_axis<Combine>(totals, outer, runs, 1);
 }
 
 // Folds each stretch of reduced axes that are neighbours in memory. The result is in f32 or f64.
@@ -125,7 +101,7 @@ Tensor fold(const Tensor& x, const Shape& kept) {
   Ints order;
   for (int axis = 0; axis < x.rank(); ++axis) order.push_back(axis);
   if (x.layout() == Layout::channels_last) order = Ints(0).followed_by(order.sub(2)).followed_by(1);
-  const Shape sizes = detail::View::of(x).permuted(order).shape;
+  const Shape sizes = View::of(x).permuted(order).shape;
 
   Tensor totals = x;
   int64_t inner = 1;
@@ -140,7 +116,7 @@ Tensor fold(const Tensor& x, const Shape& kept) {
     length = 1;
     if (i >= 0) inner *= sizes[i];
   }
-  return detail::alias(totals, kept, x.layout());
+  return alias(totals, kept, x.layout());
 }
 
 struct Reduced {
@@ -172,15 +148,15 @@ Tensor scaled_sum(std::string_view op, const Tensor& x, const Shape& kept, doubl
   const auto backward = [scale, shape = x.shape(), layout = x.layout()](const Tensor& dy,
                                                                         Gradients& grads) {
     const Tensor share = scale == 1 ? dy : dy * scale;
-    grads.add(0, detail::gathered(share, detail::View::of(share).broadcast_to(shape), layout));
+    grads.add(0, gathered(share, View::of(share).broadcast_to(shape), layout));
   };
-  return record(op, {x}, detail::converted(total, x.dtype()), backward);
+  return record(op, {x}, converted(total, x.dtype()), backward);
 }
 
 Tensor largest(std::string_view op, const Tensor& x, const Ints& axes, bool keepdim) {
   const Reduced reduced(op, x.shape(), axes);
   require(reduced.count > 0, op, "there is nothing to choose from in ", x.shape());
-  const Tensor y = detail::converted(fold<Max>(x, reduced.kept), x.dtype());
+  const Tensor y = converted(fold<Max>(x, reduced.kept), x.dtype());
   return reduced.finish(record(op, {x}, y,
                                [x, y](const Tensor& dy, Gradients& grads) {
                                  const Tensor winners = to(equal(x, y), compute_dtype(x.dtype()));
@@ -205,7 +181,7 @@ template <class T>
 struct ArgMax {
   const T* x;
   int64_t* positions;
-  detail::Along along;
+  Along along;
   VT_HD void operator()(int64_t line) const {
     const T* values = x + along.start(line);
     int64_t best = 0;
@@ -220,8 +196,8 @@ struct ArgMax {
 Tensor position_of_largest(std::string_view op, const Tensor& x, int axis, bool keepdim) {
   const Reduced reduced(op, x.shape(), axis);
   require(reduced.count > 0, op, "there is nothing to choose from in ", x.shape());
-  const detail::Along along(x, axis);
-  const Tensor positions = detail::per_line(x, axis, DType::i64);
+  const Along along(x, axis);
+  const Tensor positions = per_line(x, axis, DType::i64);
   dispatch_float(op, x.dtype(), [&]<class T>() {
     launch(x.device(), along.count,
            ArgMax<T>{x.data<T>(x.layout()), positions.mutable_data<int64_t>(x.layout()), along},
@@ -253,9 +229,9 @@ Tensor variance(const Tensor& x, const Ints& axes, bool keepdim) {
   // The gaps sum to zero, so nothing passes through the centre.
   const auto backward = [=](const Tensor& dy, Gradients& grads) {
     const ScaledGap slope{2 / static_cast<double>(reduced.count)};
-    grads.add(0, detail::map_as<true>(kOp, slope, x, centre, dy));
+    grads.add(0, map_as<true>(kOp, slope, x, centre, dy));
   };
-  const Tensor y = mean(detail::map_as<true>(kOp, SquaredGap{}, x, centre), axes, true);
+  const Tensor y = mean(map_as<true>(kOp, SquaredGap{}, x, centre), axes, true);
   return reduced.finish(record(kOp, {x}, y, backward), keepdim);
 }
 
@@ -286,8 +262,7 @@ Tensor argmin(const Tensor& x, int axis, bool keepdim) {
 
 Tensor sum_to(const Tensor& x, const Shape& shape) {
   if (x.shape() == shape) return x;
-  require(detail::broadcasts_to(shape, x.shape()), "sum_to", shape, " does not broadcast to ",
-          x.shape());
+  require(broadcasts_to(shape, x.shape()), "sum_to", shape, " does not broadcast to ", x.shape());
   Shape kept = shape;
   while (kept.rank() < x.rank()) kept = Shape(1).followed_by(kept);
   return reshape(scaled_sum("sum_to", x, kept, 1), shape);

@@ -1,5 +1,6 @@
 // A merge sort of positions that keeps only the first k of each sorted run.
-#include <vistape/ops/ops.h>
+#include <vistape/ops/layout.h>
+#include <vistape/ops/reduce.h>
 #include <vistape/ops/support/op.h>
 
 namespace vt {

@@ -7,38 +7,6 @@ namespace {
 
 using namespace detail;
 
-struct Abs {
-  VT_HD auto operator()(auto x) const { return abs(x); }
-};
-
-struct Square {
-  VT_HD auto operator()(auto x) const { return square(x); }
-};
-
-struct Log {
-  VT_HD auto operator()(auto x) const { return log(x); }
-};
-
-struct Sin {
-  VT_HD auto operator()(auto x) const { return sin(x); }
-};
-
-struct Cos {
-  VT_HD auto operator()(auto x) const { return cos(x); }
-};
-
-struct Gelu {
-  VT_HD auto operator()(auto x) const { return gelu(x); }
-};
-
-struct Silu {
-  VT_HD auto operator()(auto x) const { return silu(x); }
-};
-
-struct Softplus {
-  VT_HD auto operator()(auto x) const { return softplus(x); }
-};
-
 struct Clamp {
   double low, high;
   VT_HD auto operator()(auto x) const { return clamp(x, low, high); }
@@ -65,22 +33,6 @@ struct Tanh {
   VT_HD auto slope(auto y) const { return 1 - y * y; }
 };
 
-struct Sign {
-  VT_HD auto operator()(auto x) const { return x > 0 ? 1 : (x < 0 ? -1 : x); }
-};
-
-struct Floor {
-  VT_HD auto operator()(auto x) const { return std::floor(x); }
-};
-
-struct Round {
-  VT_HD auto operator()(auto x) const { return std::rint(x); }
-};
-
-struct IsFinite {
-  VT_HD bool operator()(auto x) const { return std::abs(x) < INFINITY; }
-};
-
 template <class Function>
 struct ChainRule {
   Function function;
@@ -97,23 +49,35 @@ Tensor apply(std::string_view op, const Function& function, const Tensor& x) {
 
 }  // namespace
 
-Tensor abs(const Tensor& x) { return pointwise("abs", Abs{}, x); }
-Tensor square(const Tensor& x) { return pointwise("square", Square{}, x); }
+// An op from its formula in x. Those made by a map have no gradient.
+#define VT_UNARY(name, how, formula)                        \
+  namespace {                                               \
+  struct Formula_##name {                                   \
+    VT_HD auto operator()(auto x) const { return formula; } \
+  };                                                        \
+  }                                                         \
+  Tensor name(const Tensor& x) { return how(#name, Formula_##name{}, x); }
+// clang-format off
+VT_UNARY(abs,      pointwise,     abs(x))
+VT_UNARY(square,   pointwise,     square(x))
+VT_UNARY(log,      pointwise,     log(x))
+VT_UNARY(sin,      pointwise,     sin(x))
+VT_UNARY(cos,      pointwise,     cos(x))
+VT_UNARY(gelu,     pointwise,     gelu(x))
+VT_UNARY(silu,     pointwise,     silu(x))
+VT_UNARY(softplus, pointwise,     softplus(x))
+VT_UNARY(floor,    map_as<false>, std::floor(x))
+VT_UNARY(round,    map_as<false>, std::rint(x))
+VT_UNARY(sign,     map_as<false>, x > 0 ? 1 : (x < 0 ? -1 : x))
+VT_UNARY(isfinite, map_as<false>, std::abs(x) < INFINITY)
+// clang-format on
+#undef VT_UNARY
+
 Tensor sqrt(const Tensor& x) { return apply("sqrt", Sqrt{}, x); }
 Tensor exp(const Tensor& x) { return apply("exp", Exp{}, x); }
-Tensor log(const Tensor& x) { return pointwise("log", Log{}, x); }
-Tensor sin(const Tensor& x) { return pointwise("sin", Sin{}, x); }
-Tensor cos(const Tensor& x) { return pointwise("cos", Cos{}, x); }
 Tensor sigmoid(const Tensor& x) { return apply("sigmoid", Sigmoid{}, x); }
 Tensor tanh(const Tensor& x) { return apply("tanh", Tanh{}, x); }
-Tensor gelu(const Tensor& x) { return pointwise("gelu", Gelu{}, x); }
-Tensor silu(const Tensor& x) { return pointwise("silu", Silu{}, x); }
-Tensor softplus(const Tensor& x) { return pointwise("softplus", Softplus{}, x); }
 Tensor relu(const Tensor& x) { return apply("relu", Activation::relu(), x); }
-Tensor floor(const Tensor& x) { return map(Floor{}, x); }
-Tensor round(const Tensor& x) { return map(Round{}, x); }
-Tensor sign(const Tensor& x) { return map(Sign{}, x); }
-Tensor isfinite(const Tensor& x) { return map(IsFinite{}, x); }
 
 Tensor leaky_relu(const Tensor& x, double negative_slope) {
   return apply("leaky_relu", Activation::leaky_relu(negative_slope), x);

@@ -1,6 +1,5 @@
 #include <vistape/ops/arithmetic.h>
 #include <vistape/ops/layout.h>
-#include <vistape/ops/nn/fused.h>
 #include <vistape/ops/nn/normalizer.h>
 #include <vistape/ops/norm.h>
 
@@ -57,7 +56,9 @@ Tensor batch_norm(const Tensor& input, const Tensor& weight, const Tensor& bias,
   float_inputs(kOp, {input, weight, bias, running_mean, running_var, options.residual});
   require(input.rank() >= 2, kOp, "the input must be [N, C, ...], got ", input.shape());
   const int64_t channels = input.size(1);
-  const int64_t batches = options.training ? stacked_batches : 1;
+  require(options.batches > 0 && input.size(0) % options.batches == 0, kOp, input.shape(),
+          " does not hold ", options.batches, " equal batches");
+  const int64_t batches = options.training ? options.batches : 1;
   const int64_t rows = input.shape().with(1, 1).numel() / batches;
   require_shape(kOp, "running_mean", running_mean, {channels});
   require_shape(kOp, "running_var", running_var, {channels});

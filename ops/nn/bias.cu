@@ -1,10 +1,41 @@
-#include <vistape/engine/capture/branches.h>
+#include <vistape/engine/capture.h>
 #include <vistape/ops/nn/bias.h>
-#include <vistape/tensor/backend/copy.h>
+#include <vistape/ops/support/special.h>
 #include <vistape/tensor/backend/totals.h>
+#include <vistape/tensor/map.h>
 
 namespace vt::detail {
 namespace {
+
+template <class A>
+struct Normal {
+  A cdf, density;
+};
+
+template <class A>
+VT_HD Normal<A> normal_at(A x) {
+#ifdef __CUDA_ARCH__
+  if constexpr (std::is_same_v<A, float>) {
+    // normal_cdf's series, which shares the density's exponential. erff is slower than the memory.
+    const float density = 0.39894228F * __expf(-0.5F * x * x);
+    const float t = __fdividef(1, 1 + 0.2316419F * std::abs(x));
+    const float series =
+        t * (0.319381530F +
+             t * (-0.356563782F + t * (1.781477937F + t * (-1.821255978F + t * 1.330274429F))));
+    return {x < 0 ? density * series : 1 - density * series, density};
+  }
+#endif
+  return {normal_cdf(x), A(0.3989422804014327) * exponential(-x * x / 2)};
+}
+
+// Like an Activation, but its slope comes from the input.
+struct Gelu {
+  VT_HD auto operator()(auto x) const { return x * normal_at(x).cdf; }
+  VT_HD auto slope(auto x) const {
+    const auto [cdf, density] = normal_at(x);
+    return cdf + x * density;
+  }
+};
 
 template <class T, int V>
 struct AddBias {
@@ -22,11 +53,11 @@ struct AddBias {
   }
 };
 
-template <class T, int V>
+template <class T, int V, class Function>
 struct BiasTerms {
-  const T *y, *dy;  // y is null without an activation.
+  const T *y, *dy;  // y is what the slope comes from, and null without an activation.
   T* dx;
-  Activation activation;
+  Function activation;
   struct Read {
     RawPack<T, V> y, dy;
   };
@@ -36,6 +67,7 @@ struct BiasTerms {
     auto gradient = read.dy.widened();
     if (y == nullptr) return gradient;
     const auto output = read.y.widened();
+    VT_UNROLL
     for (int i = 0; i < V; ++i) gradient[i] *= activation.slope(output[i]);
     store(dx + cell.at * V, gradient);
     return gradient;
@@ -43,15 +75,16 @@ struct BiasTerms {
 };
 
 // With an activation, this also writes dx.
+template <class Function>
 Tensor bias_gradient(const Tensor& y, const Tensor& dy, const Tensor& dx, int64_t channels,
-                     Activation activation) {
+                     Function activation) {
   const Layout layout = dy.layout();
   Tensor dbias = empty({channels}, dy.options(compute_dtype(dy.dtype())));
   dispatch_packed("bias", dy.dtype(), channels, [&]<class T, int V>() {
     using Sums = Pack<Compute<T>, V>;
     walk_columns(dy.device(), {dy.numel() / larger<int64_t>(channels, 1), channels / V},
-                 BiasTerms<T, V>{data_or_null<T>(y, layout), dy.data<T>(layout),
-                                 mutable_data_or_null<T>(dx, layout), activation},
+                 BiasTerms<T, V, Function>{data_or_null<T>(y, layout), dy.data<T>(layout),
+                                           mutable_data_or_null<T>(dx, layout), activation},
                  KeepTotals<Sums>{static_cast<Sums*>(dbias.mutable_bytes())});
   });
   return dbias;
@@ -71,7 +104,15 @@ void add_bias(const Tensor& y, const Tensor& bias, Activation activation) {
 }
 
 Tensor sum_by_channel(const Tensor& dy, int64_t channels) {
-  return bias_gradient({}, dy, {}, channels, {});
+  return bias_gradient({}, dy, {}, channels, Activation());
+}
+
+Tensor gelu_of(const Tensor& x) { return map(Gelu{}, x); }
+
+Tensor gelu_backward(const Tensor& x, const Tensor& dy, Gradients& grads) {
+  Tensor dx = empty(x.shape(), x.options());
+  grads.add(2, bias_gradient(x, dy, dx, x.size(1), Gelu{}));
+  return dx;
 }
 
 Tensor add_bias_backward(const Tensor& y, const Tensor& gradient, Activation activation,

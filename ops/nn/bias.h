@@ -3,7 +3,8 @@
 #include <vistape/engine/graph.h>
 #include <vistape/ops/activation.h>
 
-// All of these see a tensor's memory as rows of `channels`.
+// What follows a product: its bias and activation. These see a tensor's memory as rows of
+// `channels`.
 namespace vt::detail {
 
 /// y = activation(y + bias) for a fresh result. The bias may be undefined.
@@ -16,5 +17,10 @@ Tensor sum_by_channel(const Tensor& dy, int64_t channels);
 /// before the activation, channels-last. Only an activation needs `y`, the result of add_bias.
 Tensor add_bias_backward(const Tensor& y, const Tensor& gradient, Activation activation,
                          Gradients& grads);
+
+/// Not recorded.
+Tensor gelu_of(const Tensor& x);
+/// Like add_bias_backward, for the GELU of a matrix x.
+Tensor gelu_backward(const Tensor& x, const Tensor& dy, Gradients& grads);
 
 }  // namespace vt::detail

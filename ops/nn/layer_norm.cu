@@ -2,8 +2,7 @@
 // times, but only once from DRAM.
 #include <cmath>
 
-#include <vistape/engine/capture/branches.h>
-#include <vistape/ops/nn/fused.h>
+#include <vistape/engine/capture.h>
 #include <vistape/ops/nn/layer_norm.h>
 #include <vistape/ops/norm.h>
 
@@ -65,7 +64,6 @@ struct InputGradient {
   using A = Compute<T>;
   GradientTerms<T, V> terms;
   const A* weight;
-  const T* addend;
   T* dx;
 
   VT_HD void operator()(int64_t row, Lanes lanes) const {
@@ -80,24 +78,12 @@ struct InputGradient {
     const RowStatistics<A> centring{lanes.sum(sums.second.sum()) / A(terms.channels),
                                     terms.statistics[row].scale};
     for (const int64_t pack : lanes) {
-      Pack<A, V> total = addend != nullptr ? load<V>(addend + start + pack * V) : Pack<A, V>{};
+      Pack<A, V> total = load<V>(dx + start + pack * V);
       total += centring.standardized(given(pack) - terms.standardized(row, pack) * along);
       store(dx + start + pack * V, total);
     }
   }
 };
-
-RowNorm checked(const Tensor& input, const Tensor& weight, const Tensor& bias, double eps) {
-  float_inputs(kOp, {input, weight, bias});
-  require(input.rank() > 0 && input.size(-1) > 0, kOp, "needs a last axis to normalise, got ",
-          input.shape());
-  require(eps > 0, kOp, "eps must be positive, got ", eps);
-  const int64_t channels = input.size(-1);
-  const int64_t rows = input.numel() / channels;
-  const Affine affine(kOp, input, channels, weight, bias);
-  return {converted(input, Layout::planar), affine,
-          empty({rows, 2}, input.options(compute_dtype(input.dtype()))), rows, channels};
-}
 
 Tensor forward(const RowNorm& norm, double eps) {
   const Tensor& x = norm.x;
@@ -119,9 +105,9 @@ Tensor forward(const RowNorm& norm, double eps) {
   return y;
 }
 
-// Writes the input's gradient plus the addend to dx, if that is defined.
-void backward(const RowNorm& norm, const Tensor& dy, const Tensor& addend, const Tensor& dx,
-              Gradients& grads) {
+void backward(const RowNorm& norm, const Tensor& dy, Gradients& grads) {
+  // In a residual block, this already holds the gradient of the other branch.
+  const Tensor dx = grads.needed(0) ? grads.buffer(0) : Tensor();
   const Device device = dy.device();
   dispatch_packed("layer_norm.backward", dy.dtype(), norm.channels, [&]<class T, int V>() {
     using A = Compute<T>;
@@ -137,7 +123,7 @@ void backward(const RowNorm& norm, const Tensor& dy, const Tensor& addend, const
     };
     if constexpr (kWithCuda && V > 1) {
       if (dx.defined() && layer_norm_fits_cuda(norm)) {
-        const Tensor parts = layer_norm_backward_cuda(norm, dy, addend, dx);
+        const Tensor parts = layer_norm_backward_cuda(norm, dy, dx);
         return on_branch([&] {
           using Part = TwoSums<A, V>;
           add_totals(parts.size(0),
@@ -150,9 +136,9 @@ void backward(const RowNorm& norm, const Tensor& dy, const Tensor& addend, const
                                     norm.channels};
     add_totals(norm.rows, terms);
     if (!dx.defined()) return;
-    launch_rows(device, {norm.rows, packs, 6 * V},
-                InputGradient<T, V>{terms, data_or_null<A>(norm.affine.weight),
-                                    data_or_null<T>(addend), dx.mutable_data<T>()});
+    launch_rows(
+        device, {norm.rows, packs, 6 * V},
+        InputGradient<T, V>{terms, data_or_null<A>(norm.affine.weight), dx.mutable_data<T>()});
   });
 }
 
@@ -160,28 +146,17 @@ void backward(const RowNorm& norm, const Tensor& dy, const Tensor& addend, const
 
 Tensor layer_norm(const Tensor& input, const Tensor& weight, const Tensor& bias, double eps) {
   const ProfileRange range(kOp);
-  const RowNorm norm = checked(input, weight, bias, eps);
+  float_inputs(kOp, {input, weight, bias});
+  require(input.rank() > 0 && input.size(-1) > 0, kOp, "needs a last axis to normalise, got ",
+          input.shape());
+  require(eps > 0, kOp, "eps must be positive, got ", eps);
+  const int64_t channels = input.size(-1);
+  const int64_t rows = input.numel() / channels;
+  const Affine affine(kOp, input, channels, weight, bias);
+  const RowNorm norm{converted(input, Layout::planar), affine,
+                     empty({rows, 2}, input.options(compute_dtype(input.dtype()))), rows, channels};
   return record(kOp, {input, weight, bias}, forward(norm, eps),
-                [norm](const Tensor& dy, Gradients& grads) {
-                  // In a residual block, this already holds the gradient of the other branch.
-                  const Tensor dx = grads.needed(0) ? grads.buffer(0) : Tensor();
-                  backward(norm, dy, dx, dx, grads);
-                });
-}
-
-std::vector<Tensor> detail::layer_norm_and_skip(const Tensor& x, const Tensor& weight,
-                                                const Tensor& bias) {
-  constexpr double kEps = 1e-5;
-  const ProfileRange range(kOp);
-  const RowNorm norm = checked(x, weight, bias, kEps);
-  return record_many(kOp, {x, weight, bias}, {forward(norm, kEps), norm.x},
-                     [norm](const std::vector<Tensor>& dy, Gradients& grads) {
-                       const Tensor dx =
-                           grads.needed(0) ? empty(norm.x.shape(), norm.x.options()) : Tensor();
-                       backward(norm, converted(dy[0], Layout::planar),
-                                converted(dy[1], Layout::planar), dx, grads);
-                       grads.add(0, dx);
-                     });
+                [norm](const Tensor& dy, Gradients& grads) { backward(norm, dy, grads); });
 }
 
 }  // namespace vt

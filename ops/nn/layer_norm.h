@@ -25,9 +25,8 @@ struct RowNorm {
 /// Whether the two below take such rows.
 bool layer_norm_fits_cuda(const RowNorm& norm);
 void layer_norm_cuda(const RowNorm& norm, double eps, const Tensor& y);
-/// dx = the gradient + addend, which may be dx or undefined. Returns parts of the gradients of the
+/// Adds the gradient to dx. Returns parts of the gradients of the
 /// weight and the bias, as a table of TwoSums with a column for each pack.
-Tensor layer_norm_backward_cuda(const RowNorm& norm, const Tensor& dy, const Tensor& addend,
-                                const Tensor& dx);
+Tensor layer_norm_backward_cuda(const RowNorm& norm, const Tensor& dy, const Tensor& dx);
 
 }  // namespace vt::detail

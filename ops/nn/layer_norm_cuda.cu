@@ -86,8 +86,8 @@ __global__ void __launch_bounds__(kMostThreads, 1)
 template <class T, int V = 16 / sizeof(T)>
 __global__ void __launch_bounds__(kMostThreads, 1)
     layer_norm_backward_kernel(Lines lines, int64_t rows, const T* x, const float* weight,
-                               const RowStatistics<float>* statistics, const T* dy, const T* addend,
-                               T* dx, TwoSums<float, V>* parts) {
+                               const RowStatistics<float>* statistics, const T* dy, T* dx,
+                               TwoSums<float, V>* parts) {
   __shared__ Lines::Exchange<2 * kRowsAhead> exchanges[2];
   __shared__ TwoSums<float, V> of_threads[kMostThreads];
   const int line = threadIdx.x / lines.across, pack = threadIdx.x % lines.across;
@@ -109,7 +109,7 @@ __global__ void __launch_bounds__(kMostThreads, 1)
       values[i] = load_raw<V>(x, start + i * step);
       gradients[i] = load_raw<V>(dy, start + i * step);
       found[i] = statistics[first + i * lines.down];
-      addends[i] = load_raw<V>(addend, start + i * step);
+      addends[i] = load_raw<V>(dx, start + i * step);
     }
     Pack<float, 2 * kRowsAhead> sums;
     VT_UNROLL
@@ -158,8 +158,7 @@ void layer_norm_cuda(const RowNorm& norm, double eps, const Tensor& y) {
   y.dtype() == DType::f32 ? run(float{}) : run(bf16{});
 }
 
-Tensor layer_norm_backward_cuda(const RowNorm& norm, const Tensor& dy, const Tensor& addend,
-                                const Tensor& dx) {
+Tensor layer_norm_backward_cuda(const RowNorm& norm, const Tensor& dy, const Tensor& dx) {
   const Lines lines = lines_of(norm);
   const auto run = [&]<class T>(T) {
     const auto kernel = layer_norm_backward_kernel<T>;
@@ -169,7 +168,7 @@ Tensor layer_norm_backward_cuda(const RowNorm& norm, const Tensor& dy, const Ten
     launch_kernel("layer_norm.rows.backward", dx.device(), kernel, {blocks, lines.threads()}, lines,
                   norm.rows, norm.x.data<T>(), data_or_null<float>(norm.affine.weight),
                   static_cast<const RowStatistics<float>*>(norm.statistics.bytes()), dy.data<T>(),
-                  data_or_null<T>(addend), dx.mutable_data<T>(),
+                  dx.mutable_data<T>(),
                   static_cast<TwoSums<float, 16 / sizeof(T)>*>(parts.mutable_bytes()));
     return parts;
   };

@@ -1,12 +1,11 @@
-#include <vistape/engine/capture/branches.h>
+#include <vistape/engine/capture.h>
 #include <vistape/ops/arithmetic.h>
 #include <vistape/ops/layout.h>
 #include <vistape/ops/matmul.h>
 #include <vistape/ops/nn/bias.h>
-#include <vistape/ops/nn/gelu.h>
+#include <vistape/ops/support/derived.h>
+#include <vistape/ops/support/gemm.h>
 #include <vistape/ops/support/op.h>
-#include <vistape/ops/support/prepared.h>
-#include <vistape/tensor/backend/gemm.h>
 
 namespace vt {
 namespace {
@@ -33,7 +32,7 @@ struct Product {
     if constexpr (detail::kWithCuda) {
       if (bias.defined() && detail::may_tune(c.device(), c.dtype()) &&
           detail::gemm_with_bias_cuda(shape, a, b, matrices(c),
-                                      detail::prepared_weight(bias, bias.shape(), c.options()),
+                                      detail::weight_as(bias, bias.shape(), c.options()),
                                       residual)) {
         return c;
       }
@@ -58,7 +57,7 @@ Tensor recorded_product(std::string_view op, const Tensor& left, const Tensor& r
   const ProfileRange range(op);
   const TensorOptions options = left.options(detail::factor_dtype(op, left, right));
   const Tensor a = to(left, options);
-  const Tensor b = detail::prepared_weight(right, right.shape(), options);
+  const Tensor b = detail::weight_as(right, right.shape(), options);
   const DType db_dtype = right.dtype() == compute_dtype(b.dtype()) ? right.dtype() : b.dtype();
   const Tensor c = Product(a, false, b, flip_b).plus(bias, after.residual);
   const auto backward = [=, before_gelu = after.gelu ? c : Tensor()](const Tensor& gradient,
@@ -66,12 +65,11 @@ Tensor recorded_product(std::string_view op, const Tensor& left, const Tensor& r
     grads.add(3, gradient);
     const Tensor dc = before_gelu.defined() ? detail::gelu_backward(before_gelu, gradient, grads)
                                             : to(gradient, Layout::planar);
-    detail::add_weight_gradient(grads, 1, [&] {
+    add_weight_gradient(grads, 1, [&] {
       return (flip_b ? Product(dc, true, a, false) : Product(a, true, dc, false)).in(db_dtype);
     });
     if (!before_gelu.defined())
-      detail::add_weight_gradient(grads, 2,
-                                  [&] { return detail::sum_by_channel(dc, dc.size(-1)); });
+      add_weight_gradient(grads, 2, [&] { return detail::sum_by_channel(dc, dc.size(-1)); });
     if (grads.needed(0)) grads.add(0, Product(dc, false, b, !flip_b).in(b.dtype()));
   };
   return record(op, {a, right, bias, after.residual}, after.gelu ? detail::gelu_of(c) : c,

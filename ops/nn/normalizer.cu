@@ -1,6 +1,6 @@
 #include <cmath>
 
-#include <vistape/engine/capture/branches.h>
+#include <vistape/engine/capture.h>
 #include <vistape/ops/nn/normalizer.h>
 #include <vistape/ops/reduce.h>
 

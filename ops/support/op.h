@@ -18,4 +18,11 @@ inline DType factor_dtype(std::string_view op, const Tensor& a, const Tensor& b)
   return mixed && widest != DType::f64 ? DType::bf16 : widest;
 }
 
+inline int64_t shortfall(int64_t size, int64_t multiple) {
+  return (multiple - size % multiple) % multiple;
+}
+
+/// concat, with zeros after the parts up to a multiple.
+Tensor joined(const std::vector<Tensor>& parts, int axis, int64_t multiple);
+
 }  // namespace vt::detail

@@ -1,8 +1,8 @@
 #pragma once
 
-#include <vistape/engine/capture/branches.h>
 #include <vistape/ops/layout.h>
-#include <vistape/ops/support/prepared.h>
+#include <vistape/ops/support/derived.h>
+#include <vistape/ops/support/op.h>
 
 // On a GPU, zero channels that fill the last 16 bytes can cost far less than working without packs.
 namespace vt::detail {
@@ -11,19 +11,12 @@ namespace vt::detail {
 /// would touch only half of every sector.
 inline constexpr int kScatterWidth = 4;
 
-inline int64_t shortfall(int64_t size, int64_t multiple) {
-  return (multiple - size % multiple) % multiple;
-}
-
 /// `channels` rounded up to whole packs, or to a wider `multiple`, where tuned kernels run.
 inline int64_t packed_size(Device device, DType dtype, int64_t channels, int64_t multiple = 1) {
   return channels + (may_tune(device, dtype)
                          ? shortfall(channels, std::max(multiple, 16 / size_of(dtype)))
                          : 0);
 }
-
-/// concat, with zeros after the parts up to a multiple.
-Tensor joined(const std::vector<Tensor>& parts, int axis, int64_t multiple);
 
 /// With zeros added to, or elements cut from, the end of an axis. Undefined stays undefined.
 inline Tensor fitted(const Tensor& x, int axis, int64_t size) {
@@ -33,8 +26,8 @@ inline Tensor fitted(const Tensor& x, int axis, int64_t size) {
 
 inline Tensor fitted_weight(const Tensor& weight, int axis, int64_t size) {
   if (!weight.defined() || weight.size(axis) == size) return weight;
-  return prepared({weight}, text("fitted ", axis, " ", size),
-                  [&] { return fitted(weight, axis, size); });
+  return derived_once({weight}, text("fitted ", axis, " ", size),
+                      [&] { return fitted(weight, axis, size); });
 }
 
 }  // namespace vt::detail

@@ -24,7 +24,7 @@ std::string why_unusable(Device device);
 std::string describe(Device device);
 /// Such as 90 for sm_90.
 int card_architecture(Device device);
-/// The toolkit's libraries with their versions; empty without CUDA.
+/// Such as "CUDA 13.0"; empty without CUDA.
 std::string libraries();
 void synchronize(Device device);
 

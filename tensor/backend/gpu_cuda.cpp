@@ -1,5 +1,3 @@
-#include <cublas_v2.h>
-
 #include <cstdlib>
 #include <mutex>
 #include <vector>
@@ -135,8 +133,7 @@ std::string describe(Device device) {
 int card_architecture(Device device) { return architecture(device.index()); }
 
 std::string libraries() {
-  return text("CUDA ", CUDART_VERSION / 1000, ".", CUDART_VERSION % 1000 / 10, ", cuBLAS ",
-              CUBLAS_VER_MAJOR, ".", CUBLAS_VER_MINOR);
+  return text("CUDA ", CUDART_VERSION / 1000, ".", CUDART_VERSION % 1000 / 10);
 }
 
 void synchronize(Device device) {

@@ -72,7 +72,7 @@ void move_together(const Tensor& whole, int axis, const std::vector<Strip>& stri
     start += bytes;
     if (batch.count < MoveStrips::kMost && &strip != &strips.back()) continue;
     batch.rows = rows;
-    launch(whole.device(), ceil_div(rows, MoveStrips::kRows) * batch.row_words, batch);
+    launch_on_gpu(whole.device(), ceil_div(rows, MoveStrips::kRows) * batch.row_words, batch);
     batch = {};
   }
 }

@@ -4,31 +4,25 @@
 #include <vistape/tensor/pack.h>
 
 // Work down the columns of a tall matrix, such as [pixels, channels], and its totals in a fixed
-// order. The rows are shared among a few hundred parts, and a second pass adds up the parts.
+// order. The rows are shared among parts, and further passes add up the parts.
 namespace vt::detail {
 
-/// totals[column] = term(first, column) combined with the terms up to `last`, for the lanes'
-/// columns, inside a functor. A GPU keeps each total in a register; the CPU sweeps along memory.
-template <class A, class Term, class Combine>
-VT_HD void fold_columns(Lanes lanes, int64_t first, int64_t last, A* totals, A start,
-                        const Term& term, const Combine& combine) {
+/// totals[column] = the sum of term(row, column) from `first` up to `last`, for the lanes' columns,
+/// inside a functor. A GPU keeps each total in a register; the CPU sweeps along memory.
+template <class A, class Term>
+VT_HD void sum_columns(Lanes lanes, int64_t first, int64_t last, A* totals, const Term& term) {
 #ifdef __CUDA_ARCH__
   for (const int64_t column : lanes) {
-    A total = start;
+    A total = 0;
 #pragma unroll 4
-    for (int64_t row = first; row < last; ++row) total = combine(total, term(row, column));
+    for (int64_t row = first; row < last; ++row) total += term(row, column);
     totals[column] = total;
   }
 #else
-  for (const int64_t column : lanes) totals[column] = start;
+  for (const int64_t column : lanes) totals[column] = 0;
   for (int64_t row = first; row < last; ++row)
-    for (const int64_t column : lanes) totals[column] = combine(totals[column], term(row, column));
+    for (const int64_t column : lanes) totals[column] += term(row, column);
 #endif
-}
-
-template <class A, class Term>
-VT_HD void sum_columns(Lanes lanes, int64_t first, int64_t last, A* totals, const Term& term) {
-  fold_columns(lanes, first, last, totals, A(0), term, [](A a, A b) { return a + b; });
 }
 
 template <class A, int V>
@@ -92,22 +86,34 @@ using ReadBy = decltype(std::declval<Work>().read({}));
 template <class Work>
 using TotalsOf = std::invoke_result_t<Work, Cell, ReadBy<Work>, PreparedBy<Work>>;
 
-template <class Work>
-struct WalkPart {
-  Work work;
+// The CPU's task is a tile of the matrix. Its parts are short, which keeps rounding errors small.
+template <class Work, class Finish>
+struct WalkTile {
+  static constexpr int64_t kHeight = 128, kWidth = 256;
   ColumnShape columns;
-  int64_t parts;
-  const PreparedBy<Work>* prepared;
-  TotalsOf<Work>* totals;
+  int64_t strips, parts;
+  Work work;
+  TotalsOf<Work>* of_parts;
+  Finish finish;
   void operator()(int64_t index) const {
     const auto [rows, width, batches] = columns;
-    const int64_t batch = index / parts, part = index % parts;
-    TotalsOf<Work>* mine = totals + part * columns.count();
-    for (int64_t row = rows * part / parts; row < rows * (part + 1) / parts; ++row) {
-      for (int64_t i = 0; i < width; ++i) {
-        const Cell cell{row, batch * width + i, (batch * rows + row) * width + i};
-        mine[cell.column] += work(cell, work.read(cell), prepared[cell.column]);
+    const int64_t left = index % strips * kWidth, count = smaller(kWidth, width - left);
+    const int64_t part = index / strips % parts, batch = index / strips / parts;
+    const int64_t first = batch * width + left;
+    PreparedBy<Work> prepared[kWidth];
+    TotalsOf<Work> totals[kWidth];
+    for (int64_t i = 0; i < count; ++i) prepared[i] = work.prepare(first + i), totals[i] = {};
+    for (int64_t row = part * kHeight; row < smaller(rows, (part + 1) * kHeight); ++row) {
+      for (int64_t i = 0; i < count; ++i) {
+        const Cell cell{row, first + i, (batch * rows + row) * width + left + i};
+        totals[i] += work(cell, work.read(cell), prepared[i]);
       }
+    }
+    for (int64_t i = 0; i < count; ++i) {
+      if (of_parts != nullptr)
+        of_parts[part * columns.count() + first + i] = totals[i];
+      else if (part == 0)
+        finish(first + i, totals[i]);
     }
   }
 };
@@ -161,8 +167,8 @@ __global__ void __launch_bounds__(kFunctorThreads, 2)
     }
   }
   if constexpr (kTotals) {
-    __shared__ Totals shared[kFunctorThreads];
-    add_lines(total, shared, line, down, across);
+    __shared__ Pack<char, sizeof(Totals) * kFunctorThreads> shared;  // It can have no constructor.
+    add_lines(total, reinterpret_cast<Totals*>(&shared), line, down, across);
     if (!works || line > 0) return;
     if (parts == 1) return finish(column, total);
     of_parts[part * columns.count() + column] = total;
@@ -180,23 +186,28 @@ template <class Work, class Finish = Nothing>
 void walk_columns(Device device, const ColumnShape& columns, const Work& work,
                   const Finish& finish = {}) {
   using Totals = TotalsOf<Work>;
+  constexpr bool kTotals = !std::is_same_v<Totals, Nothing>;
   const int64_t rows = columns.rows, count = columns.count();
   if (count == 0) return;
+  const auto in_parts = [&](int64_t parts, const auto& first_pass) {
+    if (!kTotals || parts == 1) return first_pass(nullptr);
+    const Tensor scratch = empty({parts * count, sizeof(Totals)}, {device, DType::u8});
+    auto* of_parts = static_cast<Totals*>(scratch.mutable_bytes());
+    first_pass(of_parts);
+    if constexpr (kTotals)
+      walk_columns(device, {parts, count}, PlainWork<ReadTotals<Totals>>{{of_parts, count}},
+                   finish);
+  };
   if (!device.is_cuda()) {
-    const int64_t parts = clamped<int64_t>(rows / 64, 1, ceil_div(256, columns.batches));
-    std::vector<PreparedBy<Work>> prepared(count);
-    for (int64_t column = 0; column < count; ++column) prepared[column] = work.prepare(column);
-    std::vector<Totals> totals(parts * count);
-    run_on_cpu(columns.batches * parts, rows / parts * columns.width * 8,
-               WalkPart<Work>{work, columns, parts, prepared.data(), totals.data()});
-    for (int64_t part = 1; part < parts; ++part)
-      for (int64_t column = 0; column < count; ++column)
-        totals[column] += totals[part * count + column];
-    for (int64_t column = 0; column < count; ++column) finish(column, totals[column]);
-    return;
+    using Tile = WalkTile<Work, Finish>;
+    const int64_t strips = ceil_div(columns.width, Tile::kWidth);
+    const int64_t parts = larger<int64_t>(1, ceil_div(rows, Tile::kHeight));
+    return in_parts(parts, [&](Totals* of_parts) {
+      run_on_cpu(columns.batches * parts * strips, 8 * (rows / parts) * (columns.width / strips),
+                 Tile{columns, strips, parts, work, of_parts, finish});
+    });
   }
 #ifdef __CUDACC__
-  constexpr bool kTotals = !std::is_same_v<Totals, Nothing>;
   const auto kernel = column_kernel<Work, Finish>;
   const int64_t resident = resident_blocks(device, kernel, kFunctorThreads);
   constexpr int64_t kCellsAtOnce = kRowsAhead * kFunctorThreads;
@@ -211,18 +222,12 @@ void walk_columns(Device device, const ColumnShape& columns, const Work& work,
   const int64_t stretches = ceil_div(rows, kRowsAhead * (kFunctorThreads / across));
   const auto parts =
       static_cast<int>(is_one_part ? 1 : larger<int64_t>(1, smaller(stretches, resident / strips)));
-  const Tensor scratch =
-      kTotals && parts > 1 ? empty({parts * count, sizeof(Totals)}, {device, DType::u8}) : Tensor();
-  auto* of_parts = scratch.defined() ? static_cast<Totals*>(scratch.mutable_bytes()) : nullptr;
-  launch_kernel("launch", device, kernel, {strips * parts, kFunctorThreads}, columns, across, parts,
-                work, of_parts, finish);
-  if constexpr (kTotals) {
-    if (parts > 1)
-      walk_columns(device, {parts, count}, PlainWork<ReadTotals<Totals>>{{of_parts, count}},
-                   finish);
-  }
+  in_parts(parts, [&](Totals* of_parts) {
+    launch_kernel("launch", device, kernel, {strips * parts, kFunctorThreads}, columns, across,
+                  parts, work, of_parts, finish);
+  });
 #else
-  fail_not_compiled_for_gpu();
+  launch_on_gpu(work);
 #endif
 }
 

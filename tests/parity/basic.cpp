@@ -6,7 +6,7 @@ namespace {
 
 // For ops whose GPU kernels do not change with the reference switch.
 void check_against_cpu(const Trial& trial, Device gpu, Precision precision, double tolerance) {
-  INFO(trial.inputs[0].shape(), " in ", detail::text(precision));
+  INFO(trial.inputs[0].shape(), " in ", text(precision));
   const Trial placed = trial.placed(gpu, precision);
   Tensor output_gradient;
   const Inputs actual = placed.run({precision}, output_gradient);
@@ -68,7 +68,7 @@ TEST_CASE("the profiler names a GPU op that had no tuned kernel") {
                    filters = randn({1, 75, 5, 6}, x.options());
       const Profiler profiler(gpu);
       lga(x, filters);
-      CHECK(has(detail::text(profiler), "lga (no tuned kernel)") == (dtype == DType::f64));
+      CHECK(has(text(profiler), "lga (no tuned kernel)") == (dtype == DType::f64));
     }
   }
 }

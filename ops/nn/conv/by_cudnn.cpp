@@ -5,8 +5,10 @@
 #include <cmath>
 #include <map>
 
+#include <vistape/engine/capture.h>
 #include <vistape/ops/nn/conv/cudnn_descriptor.h>
 #include <vistape/ops/nn/conv/problem.h>
+#include <vistape/tensor/backend/gpu.h>
 #include <vistape/tensor/cuda.h>
 
 namespace vt::detail {
@@ -184,7 +186,7 @@ Plan fastest(cudnnHandle_t handle, Device device, const std::vector<Plan>& plans
 bool will_repeat() {
   const Recorder* recorder = Recorder::newest();
   while (recorder != nullptr && recorder->tape == nullptr) recorder = recorder->next();
-  return recorder != nullptr || PreparedStore::current != nullptr;
+  return recorder != nullptr || DerivedStore::current != nullptr;
 }
 
 std::vector<int64_t> key_of(ConvPass pass, const ConvProblem& problem, DType dtype) {

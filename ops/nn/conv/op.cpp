@@ -1,4 +1,4 @@
-#include <vistape/engine/capture/branches.h>
+#include <vistape/engine/capture.h>
 #include <vistape/ops/conv.h>
 #include <vistape/ops/layout.h>
 #include <vistape/ops/nn/bias.h>
@@ -27,7 +27,7 @@ Tensor run(ConvPass pass, const ConvProblem& problem, const Tensor& first, const
 Tensor recorded(const ConvProblem& problem, bool transposed, const ConvInputs& in,
                 Activation activation) {
   const Tensor weight =
-      prepared_weight(in.weight, problem.weight_shape(), in.x.options(Layout::channels_last));
+      weight_as(in.weight, problem.weight_shape(), in.x.options(Layout::channels_last));
   const Tensor y =
       run(transposed ? ConvPass::input_gradient : ConvPass::output, problem, in.x, weight);
   add_bias(y, in.bias, activation);

@@ -1,9 +1,9 @@
 #pragma once
 
 #include <vistape/ops/conv.h>
+#include <vistape/ops/support/gemm.h>
 #include <vistape/ops/support/packing.h>
 #include <vistape/ops/support/sliding.h>
-#include <vistape/tensor/backend/gemm.h>
 
 namespace vt::detail {
 

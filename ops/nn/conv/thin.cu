@@ -98,10 +98,10 @@ Tensor moved(const Sliding& window, const Taps& taps, bool spreads, const Tensor
   dispatch_float("conv", x.dtype(), [&]<class T>() {
     constexpr int kWidth = 16 / sizeof(T);
     if (!spreads)
-      return launch(x.device(), y.numel(),
-                    Collect<T>{taps, x.data<T>(kNhwc), y.mutable_data<T>(kNhwc)}, taps.count);
-    launch(x.device(), y.numel() / kWidth,
-           Spread<T, kWidth>{taps, x.data<T>(kNhwc), y.mutable_data<T>(kNhwc)}, kWidth);
+      return launch_on_gpu(x.device(), y.numel(),
+                           Collect<T>{taps, x.data<T>(kNhwc), y.mutable_data<T>(kNhwc)});
+    launch_on_gpu(x.device(), y.numel() / kWidth,
+                  Spread<T, kWidth>{taps, x.data<T>(kNhwc), y.mutable_data<T>(kNhwc)});
   });
   note_kernel("conv.thin");
   return record("conv", {input}, y, [=](const Tensor& dy, Gradients& grads) {
@@ -140,8 +140,8 @@ Tensor with_thin_input(const ConvProblem& problem, const Tensor& x, const Tensor
       !fits_workspace(blocks, problem.in_channels, x.dtype()))
     return {};
   const Tensor wide =
-      prepared({weight}, text("spread ", blocks.shape(0, &Sliding::Axis::kernel).sub(2)),
-               [&] { return spread(weight_blocks, weight); });
+      derived_once({weight}, text("spread ", blocks.shape(0, &Sliding::Axis::kernel).sub(2)),
+                   [&] { return spread(weight_blocks, weight); });
   return unpadded_conv({spread(blocks, x), wide, bias}, activation);
 }
 
@@ -157,7 +157,7 @@ Tensor with_thin_output(const ConvProblem& problem, bool transposed, const Tenso
   const Taps taps(window, weight.size(transposed ? 1 : 0));
   if (!fits_workspace(window, taps.thin, x.dtype())) return {};
   const Shape ones = Shape{1, 1, 1}.sub(0, window.rank);
-  const Tensor pointwise = prepared({weight}, text("by tap ", transposed), [&] {
+  const Tensor pointwise = derived_once({weight}, text("by tap ", transposed), [&] {
     const Tensor by_tap = permute(reshape(weight, {weight.size(0), weight.size(1), -1}),
                                   transposed ? Ints{2, 1, 0} : Ints{2, 0, 1});
     return fitted(reshape(by_tap, Shape{-1, x.size(1)}.followed_by(ones)), 0, taps.wide);

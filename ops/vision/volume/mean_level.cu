@@ -1,8 +1,8 @@
 // y = sum of d * w[d], over the sum of |w[d]|.
-#include <vistape/ops/nn/fused.h>
+#include <vistape/ops/soft_argmin.h>
 #include <vistape/ops/support/op.h>
 
-namespace vt::detail {
+namespace vt {
 namespace {
 
 constexpr double kEps = 1e-12;
@@ -63,7 +63,8 @@ struct MeanLevelBackward {
 Tensor mean_level(const Tensor& weights) {
   constexpr std::string_view kOp = "mean_level";
   const ProfileRange range(kOp);
-  const Tensor x = converted(weights, Layout::planar);
+  require_rank(kOp, "the weights", weights, 4, "[N, D, H, W]");
+  const Tensor x = detail::converted(weights, Layout::planar);
   const int64_t levels = x.size(1), pixels = x.size(2) * x.size(3);
   const Tensor means =
       empty({x.size(0), x.size(2), x.size(3)}, x.options(compute_dtype(x.dtype())));
@@ -89,4 +90,4 @@ Tensor mean_level(const Tensor& weights) {
   });
 }
 
-}  // namespace vt::detail
+}  // namespace vt

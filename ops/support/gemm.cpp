@@ -1,8 +1,8 @@
 // The CPU's matrix product. A task copies a few vectors' width of b into a small panel, then sweeps
 // its rows of a past it, keeping a tile of c in registers. a is read where it lies, so the thread
 // that has just unfolded a convolution's patches multiplies them from its own cache.
+#include <vistape/ops/support/gemm.h>
 #include <vistape/tensor/backend/copy.h>
-#include <vistape/tensor/backend/gemm.h>
 #include <vistape/tensor/launch.h>
 
 namespace vt::detail {

@@ -14,23 +14,23 @@ namespace vt::detail {
 /// make(), or what it gave before if that is still held. It must depend only on `sources` and on
 /// what `recipe` spells out, and nothing may write to its result. If it is recorded, it always
 /// runs.
-Tensor prepared(const std::vector<Tensor>& sources, const std::string& recipe,
-                const std::function<Tensor()>& make);
+Tensor derived_once(const std::vector<Tensor>& sources, const std::string& recipe,
+                    const std::function<Tensor()>& make);
 
 /// `weight` off the tape and as `options` say, with zeros after its elements up to `shape`.
-Tensor prepared_weight(const Tensor& weight, const Shape& shape, const TensorOptions& options);
+Tensor weight_as(const Tensor& weight, const Shape& shape, const TensorOptions& options);
 
-/// Holds what is prepared from tensors older than itself, while it is the thread's `current` one.
-class PreparedStore {
+/// Holds what is derived from tensors older than itself, while it is the thread's `current` one.
+class DerivedStore {
  public:
-  static inline thread_local PreparedStore* current = nullptr;
+  static inline thread_local DerivedStore* current = nullptr;
 
   /// Whether one of those tensors has been written or freed since.
   bool is_stale() const;
 
  private:
-  friend Tensor prepared(const std::vector<Tensor>&, const std::string&,
-                         const std::function<Tensor()>&);
+  friend Tensor derived_once(const std::vector<Tensor>&, const std::string&,
+                             const std::function<Tensor()>&);
   bool is_fixed(const Tensor& source) const;
 
   int64_t began_ = next_tick();

@@ -1,5 +1,5 @@
-#include <vistape/engine/capture/branches.h>
-#include <vistape/ops/support/prepared.h>
+#include <vistape/engine/capture.h>
+#include <vistape/ops/support/derived.h>
 #include <vistape/tensor/backend/copy.h>
 
 namespace vt::detail {
@@ -37,27 +37,27 @@ Tensor while_held(const std::string& key, const std::function<Tensor()>& make) {
 
 }  // namespace
 
-bool PreparedStore::is_fixed(const Tensor& source) const {
+bool DerivedStore::is_fixed(const Tensor& source) const {
   return !source.defined() || storage_of(source).created < began_ ||
          made_.contains(storage_of(source).created);
 }
 
-bool PreparedStore::is_stale() const {
+bool DerivedStore::is_stale() const {
   return std::any_of(last_written_.begin(), last_written_.end(), [](const auto& source) {
     const std::shared_ptr<Storage> storage = source.first.lock();
     return storage == nullptr || storage->written != source.second;
   });
 }
 
-Tensor prepared(const std::vector<Tensor>& sources, const std::string& recipe,
-                const std::function<Tensor()>& make) {
+Tensor derived_once(const std::vector<Tensor>& sources, const std::string& recipe,
+                    const std::function<Tensor()>& make) {
   const auto is_wrapped = [](const Tensor& x) { return x.defined() && storage_of(x).is_wrapped; };
   if (will_record(sources) || std::any_of(sources.begin(), sources.end(), is_wrapped))
     return rearranged_weight(make);
   const std::string key = key_of(sources, recipe);
-  PreparedStore* store = PreparedStore::current;
+  DerivedStore* store = DerivedStore::current;
   if (store != nullptr && store->results_.contains(key)) return store->results_[key];
-  // A replay must prepare its own, since the weights will have changed by then.
+  // A replay must derive its own, since the weights will have changed by then.
   if (is_capturing()) return while_held(key + " captured", make);
   const auto is_fixed = [&](const Tensor& x) { return store->is_fixed(x); };
   if (store == nullptr || !std::all_of(sources.begin(), sources.end(), is_fixed))
@@ -72,12 +72,12 @@ Tensor prepared(const std::vector<Tensor>& sources, const std::string& recipe,
   return store->results_[key] = result;
 }
 
-Tensor prepared_weight(const Tensor& weight, const Shape& shape, const TensorOptions& options) {
+Tensor weight_as(const Tensor& weight, const Shape& shape, const TensorOptions& options) {
   if (weight.shape() == shape && weight.dtype() == options.dtype &&
       weight.stored_as(options.layout))
     return converted(weight, options);
   const std::string recipe = text(shape, options.dtype, options.layout == kNhwc);
-  return prepared({detach(weight)}, recipe, [&] {
+  return derived_once({detach(weight)}, recipe, [&] {
     Tensor cast = converted(weight, options);
     if (cast.shape() == shape) return cast;
     Tensor padded = zeros(shape, options);

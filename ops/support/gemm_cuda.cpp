@@ -3,8 +3,8 @@
 
 #include <map>
 
+#include <vistape/ops/support/gemm.h>
 #include <vistape/tensor/backend/copy.h>
-#include <vistape/tensor/backend/gemm.h>
 #include <vistape/tensor/cuda.h>
 
 namespace vt::detail {
@@ -61,8 +61,8 @@ cublasOperation_t operation(const Matrices& m) {
 }
 
 template <class Scalar>
-void multiply(const GemmShape& shape, const Matrices& a, const Matrices& b, const Matrices& c,
-              bool accumulate) {
+void by_cublas(const GemmShape& shape, const Matrices& a, const Matrices& b, const Matrices& c,
+               bool accumulate) {
   const Scalar one = 1;
   const Scalar keep = accumulate ? 1 : 0;
   const auto stride = [](const Matrices& m) { return std::max<int64_t>(m.row_stride, 1); };
@@ -86,7 +86,8 @@ cublasLtMatrixLayoutOpaque_t layout_of(const Matrices& m, int64_t rows, int64_t 
 
 void gemm_cuda(const GemmShape& shape, const Matrices& a, const Matrices& b, const Matrices& c,
                bool accumulate) {
-  (a.tensor.dtype() == DType::f64 ? multiply<double> : multiply<float>)(shape, a, b, c, accumulate);
+  (a.tensor.dtype() == DType::f64 ? by_cublas<double> : by_cublas<float>)(shape, a, b, c,
+                                                                          accumulate);
 }
 
 bool gemm_with_bias_cuda(const GemmShape& shape, const Matrices& a, const Matrices& b,

@@ -1,0 +1,80 @@
+# How our sources become targets.
+
+# vistape_add_sources(target file...)
+#
+# Most of a small file's time goes on its headers, so files are compiled in groups: a target's .cpp
+# files as one, and its .cu files by folder. Their local names must differ within a group.
+function(vistape_add_sources target)
+  set(groups "")
+  foreach(file IN LISTS ARGN)
+    cmake_path(ABSOLUTE_PATH file)
+    cmake_path(RELATIVE_PATH file BASE_DIRECTORY ${PROJECT_SOURCE_DIR} OUTPUT_VARIABLE name)
+    get_source_file_property(is_alone ${file} SKIP_UNITY_BUILD_INCLUSION)
+    if(is_alone OR NOT VISTAPE_UNITY)
+      list(APPEND units ${file})
+      continue()
+    endif()
+    set(group ${target}.cpp)
+    if(name MATCHES "^(ops/vision/[^/]+|ops/nn/conv|ops/[^/]+|[^/]+)/.*\\.cu$")
+      string(REPLACE / _ group ${CMAKE_MATCH_1}.cu)
+    endif()
+    list(APPEND groups ${group})
+    string(APPEND includes_${group} "#include \"${file}\"\n")
+  endforeach()
+  list(REMOVE_DUPLICATES groups)
+  foreach(group IN LISTS groups)
+    file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/groups/${group} CONTENT "${includes_${group}}" @ONLY)
+    list(APPEND units ${PROJECT_BINARY_DIR}/groups/${group})
+  endforeach()
+
+  set(with_functors ${units})
+  list(FILTER with_functors INCLUDE REGEX "\\.cu$")
+  list(FILTER units EXCLUDE REGEX "\\.cu$")
+  target_sources(${target} PRIVATE ${units})
+  if(with_functors)
+    vistape_add_ops(${target} ${with_functors})
+  endif()
+  set(with_functors ${with_functors} PARENT_SCOPE)
+endfunction()
+
+# vistape_add_layer(name [ON layer] FOLDERS folder... SEES path...)
+#
+# The library vistape::name. Its include path has only what it SEES and what the layers below it
+# see, so an include that points upwards does not compile.
+function(vistape_add_layer name)
+  cmake_parse_arguments(PARSE_ARGV 1 layer "" ON "FOLDERS;SEES")
+  set(target vistape_${name})
+  add_library(${target})
+  add_library(vistape::${name} ALIAS ${target})
+  set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE ON EXPORT_NAME ${name}
+    EXCLUDE_FROM_ALL $<NOT:$<BOOL:${VISTAPE_INSTALL}>>)
+  if(layer_ON)
+    target_link_libraries(${target} PUBLIC vistape_${layer_ON})
+  endif()
+
+  set(view ${PROJECT_BINARY_DIR}/include/${name})
+  foreach(path IN LISTS layer_SEES)
+    cmake_path(GET path PARENT_PATH folder)
+    file(MAKE_DIRECTORY ${view}/vistape/${folder})
+    file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${path} ${view}/vistape/${path} SYMBOLIC)
+  endforeach()
+  target_include_directories(${target} PUBLIC $<BUILD_INTERFACE:${view}>)
+
+  # A file's name says which builds it belongs to: *_cuda, *_cudnn, or *_none for those without CUDA.
+  list(TRANSFORM layer_FOLDERS APPEND /*.c*)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${layer_FOLDERS})
+  list(FILTER sources EXCLUDE REGEX "/engine/ranks/links/")
+  if(VISTAPE_WITH_CUDA)
+    list(FILTER sources EXCLUDE REGEX "_none\\.cpp$")
+  else()
+    list(FILTER sources EXCLUDE REGEX "_cuda\\.(cpp|cu)$")
+  endif()
+  if(NOT TARGET vistape::cudnn)
+    list(FILTER sources EXCLUDE REGEX "_cudnn\\.cpp$")
+  endif()
+  vistape_add_sources(${target} ${sources})
+  vistape_vectorise(${with_functors})
+  vistape_check_source(${target})
+  # A parent project that sets no build type would get unoptimised kernels.
+  target_compile_options(${target} PRIVATE $<$<CONFIG:>:-O3>)
+endfunction()
