@@ -18,7 +18,8 @@ cudaError_t cudaFuncGetAttributes(cudaFuncAttributes*, Kernel*) {
 #define __noinline__
 void __syncthreads();
 void __syncwarp();
-float __shfl_xor_sync(unsigned mask, float value, int lanes);
+template <class T>
+T __shfl_xor_sync(unsigned mask, T value, int lanes);
 unsigned __float_as_uint(float value);
 int __float_as_int(float value);
 float __int_as_float(int bits);
@@ -32,6 +33,7 @@ int __shfl_up_sync(unsigned mask, int value, unsigned lanes);
 int __any_sync(unsigned mask, int holds);
 unsigned __match_any_sync(unsigned mask, int value);
 unsigned __activemask();
+unsigned __byte_perm(unsigned low, unsigned high, unsigned selector);
 int __popc(unsigned bits);
 int __ffs(int bits);
 int atomicAdd(int* target, int value);

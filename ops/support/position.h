@@ -6,6 +6,16 @@
 
 namespace vt::detail {
 
+/// Splits off the fastest-varying coordinate of a flat index.
+template <class Index>
+VT_HD Index take_coordinate(Index& index, std::type_identity_t<Index> size) {
+  const Index coordinate = index % size;
+  index /= size;
+  return coordinate;
+}
+
+VT_HD bool has_bit(uint32_t bits, int place) { return (bits >> place & 1U) != 0; }
+
 /// A whole pixel plus an offset, as the pixel below and the fraction past it. Splitting the offset
 /// alone keeps the fraction exact however large the image is.
 template <class A>

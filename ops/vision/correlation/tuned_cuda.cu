@@ -7,7 +7,7 @@
 //
 // Forward, each warp multiplies the tile by one strip while the channels stream past. Backward, the
 // strips stream past and the sums stay in registers, so neither gradient needs atomics.
-#include <vistape/ops/support/tiles.h>
+#include <vistape/ops/support/warp_tile.h>
 #include <vistape/ops/vision/correlation/problem.h>
 
 namespace vt::detail {
@@ -17,9 +17,6 @@ constexpr int kTile = 8;
 constexpr int kOwn = kTile * kTile;
 constexpr int kStrip = 32;
 constexpr int kHalf = kStrip / 2;
-
-template <class T>
-inline constexpr int kPiece = 16 / sizeof(T);
 
 struct TiledAxis {
   int size, count, step, tiles;
@@ -69,46 +66,89 @@ struct Place {
   __device__ bool has(int y, int x) const { return y < height && x < width; }
 };
 
-template <class T, bool kExact>
-__device__ __forceinline__ void multiply(float (&sums)[4], const Words& a, uint32_t b0,
-                                         uint32_t b1) {
-  (std::is_same_v<T, bf16> ? mma_bf16 : kExact ? mma_f32 : mma_tf32)(sums, a, b0, b1);
-}
+// The pixels of the other map that a tile meets. It ends where the map does, but may start outside.
+struct Halo {
+  int top, left, bottom;
+  __device__ Halo(const Geometry& g, const Place& at, bool of_b)
+      : top(at.top - g.rows.before(of_b)),
+        left(at.left - g.columns.before(of_b)),
+        bottom(smaller(at.height, top + g.rows.count + kTile - 1)) {}
+};
 
-// 16 rows of 32 bytes. Fragments count in words, so the same instruction serves f32.
-template <class T>
-__device__ __forceinline__ Words load_rows(const T* corner, int pitch) {
-  return load_tile<false>(reinterpret_cast<const bf16*>(corner), pitch * int{sizeof(T) / 2});
-}
+// The part of a halo that a forward block multiplies by, from the halo's corner.
+struct Window {
+  int first_row, rows, first_column, band;
+};
 
-// Shared memory holds two stages of channels, and then the products. Pitches are padded so that
-// the rows that a warp takes together spread over all banks.
+// Shared memory holds two stages of channels, and then the products.
 template <class T>
 struct Forward {
-  static constexpr int kWarps = kTile;
-  static constexpr int kChunk = 8 * kPiece<T>;
-  static constexpr int kPitch = kChunk + kPiece<T>;
-  static constexpr int kStage = (kOwn + kWarps * kStrip) * kPitch;
-  static constexpr int kProductPitch = kWarps * kStrip + 8;
+  static constexpr int kWarps = kTile, kChunk = 8 * kPiece<T>;
+  using Stage = SharedTile<T, kChunk>;  // A row for each pixel of the tile, and then of each strip.
+  using Products = SharedTile<T, kWarps * kStrip, 8>;
+  static constexpr int kStage = (kOwn + kWarps * kStrip) * Stage::kPitch;
 
+  VT_DEVICE static Stage stage(int first_channel) {
+    return {dynamic_shared<T>() + first_channel / kChunk % 2 * kStage};
+  }
   static int64_t bytes(int channels) {
-    return sizeof(T) * larger(channels > kChunk ? 2 * kStage : kStage, kOwn * kProductPitch);
+    return sizeof(T) * larger(channels > kChunk ? 2 * kStage : kStage, kOwn * Products::kPitch);
   }
 };
 
-// The part of a tile's halo that a block multiplies by, from the halo's corner.
-struct Window {
-  int first_row, rows, first_column, band;
+// A warp fetches its strip and a row of the tile, four pixels at a time.
+template <class T>
+struct ChannelReader {
+  int pixel = lane_index() / 8, channel = lane_index() % 8 * kPiece<T>;
+  bool has_strip;
+  uint32_t present = 0;  // A bit for each of the thread's pixels of the strip.
+  const T *own, *other;
+  int four, half;  // From a pixel to the fourth after it, and to the second half of the strip.
+
+  VT_DEVICE ChannelReader(const Geometry& g, const Place& at, const Halo& halo,
+                          const Window& window, const T* a, const T* b) {
+    const int y = halo.top + window.first_row + warp_index() * g.strip_rows;
+    const int x = halo.left + window.first_column;
+    has_strip = y + g.half_down() >= 0 && y < halo.bottom;
+    VT_UNROLL
+    for (int i = 0; i < kStrip / 4; ++i) {
+      const int row = y + i / 4 * g.half_down();
+      const int column = i / 4 * g.half_across() + i % 4 * 4 + pixel;
+      if (row >= 0 && row < halo.bottom && column < window.band + kTile - 1 &&
+          at.has_column(x + column))
+        present |= 1U << i;
+    }
+    own = in_register(a + at.pixel(at.top + warp_index(), at.left + pixel) * g.channels + channel);
+    other = in_register(b + at.pixel(y, x + pixel) * g.channels + channel);
+    four = at.offset(0, 4) * g.channels;
+    half = at.offset(g.half_down(), g.half_across()) * g.channels;
+  }
+
+  VT_DEVICE void request(const Geometry& g, const Place& at, int first) const {
+    const auto to = Forward<T>::stage(first).at(pixel, channel);
+    const bool wanted = first + channel < g.channels;
+    VT_UNROLL
+    for (int i = 0; i < kTile / 4; ++i) {
+      copy_async(to.at(warp_index() * kTile + 4 * i).data, own + (first + i * four),
+                 wanted && at.has(at.top + warp_index(), at.left + 4 * i + pixel));
+    }
+    if (!has_strip) return;
+    VT_UNROLL
+    for (int i = 0; i < kStrip / 4; ++i) {
+      copy_async(to.at(kOwn + warp_index() * kStrip + 4 * i).data,
+                 other + (first + i / 4 * half + i % 4 * four), wanted && has_bit(present, i));
+    }
+  }
 };
 
 // A warp writes a row of the tile. Each pixel's costs leave in runs that start with a sector of
 // memory, since writing part of a sector costs more than writing all of it.
 template <class T>
-__device__ __forceinline__ void write_band(const Geometry& g, const Place& at, const Window& window,
-                                           const T* products, T* out) {
-  constexpr int kPitch = Forward<T>::kProductPitch;
+VT_DEVICE void write_band(const Geometry& g, const Place& at, const Window& window,
+                          const T* products, T* out) {
+  constexpr int kPitch = Forward<T>::Products::kPitch;
   constexpr int kSector = 32 / sizeof(T);
-  const int row = thread_index() / 32;
+  const int row = warp_index();
   if (!at.has(at.top + row, at.left)) return;
   const int first = larger(0, row - window.first_row);
   const int last = smaller(window.rows, g.rows.count + row - window.first_row);
@@ -119,7 +159,7 @@ __device__ __forceinline__ void write_band(const Geometry& g, const Place& at, c
   products += row * kTile * kPitch + first * g.strip_width();
   const int per_pixel = at.column_step * g.displacements;
   const int reciprocal = (1 << 16) / window.band + 1;
-  for (int run = thread_index() % 32; run < count + kSector - 1; run += 32) {
+  for (int run = lane_index(); run < count + kSector - 1; run += 32) {
 #pragma unroll
     for (int x = 0; x < kTile; ++x) {
       const int i = run - static_cast<int>((start + x * per_pixel) & (kSector - 1));
@@ -133,95 +173,44 @@ __device__ __forceinline__ void write_band(const Geometry& g, const Place& at, c
   }
 }
 
-template <class T, bool kExact>
+template <class T, Tf32 kHow>
 __global__ void __launch_bounds__(32 * Forward<T>::kWarps, 2)
     forward_kernel(const __grid_constant__ Geometry g, int windows, int bands, const T* a,
                    const T* b, T* out) {
   using F = Forward<T>;
   const Place at(g, windows * bands);
-  const int warp = thread_index() / 32, lane = thread_index() % 32;
+  const Halo halo(g, at, false);
   const int rows = F::kWarps * g.strip_rows, first_column = at.share % bands * g.band();
   const Window window{at.share / bands * rows, rows, first_column,
                       smaller(g.band(), g.columns.count - first_column)};
+  const ChannelReader<T> reader(g, at, halo, window, a, b);
+  const int top = halo.top + window.first_row;
+  const int channels = top + rows > 0 && top < halo.bottom ? g.channels : 0;
 
-  // A warp fetches its strip and a row of the tile, four pixels at a time.
-  const int pixel = lane / 8, channel = lane % 8 * kPiece<T>;
-  const int halo_top = at.top - g.rows.before(false);
-  const int bottom = smaller(at.height, halo_top + g.rows.count + kTile - 1);
-  const int y = halo_top + window.first_row + warp * g.strip_rows;
-  const int x = at.left - g.columns.before(false) + first_column;
-  const bool works = y + g.half_down() >= 0 && y < bottom;
-  uint32_t present = 0;
-#pragma unroll
-  for (int i = 0; i < kStrip / 4; ++i) {
-    const int row = y + i / 4 * g.half_down();
-    const int column = i / 4 * g.half_across() + i % 4 * 4 + pixel;
-    if (row >= 0 && row < bottom && column < window.band + kTile - 1 && at.has_column(x + column))
-      present |= 1U << i;
-  }
-  const T* own = in_register(a + at.pixel(at.top + warp, at.left + pixel) * g.channels + channel);
-  const T* other = in_register(b + at.pixel(y, x + pixel) * g.channels + channel);
-  const int four = at.offset(0, 4) * g.channels;
-  const int half = at.offset(g.half_down(), g.half_across()) * g.channels;
-  const auto stage = [](int first) {
-    return dynamic_shared<T>() + first / F::kChunk % 2 * F::kStage;
-  };
-  const auto request = [&](int first) {
-    T* to = stage(first) + pixel * F::kPitch + channel;
-    const bool wanted = first + channel < g.channels;
-#pragma unroll
-    for (int i = 0; i < kTile / 4; ++i) {
-      copy_async(to + (warp * kTile + 4 * i) * F::kPitch, own + (first + i * four),
-                 wanted && at.has(at.top + warp, at.left + 4 * i + pixel));
-    }
-    if (!works) return;
-#pragma unroll
-    for (int i = 0; i < kStrip / 4; ++i) {
-      copy_async(to + (kOwn + warp * kStrip + 4 * i) * F::kPitch,
-                 other + (first + i / 4 * half + i % 4 * four), wanted && has_bit(present, i));
-    }
-  };
-
-  // Swaps the middle quarters of a load, so that a product's two words arrive side by side.
-  const int swap = (lane / 16 - lane / 8 % 2) * (8 * F::kPitch - kPiece<T>);
-  float sums[kOwn / 16][kStrip / 8][4] = {};
-  const int window_top = halo_top + window.first_row;
-  const int channels = window_top + rows > 0 && window_top < bottom ? g.channels : 0;
-  if (channels > 0) request(0);
+  Sums<kStrip> sums[kOwn / 16];
+  if (channels > 0) reader.request(g, at, 0);
   for (int first = 0; first < channels; first += F::kChunk) {
     finish_copies();
-    if (first + F::kChunk < channels) request(first + F::kChunk);
-    if (!works) continue;
-#pragma unroll
-    for (int k = 0; k < F::kChunk; k += 2 * kPiece<T>) {
+    if (first + F::kChunk < channels) reader.request(g, at, first + F::kChunk);
+    if (!reader.has_strip) continue;
+    const auto tile = F::stage(first), strip = tile.at(kOwn + warp_index() * kStrip);
+    VT_UNROLL
+    for (int k = 0; k < F::kChunk; k += kTerms<T>) {
       if (k == F::kChunk / 2 && first + k >= channels) break;
-      const T* strip = stage(first) + (kOwn + warp * kStrip) * F::kPitch + k + swap;
-      const Words halves[2] = {load_rows(strip, F::kPitch),
-                               load_rows(strip + kHalf * F::kPitch, F::kPitch)};
-#pragma unroll
-      for (int m = 0; m < kOwn / 16; ++m) {
-        const Words pixels = load_rows(stage(first) + 16 * m * F::kPitch + k, F::kPitch);
-#pragma unroll
-        for (int n = 0; n < kStrip / 8; ++n)
-          multiply<T, kExact>(sums[m][n], pixels, halves[n / 2][n % 2 * 2],
-                              halves[n / 2][n % 2 * 2 + 1]);
-      }
+      const auto right = strip.at(0, k).template right_transposed<kStrip>();
+      VT_UNROLL
+      for (int m = 0; m < kOwn / 16; ++m)
+        sums[m].add_product<kHow>(tile.at(16 * m, k).left(), right);
     }
   }
 
+  const typename F::Products products{dynamic_shared<T>()};
   __syncthreads();
-  T* mine = dynamic_shared<T>() + lane / 4 * F::kProductPitch + warp * kStrip + lane % 4 * 2;
-#pragma unroll
-  for (int row = 0; row < kTile; ++row) {
-#pragma unroll
-    for (int n = 0; n < kStrip / 8; ++n) {
-      const float* two = sums[row / 2][n] + row % 2 * 2;
-      store(mine + row * kTile * F::kProductPitch + 8 * n,
-            Pack<float, 2>{two[0], two[1]} * g.scale);
-    }
-  }
+  VT_UNROLL
+  for (int m = 0; m < kOwn / 16; ++m)
+    products.at(16 * m, warp_index() * kStrip).store(sums[m] * g.scale);
   __syncthreads();
-  write_band(g, at, window, dynamic_shared<T>(), out);
+  write_band(g, at, window, products.data, out);
 }
 
 // Shared memory holds two stages, each with a strip and its band of dy. The more channels a block
@@ -232,10 +221,46 @@ struct Backward {
   static constexpr int kThreads = 128;
   static constexpr int kParts = kChunk < 128 ? kChunk / 32 : 4;  // Of 16 pixels, for a warp.
   static constexpr int kGroups = kChunk / kParts / 32;           // Of 32 channels.
-  static constexpr int kPitch = kChunk + kPiece<T>;
-  static constexpr int kBandPitch = kStrip + kPiece<T>;
-  static constexpr int kStage = kStrip * kPitch + kOwn * kBandPitch;
-  static constexpr int kBytes = 2 * kStage * sizeof(T);
+  using Strip = SharedTile<T, kChunk>;
+  using Band = SharedTile<T, kStrip>;
+  static constexpr int kStage = kStrip * Strip::kPitch + kOwn * Band::kPitch;
+
+  VT_DEVICE static Strip strip(int stage) { return {dynamic_shared<T>() + stage * kStage}; }
+  VT_DEVICE static Band band(int stage) { return {strip(stage).at(kStrip).data}; }
+};
+
+// Copies strip after strip of a halo, for the displacements across from `first` on. A thread takes
+// one pixel of each half strip.
+template <class T>
+struct StripReader {
+  int pixel = thread_index() / 8, channel = thread_index() % 8 * kPiece<T>;
+  int x, right, channels_left;
+  const T* source;
+
+  VT_DEVICE StripReader(const Geometry& g, const Place& at, const Halo& halo, int first,
+                        int first_channel, const T* map)
+      : x(halo.left + first + pixel),
+        right(smaller(at.width, halo.left + g.columns.count + kTile - 1)),
+        channels_left(g.channels - first_channel - channel),
+        source(map + at.pixel(larger(0, halo.top), x) * g.channels + first_channel + channel) {}
+
+  template <int kChunk>
+  VT_DEVICE void request(const Geometry& g, const Place& at, SharedTile<T, kChunk> to, int y,
+                         int bottom) {
+    VT_UNROLL
+    for (int half = 0; half < 2; ++half) {
+      const int down = half * g.half_down(), across = half * g.half_across();
+      const int wanted =
+          x + across >= 0 && x + across < right && y + down < bottom ? channels_left : 0;
+      const T* from = in_register(source + at.offset(down, across) * g.channels);
+      VT_UNROLL
+      for (int i = 0; i < kChunk; i += 8 * kPiece<T>) {
+        if (kChunk >= 8 * kPiece<T> || channel < kChunk)
+          copy_async(to.at(pixel, channel).at(half * kHalf, i).data, from + i, i < wanted);
+      }
+    }
+    source += at.offset(g.strip_rows, 0) * g.channels;
+  }
 };
 
 // The band of dy between a tile and a strip. It is stored with the pixels of a, so for the gradient
@@ -252,7 +277,7 @@ struct BandReader {
   __device__ BandReader(const Geometry& g, const Place& at, bool of_b, int top, int first,
                         const T* dy) {
     // Neighbouring lanes read along memory.
-    own = of_b ? thread_index() % kTile : thread_index() / 32 + thread_index() / kHalf % 2 * 4;
+    own = of_b ? thread_index() % kTile : warp_index() + thread_index() / kHalf % 2 * 4;
     column = of_b ? thread_index() / kTile : thread_index() % kHalf;
     const int x = at.left - g.columns.before(of_b) + first + column;
 #pragma unroll
@@ -273,7 +298,7 @@ struct BandReader {
   }
 
   /// Starts to read the next strip's band. Each half meets the rows of the tile that `met` names.
-  __device__ __forceinline__ void request(const uint32_t (&met)[2]) {
+  VT_DEVICE void request(const uint32_t (&met)[2]) {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const uint32_t wanted = in_band[half] ? met[half] : 0;
@@ -287,41 +312,15 @@ struct BandReader {
     source += per_strip;
   }
 
-  __device__ __forceinline__ void spread(T* band, int pitch) const {
-#pragma unroll
+  VT_DEVICE void spread(SharedTile<T, kStrip> band) const {
+    VT_UNROLL
     for (int i = 0; i < 2 * kTile; ++i)
-      band[(i / 2 * kTile + own) * pitch + i % 2 * kHalf + column] = coming[i % 2][i / 2];
+      *band.at(i / 2 * kTile + own, i % 2 * kHalf + column).data = coming[i % 2][i / 2];
   }
 };
 
-// The b operands of four products, from 32 channels of a strip. The channels are dealt out to their
-// columns so that a thread loads four neighbours, and ends with the sums of whole pieces.
-template <bool kPairsOnce, class T>
-__device__ __forceinline__ void load_columns(const T* corner, int pitch, Words (&b)[2]) {
-  const int quad = thread_index() % 32 / 4, in_quad = thread_index() % 4;
-#pragma unroll
-  for (int i = 0; i < 2; ++i) {
-    if constexpr (std::is_same_v<T, float>) {
-      b[i] = *reinterpret_cast<const Words*>(corner + (4 * i + in_quad) * pitch + quad / 2 * 4 +
-                                             quad % 2 * 16);
-      // An operand is a pair of registers, one from each load. Adding zero puts them side by side
-      // once, where the compiler would copy them again for every product. It takes more registers.
-      for (int n = 0; kPairsOnce && n < 4; ++n)
-        b[i][n] = __float_as_uint(__fadd_rn(__uint_as_float(b[i][n]), 0));
-    } else {
-#ifdef __CUDA_ARCH__
-      const T* mine = corner + (8 * i + 2 * in_quad) * pitch + 4 * quad;
-      const uint2 even = *reinterpret_cast<const uint2*>(mine);
-      const uint2 odd = *reinterpret_cast<const uint2*>(mine + pitch);
-      b[i] = {__byte_perm(even.x, odd.x, 0x5410), __byte_perm(even.x, odd.x, 0x7632),
-              __byte_perm(even.y, odd.y, 0x5410), __byte_perm(even.y, odd.y, 0x7632)};
-#endif
-    }
-  }
-}
-
 // Both gradients are one launch, which fills the card better. One that is null is not wanted.
-template <class T, int kChunk, bool kExact>
+template <class T, int kChunk, Tf32 kHow>
 __global__ void __launch_bounds__(Backward<T, kChunk>::kThreads, kChunk > 128  ? 2
                                                                  : kChunk > 64 ? 3
                                                                                : 5)
@@ -332,91 +331,62 @@ __global__ void __launch_bounds__(Backward<T, kChunk>::kThreads, kChunk > 128  ?
   const bool both = da != nullptr && db != nullptr;
   const bool of_b = both ? at.share % 2 == 1 : da == nullptr;
   const int first_channel = (both ? at.share / 2 : at.share) * kChunk;
-  const int halo_top = at.top - g.rows.before(of_b);
-  const int top = larger(0, halo_top);
-  const int bottom = smaller(at.height, halo_top + g.rows.count + kTile - 1);
-  const int warp = thread_index() / 32;
-  const int warp_row = warp / B::kParts * B::kParts * 2;
-  const int warp_channel = warp % B::kParts * B::kGroups * 32;
+  const Halo halo(g, at, of_b);
+  const int top = larger(0, halo.top);
+  const int warp_row = warp_index() / B::kParts * B::kParts * 2;
+  const int warp_channel = warp_index() % B::kParts * B::kGroups * 32;
   const auto rows_met = [&](int y) {
-    const int end = smaller(y - halo_top + 1, at.height - at.top);
-    return y < bottom ? bits_from(y - halo_top + 1 - g.rows.count, end, kTile) : 0;
+    const int end = smaller(y - halo.top + 1, at.height - at.top);
+    return y < halo.bottom ? bits_from(y - halo.top + 1 - g.rows.count, end, kTile) : 0;
   };
 
-  float sums[B::kParts][B::kGroups][4][4] = {};
-  int which = 0;
+  Sums<32> sums[B::kParts][B::kGroups];
+  int stage = 0;
   for (int first = 0; first < g.columns.count; first += g.band()) {
-    BandReader<T> reader(g, at, of_b, top, first, dy);
-    const int pixel = thread_index() / 8, channel = thread_index() % 8 * kPiece<T>;
-    const int left = at.left - g.columns.before(of_b) + first;
-    const int right = smaller(at.width, left + g.columns.count - first + kTile - 1);
-    const T* other =
-        (of_b ? a : b) + at.pixel(top, left + pixel) * g.channels + first_channel + channel;
+    BandReader<T> bands(g, at, of_b, top, first, dy);
+    StripReader<T> strips(g, at, halo, first, first_channel, of_b ? a : b);
     uint32_t met[2];
     const auto request = [&](int y) {
-#pragma unroll
-      for (int half = 0; half < 2; ++half) {
-        const int down = half * g.half_down(), across = half * g.half_across();
-        const int x = left + pixel + across;
-        const int wanted =
-            x >= 0 && x < right && y + down < bottom ? g.channels - first_channel - channel : 0;
-        const T* from = in_register(other + at.offset(down, across) * g.channels);
-        T* to =
-            dynamic_shared<T>() + which * B::kStage + (half * kHalf + pixel) * B::kPitch + channel;
-#pragma unroll
-        for (int i = 0; i < kChunk; i += 8 * kPiece<T>)
-          if (kChunk >= 8 * kPiece<T> || channel < kChunk) copy_async(to + i, from + i, i < wanted);
-        met[half] = rows_met(y + down);
-      }
-      other += at.offset(g.strip_rows, 0) * g.channels;
-      reader.request(met);
+      strips.request(g, at, B::strip(stage), y, halo.bottom);
+      for (int half = 0; half < 2; ++half) met[half] = rows_met(y + half * g.half_down());
+      bands.request(met);
     };
 
-    if (top < bottom) request(top);
-    for (int y = top; y < bottom; y += g.strip_rows) {
-      const T* strip = dynamic_shared<T>() + which * B::kStage;
-      T* band = dynamic_shared<T>() + which * B::kStage + kStrip * B::kPitch;
+    if (top < halo.bottom) request(top);
+    for (int y = top; y < halo.bottom; y += g.strip_rows) {
+      const auto strip = B::strip(stage).at(0, warp_channel);
+      const auto band = B::band(stage).at(warp_row * kTile);
       const bool works = ((met[0] | met[1]) >> warp_row) % (1U << 2 * B::kParts) != 0;
-      reader.spread(band, B::kBandPitch);
+      bands.spread(B::band(stage));
       finish_copies();
-      which ^= 1;
-      if (y + g.strip_rows < bottom) request(y + g.strip_rows);
+      stage ^= 1;
+      if (y + g.strip_rows < halo.bottom) request(y + g.strip_rows);
       if (!works) continue;
-#pragma unroll
-      for (int k = 0; k < kStrip; k += 2 * kPiece<T>) {
-        Words columns[B::kGroups][2];
-#pragma unroll
-        for (int group = 0; group < B::kGroups; ++group)
-          load_columns<(kChunk > 128 && !kExact)>(strip + k * B::kPitch + warp_channel + 32 * group,
-                                                  B::kPitch, columns[group]);
-#pragma unroll
+      VT_UNROLL
+      for (int k = 0; k < kStrip; k += kTerms<T>) {
+        Right<T, 32> channels[B::kGroups];
+        for (int n = 0; n < B::kGroups; ++n)
+          channels[n] = strip.at(k, 32 * n).right_in_pieces(kChunk > 128 && kHow != Tf32::exact);
+        VT_UNROLL
         for (int m = 0; m < B::kParts; ++m) {
-          const Words weights =
-              load_rows(band + (warp_row * kTile + 16 * m) * B::kBandPitch + k, B::kBandPitch);
-#pragma unroll
-          for (int n = 0; n < 4 * B::kGroups; ++n) {
-            multiply<T, kExact>(sums[m][n / 4][n % 4], weights, columns[n / 4][0][n % 4],
-                                columns[n / 4][1][n % 4]);
-          }
+          const auto weights = band.at(16 * m, k).left();
+          for (int n = 0; n < B::kGroups; ++n)
+            sums[m][n].template add_product<kHow>(weights, channels[n]);
         }
       }
     }
   }
 
-  const int x = at.left + thread_index() % 32 / 4;
-  const int channel = first_channel + warp_channel + thread_index() % 4 * kPiece<T>;
+  const int x = at.left + Sums<32>::row(0);
+  const int channel = first_channel + warp_channel + lane_index() % 4 * kPiece<T>;
   T* gradient = (of_b ? db : da) + at.pixel(at.top + warp_row, x) * g.channels + channel;
-#pragma unroll
+  VT_UNROLL
   for (int row = 0; row < 2 * B::kParts; ++row) {
     T* to = in_register(gradient + at.offset(row, 0) * g.channels);
-#pragma unroll
-    for (int i = 0; i < 8 * B::kGroups; i += kPiece<T>) {
-      Pack<float, kPiece<T>> piece;
-#pragma unroll
-      for (int j = 0; j < kPiece<T>; ++j)
-        piece[j] = sums[row / 2][i / 8][j % 4][row % 2 * 2 + (i + j) / 4 % 2] * g.scale;
-      if (at.has(at.top + warp_row + row, x) && channel + 4 * i < g.channels)
-        store(to + 4 * i, piece);
+    VT_UNROLL
+    for (int c = 0; c < 32 * B::kGroups; c += 4 * kPiece<T>) {
+      if (at.has(at.top + warp_row + row, x) && channel + c < g.channels)
+        store(to + c, sums[row / 2][c / 32].template piece<T>(row % 2, c % 32) * g.scale);
     }
   }
 }
@@ -439,11 +409,10 @@ int64_t tiles_of(const Geometry& g, int64_t batch) {
   return batch * g.rows.step * g.columns.step * g.rows.tiles * g.columns.tiles;
 }
 
-template <class Body>
-void dispatch_product(DType dtype, const Body& body) {
-  if (dtype == DType::bf16) return body.template operator()<bf16, false>();
-  allows_tf32() ? body.template operator()<float, false>()
-                : body.template operator()<float, true>();
+void dispatch_product(DType dtype, const auto& body) {
+  if (dtype == DType::bf16) return body.template operator()<bf16, Tf32::truncated>();
+  allows_tf32() ? body.template operator()<float, Tf32::truncated>()
+                : body.template operator()<float, Tf32::exact>();
 }
 
 }  // namespace
@@ -463,12 +432,12 @@ bool correlation_cuda_handles(const CorrelationProblem& p, const Tensor& a) {
 Tensor correlation_cuda(const CorrelationProblem& p, const Tensor& a, const Tensor& b) {
   const Geometry g = geometry_of(p, a);
   Tensor costs = empty(p.output_shape(), a.options(kNhwc));
-  dispatch_product(a.dtype(), [&]<class T, bool kExact>() {
+  dispatch_product(a.dtype(), [&]<class T, Tf32 kHow>() {
     using F = Forward<T>;
     const auto windows =
         static_cast<int>(ceil_div(g.rows.count + kTile - 1, F::kWarps * g.strip_rows));
     const auto bands = static_cast<int>(ceil_div(g.columns.count, g.band()));
-    launch_kernel("correlation.forward", a.device(), forward_kernel<T, kExact>,
+    launch_kernel("correlation.forward", a.device(), forward_kernel<T, kHow>,
                   {tiles_of(g, a.size(0)) * windows * bands, 32 * F::kWarps, F::bytes(g.channels)},
                   g, windows, bands, a.data<T>(kNhwc), b.data<T>(kNhwc),
                   costs.mutable_data<T>(kNhwc));
@@ -481,14 +450,14 @@ void correlation_gradients_cuda(const CorrelationProblem& p, const Tensor& a, co
   const Geometry g = geometry_of(p, a);
   const Tensor da = grads.needed(0) ? empty(a.shape(), a.options(kNhwc)) : Tensor();
   const Tensor db = grads.needed(1) ? empty(b.shape(), b.options(kNhwc)) : Tensor();
-  dispatch_product(a.dtype(), [&]<class T, bool kExact>() {
+  dispatch_product(a.dtype(), [&]<class T, Tf32 kHow>() {
     const auto run = [&]<int kChunk>() {
       using B = Backward<T, kChunk>;
       const auto shares =
           static_cast<int>(ceil_div(g.channels, kChunk) * (da.defined() + db.defined()));
-      launch_kernel("correlation.backward", a.device(), backward_kernel<T, kChunk, kExact>,
-                    {tiles_of(g, a.size(0)) * shares, B::kThreads, B::kBytes}, g, shares,
-                    a.data<T>(kNhwc), b.data<T>(kNhwc), dy.data<T>(kNhwc),
+      launch_kernel("correlation.backward", a.device(), backward_kernel<T, kChunk, kHow>,
+                    {tiles_of(g, a.size(0)) * shares, B::kThreads, 2 * B::kStage * sizeof(T)}, g,
+                    shares, a.data<T>(kNhwc), b.data<T>(kNhwc), dy.data<T>(kNhwc),
                     mutable_data_or_null<T>(da, kNhwc), mutable_data_or_null<T>(db, kNhwc));
     };
     if (g.channels <= 32) return run.template operator()<32>();
@@ -496,8 +465,8 @@ void correlation_gradients_cuda(const CorrelationProblem& p, const Tensor& a, co
     if (g.channels <= 128) return run.template operator()<128>();
     run.template operator()<256>();
   });
-  if (da.defined()) grads.add(0, da);
-  if (db.defined()) grads.add(1, db);
+  grads.add(0, da);
+  grads.add(1, db);
 }
 
 }  // namespace vt::detail

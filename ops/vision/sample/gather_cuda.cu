@@ -3,7 +3,7 @@
 // for one warp: the weights [16, readers] times dy [readers, channels]. A pixel that finds a list
 // full is left to be scattered.
 #include <vistape/ops/support/load_if.h>
-#include <vistape/ops/support/tiles.h>
+#include <vistape/ops/support/warp_tile.h>
 #include <vistape/ops/vision/sample/footprint.h>
 #include <vistape/tensor/scatter.h>
 
@@ -82,7 +82,7 @@ struct TileSums {
   static constexpr int kParts = kBand / 32, kAtOnce = 16;
   int first_channel, channels;
   int g = thread_index() % 32 / 4, t = thread_index() % 4;
-  float sums[kParts][4][4] = {};
+  Sums<32> sums[kParts] = {};
 
   /// Calls visit(row, column, first channel, part, place in the product) for the lane's packs.
   template <class Visit>
@@ -110,7 +110,7 @@ struct TileSums {
     if (__any_sync(kWholeWarp, !std::isfinite(total))) return add_tap_by_tap(readers, first, dy);
     VT_UNROLL
     for (int k = 0; k < kAtOnce / 4; k += 2) {
-      Words weights;
+      Left<float> weights;
       for (int i = 0; i < 4; ++i) {
         const int reader = first + 4 * (k + i / 2) + t;
         weights[i] = __float_as_uint(readers.by_row[reader][g / 4 + i % 2 * 2] *
@@ -119,10 +119,10 @@ struct TileSums {
       VT_UNROLL
       for (int part = 0; part < kParts; ++part) {
         if (first_channel + 32 * part >= channels) break;
-        for (int c = 0; c < 4; ++c) {
-          mma_f32(sums[part][c], weights, __float_as_uint(given[k][part][c]),
-                  __float_as_uint(given[k + 1][part][c]));
-        }
+        Right<float, 32> right;
+        for (int i = 0; i < 8; ++i)
+          right.words[i / 2][i % 2] = __float_as_uint(given[k + i % 2][part][i / 2]);
+        sums[part].add_product<Tf32::exact>(weights, right);
       }
     }
   }
@@ -136,7 +136,7 @@ struct TileSums {
         const float down = readers.by_row[k][row], across = readers.by_column[k][column];
         if (std::signbit(down) || std::signbit(across)) return;
         const auto given = load<4>(dy + readers.sources[k] + channel);
-        for (int c = 0; c < 4; ++c) sums[part][c][place] += given[c] * (down * across);
+        for (int c = 0; c < 4; ++c) sums[part].values[4 * c + place] += given[c] * (down * across);
       });
     }
   }
@@ -178,7 +178,7 @@ __global__ void __launch_bounds__(kGatherThreads, 5)
     if (top + row >= height || left + column >= width) return;
     const int at = ((sample * height + top + row) * width + left + column) * channels + channel;
     Pack<float, 4> pack;
-    for (int c = 0; c < 4; ++c) pack[c] = totals.sums[part][c][place];
+    for (int c = 0; c < 4; ++c) pack[c] = totals.sums[part][4 * c + place];
     adds ? Scatter<float>{dx}.add(at, pack) : store(dx + at, pack);
   });
 }

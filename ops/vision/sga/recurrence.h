@@ -6,223 +6,182 @@
 // a column trade their ends and their parts of a maximum or sum.
 namespace vt::detail::scans {
 
-/// The largest value of the pixel before, and its disparity.
-inline constexpr int kPeakPlanes = 2;
+/// The largest value of the pixel before, at its lowest disparity.
+struct alignas(8) Peak {
+  float value;
+  int disparity;
+};
 
-using Weights = Pack<float, 8>;
+/// What the threads of a column have in common at a step.
+struct Guide {
+  float w[kSgaWeights];
+  Peak peak;
+};
+
 /// The pixel before, with a neighbour at each end of the run, and x for what does not exist.
-using Neighbours = float[kRun + 2];
+using Neighbours = Pack<float, kRun + 2>;
 
-/// What the threads of a column have in common at each step of a side's segment.
 template <class T>
-struct Guidance {
-  Staged<T, kSgaWeights> weights;
-  Staged<float, kPeakPlanes> peaks;
-};
+using PerThread = T[32 * kMostWarps];
 
-/// Steps take turns with the two halves of each array.
-struct Exchange {
-  using Cells = float[32 * kMostWarps];
-  Cells lowest[2], highest[2];
-  Cells parts[2][kSgaWeights];
-};
-
+/// Steps take turns with the two halves of each pair of arrays, and segments with the guides'.
 template <class T>
 struct BlockMemory {
-  Exchange exchange;
-  Guidance<T> guidance[2][2];  // Buffer and side.
-};
-
-struct Larger {
-  static constexpr float kNeutral = -INFINITY;
-  __device__ float operator()(float a, float b) const { return fmaxf(a, b); }
-};
-struct Plus {
-  static constexpr float kNeutral = 0;
-  __device__ float operator()(float a, float b) const { return a + b; }
+  PerThread<float> lowest[2], highest[2];
+  // Each run's part of a total over its column, by the weight that it belongs to.
+  PerThread<float> parts[2][kSgaWeights];
+  struct {
+    Staged<T, kSgaWeights> weights;
+    Staged<Peak, 1> peaks;
+  } guides[2][2];  // By half and side.
 };
 
 /// `Combine` is Larger for paths and Plus for gradients.
 template <class T, class Combine>
 struct Scanner : Walk {
   BlockMemory<T>& shared = *dynamic_shared<BlockMemory<T>>();
+  int half = 0;  ///< The one that the next barrier publishes.
 
   __device__ explicit Scanner(const AxisPlan& given) : Walk(given) {
-    for (int i = 0; i < 2 * kSgaWeights; ++i) {
-      for (int warp = warp_index(); warp < kMostWarps; warp += block_warps())
-        shared.exchange.parts[i % 2][i / 2][warp * 32 + lane_index()] = Combine::kNeutral;
-    }
+    for (int i = thread_index(); i < 32 * kMostWarps; i += 32 * block_warps())
+      for (int k = 0; k < 2 * kSgaWeights; ++k) shared.parts[k % 2][k / 2][i] = Combine::kNeutral;
   }
 
   template <class WarpMemory>
-  __device__ __forceinline__ WarpMemory& warp_memory() const {
+  VT_DEVICE WarpMemory& warp_memory() const {
     return reinterpret_cast<WarpMemory*>(&shared + 1)[warp_index()];
   }
 
   /// `peaks` may be null.
-  __device__ __forceinline__ void request_guidance(int side, const T* guide, const float* peaks,
-                                                   int segment, int buffer) const {
-    Guidance<T>& to = shared.guidance[buffer][side];
+  VT_DEVICE void request_guide(int side, const T* weights, const Peak* peaks, int segment) const {
+    auto& to = shared.guides[segment & 1][side];
     if (warp_index() == smaller(side, block_warps() - 1))
-      request<false>(to.weights, guide, kSgaWeights, segment);
+      request<false>(to.weights, weights, kSgaWeights, segment);
     if (peaks != nullptr && warp_index() == larger(block_warps() - 1 - side, 0))
-      request<false>(to.peaks, peaks, kPeakPlanes, segment);
+      request<false>(to.peaks, peaks, 1, segment);
   }
 
-  __device__ __forceinline__ bool starts(int side, int step) const {
-    return step == (side == 0 ? 0 : steps - 1);
-  }
+  VT_DEVICE bool starts(int side, int step) const { return step == (side == 0 ? 0 : steps - 1); }
   /// Whether the thread stores what its warp has combined for a column.
-  __device__ __forceinline__ bool reports(int step) const {
+  VT_DEVICE bool reports(int step) const {
     return mine.exists && step < steps && lane_index() < plan.columns;
   }
 
-  // Where a path starts, x stands in for every neighbour, so all the weight is on x.
-  __device__ __forceinline__ Weights weights(int buffer, int side, int segment, int i) const {
-    Weights w = {};
-#pragma unroll
-    for (int k = 0; k < kSgaWeights; ++k) w[k] = shared.guidance[buffer][side].weights.at(k, i);
-    if (starts(side, segment * kSteps + i)) w = {w[0] + w[1] + w[2] + w[3] + w[4]};
-    return w;
+  VT_DEVICE Guide guide(int side, int segment, int i) const {
+    const auto& staged = shared.guides[segment & 1][side];
+    Guide g = {{}, staged.peaks.at(i)};
+    for (int k = 0; k < kSgaWeights; ++k) g.w[k] = staged.weights.at(i, k);
+    // Where a path starts, x stands in for every neighbour, so all the weight is on x.
+    if (starts(side, segment * kSteps + i))
+      g = {{g.w[0] + g.w[1] + g.w[2] + g.w[3] + g.w[4]}, g.peak};
+    return g;
   }
 
   /// Over the runs of the thread's column.
-  __device__ __forceinline__ float combined(const Exchange::Cells& cells) const {
-    float values[kMostWarps];
-#pragma unroll
-    for (int i = 0; i < kMostWarps; ++i) values[i] = cells[32 * i + lane_index()];
-      // A tree: each result goes where a later pair will find it.
-#pragma unroll
-    for (int i = 0; i < kMostWarps - 1; ++i)
-      values[i] = Combine()(values[2 * i % kMostWarps], values[(2 * i + 1) % kMostWarps]);
-    float total = values[kMostWarps - 2];
+  VT_DEVICE float combined(const PerThread<float>& parts) const {
+    static_assert(kMostWarps == 8);
+    constexpr Combine both{};
+    const float* own = parts + lane_index();
+    const auto four = [&](int i) {
+      return both(both(own[32 * i], own[32 * i + 32]), both(own[32 * i + 64], own[32 * i + 96]));
+    };
+    float total = both(four(0), four(4));
 #pragma unroll 1
     for (int apart = plan.columns; apart < 32; apart *= 2)
-      total = Combine()(total, __shfl_xor_sync(kWholeWarp, total, apart));
+      total = both(total, __shfl_xor_sync(kWholeWarp, total, apart));
     return total;
   }
 
-  /// The barrier. Replaces `below` and `above` by the ends of the next runs, where there are any.
-  __device__ __forceinline__ void trade(int turn, const Run<float>& run, float& below,
-                                        float& above) const {
-    Exchange& exchange = shared.exchange;
-    exchange.lowest[turn % 2][thread_index()] = run[0];
-    exchange.highest[turn % 2][thread_index()] = run[kRun - 1];
+  /// The barrier. Replaces the ends of `around` by those of the next runs, where there are any.
+  VT_DEVICE void trade(const Run& run, Neighbours& around) {
+    shared.lowest[half][thread_index()] = run[0];
+    shared.highest[half][thread_index()] = run[kRun - 1];
     __syncthreads();
-    if (mine.run > 0) below = exchange.highest[turn % 2][thread_index() - plan.columns];
-    if (mine.top >= kRun) above = exchange.lowest[turn % 2][thread_index() + plan.columns];
+    if (mine.run > 0) around[0] = shared.highest[half][thread_index() - plan.columns];
+    if (mine.top >= kRun) around[kRun + 1] = shared.lowest[half][thread_index() + plan.columns];
+    half ^= 1;
   }
 
-  __device__ __forceinline__ void find_neighbours(int turn, const Run<float>& path,
-                                                  const Run<float>& x, Neighbours& last) const {
-    last[0] = x[0];
-    last[kRun + 1] = x[kRun - 1];
-#pragma unroll
+  VT_DEVICE Neighbours neighbours(const Run& path, const Run& x) {
+    Neighbours last = {x[0]};
     for (int k = 0; k < kRun; ++k) last[k + 1] = k <= mine.top ? path[k] : x[k];
-    trade(turn, path, last[0], last[kRun + 1]);
+    last[kRun + 1] = x[kRun - 1];
+    trade(path, last);
+    return last;
   }
 
-  __device__ __forceinline__ static void advance(const Weights& w, const Run<float>& x,
-                                                 const Neighbours& last, float peak,
-                                                 Run<float>& path) {
-#pragma unroll
+  /// The path at a pixel.
+  VT_DEVICE static Run advanced(const Guide& g, const Run& x, const Neighbours& last) {
+    Run path;
     for (int k = 0; k < kRun; ++k) {
-      path[k] = fmaf(w[1], last[k + 1], fmaf(w[0], x[k], w[4] * peak));
-      path[k] = fmaf(w[3], last[k + 2], fmaf(w[2], last[k], path[k]));
+      path[k] = fmaf(g.w[1], last[k + 1], fmaf(g.w[0], x[k], g.w[4] * g.peak.value));
+      path[k] = fmaf(g.w[3], last[k + 2], fmaf(g.w[2], last[k], path[k]));
     }
+    return path;
   }
 
-  /// Takes a path through a segment for the first time, and stores its peaks unless that is null.
-  /// Calls visit(i) after step i.
-  template <int kSide, class Visit>
-  __device__ __forceinline__ void scan(int segment, int buffer, const Run<float> (&x)[kSteps],
-                                       Run<float>& path, float* peaks, const Visit& visit) const {
-    auto& parts = shared.exchange.parts;
-#pragma unroll
-    for (int turn = 0; turn < kSteps; ++turn) {
-      const int i = kSide == 0 ? turn : kSteps - 1 - turn;
-      const Weights w = weights(buffer, kSide, segment, i);
-      float most = -INFINITY;
-#pragma unroll
-      for (int k = 0; k < kRun; ++k) most = k <= mine.top ? fmaxf(most, path[k]) : most;
-      parts[turn % 2][kSteps][thread_index()] = most;
-      Neighbours last;
-      find_neighbours(turn, path, x[i], last);
-      const float peak = combined(parts[turn % 2][kSteps]);
-      // Negated, so that the lowest disparity wins. Any past the top lose to the real one.
-      float holder = -INFINITY;
-#pragma unroll
-      for (int k = kRun - 1; k >= 0; --k)
-        holder = path[k] == peak ? static_cast<float>(-k) : holder;
-      parts[0][i][thread_index()] = holder - static_cast<float>(mine.run * kRun);
-      parts[1][i][thread_index()] = peak;
-      advance(w, x[i], last, peak, path);
-      visit(i);
-    }
+  /// Each run's candidate for the peak at step i. Paths need only the last weight's parts, so these
+  /// take the place of the others.
+  VT_DEVICE PerThread<Peak>& candidates(int i) const {
+    return reinterpret_cast<PerThread<Peak>&>(shared.parts[i / 2][i % 2 * 2]);
+  }
+
+  /// Advances a path through step i of a segment for the first time, when its peak is unknown.
+  VT_DEVICE void explore(Guide g, int i, const Run& x, Run& path) {
+    float most = -INFINITY;
+    for (int k = 0; k < kRun; ++k) most = k <= mine.top ? fmaxf(most, path[k]) : most;
+    PerThread<float>& parts = shared.parts[half][4];
+    parts[thread_index()] = most;
+    const Neighbours last = neighbours(path, x);
+    g.peak = {combined(parts), depth};
+    // Any disparity past the top loses to the real one.
+    for (int k = kRun - 1; k >= 0; --k)
+      g.peak.disparity = path[k] == g.peak.value ? k : g.peak.disparity;
+    candidates(i)[thread_index()] = {g.peak.value, g.peak.disparity + mine.run * kRun};
+    path = advanced(g, x, last);
+  }
+
+  /// Stores the peaks that were found in a segment, unless `peaks` is null.
+  VT_DEVICE void write_peaks(Peak* peaks, int segment) const {
     if (peaks == nullptr) return;
     __syncthreads();
 #pragma unroll 1
     for (int i = warp_index(); i < kSteps; i += block_warps()) {
-      const float holder = combined(parts[0][i]);
-      if (!reports(segment * kSteps + i)) continue;
-      float* to = pixel(peaks, kPeakPlanes, mine, segment * kSteps + i);
-      to[0] = parts[1][i][thread_index()];
-      to[plane] = __int_as_float(static_cast<int>(-holder));
+      Peak peak = candidates(i)[lane_index()];
+      for (int warp = 1; warp < kMostWarps; ++warp)
+        if (warp < block_warps())
+          peak.disparity =
+              smaller(peak.disparity, candidates(i)[32 * warp + lane_index()].disparity);
+#pragma unroll 1
+      for (int apart = plan.columns; apart < 32; apart *= 2)
+        peak.disparity =
+            smaller(peak.disparity, __shfl_xor_sync(kWholeWarp, peak.disparity, apart));
+      if (reports(segment * kSteps + i)) *pixel(peaks, 1, mine, segment * kSteps + i) = peak;
     }
   }
 
-  /// Takes a path through a segment again, with known peaks. Calls visit(i, last) after step i.
-  template <int kSide, class Visit>
-  __device__ __forceinline__ void rescan(int segment, int buffer, const Run<float> (&x)[kSteps],
-                                         Run<float>& path, const Visit& visit) const {
-#pragma unroll
-    for (int turn = 0; turn < kSteps; ++turn) {
-      const int i = kSide == 0 ? turn : kSteps - 1 - turn;
-      const Weights w = weights(buffer, kSide, segment, i);
-      const float peak = shared.guidance[buffer][kSide].peaks.at(0, i);
-      Neighbours last;
-      find_neighbours(turn, path, x[i], last);
-      advance(w, x[i], last, peak, path);
-      visit(i, last);
-    }
+  /// The path's gradient at a pixel: what the next one sent, and dy at the bits that the path won.
+  VT_DEVICE Run gradient(const Run& sent, const Run& dy, uint32_t won) const {
+    Run d;
+    for (int k = 0; k < kRun; ++k)
+      d[k] = k > mine.top ? 0 : has_bit(won, k) ? sent[k] + dy[k] : sent[k];
+    return d;
   }
 
-  /// Takes a path's gradient back through a segment. `carried` is what the next pixel sends, and
-  /// `won` has a bit for each element where dy counts. At step i it calls before(i, w, gradient,
-  /// parts), which may fill the first four parts, and past the barrier after(i, parts).
-  template <int kSide, class Before, class After>
-  __device__ __forceinline__ void reverse(int segment, int buffer, const Run<float> (&dy)[kSteps],
-                                          const uint32_t (&won)[kSteps], Run<float>& carried,
-                                          const Before& before, const After& after) const {
-#pragma unroll
-    for (int turn = 0; turn < kSteps; ++turn) {
-      const int i = kSide == 0 ? kSteps - 1 - turn : turn;
-      const Weights w = weights(buffer, kSide, segment, i);
-      const int holder =
-          __float_as_int(shared.guidance[buffer][kSide].peaks.at(1, i)) - mine.run * kRun;
-      auto& parts = shared.exchange.parts[turn % 2];
-      Run<float> g;
-      float total = 0;
-#pragma unroll
-      for (int k = 0; k < kRun; ++k) {
-        g[k] = (won[i] >> k & 1U) != 0 ? carried[k] + dy[i][k] : carried[k];
-        g[k] = k <= mine.top ? g[k] : 0;
-        total = k == 0 ? g[k] : total + g[k];
-      }
-      parts[4][thread_index()] = total;
-      before(i, w, g, parts);
-      float below = 0, above = 0;
-      trade(turn, g, below, above);
-#pragma unroll
-      for (int k = 0; k < kRun; ++k) {
-        carried[k] = w[1] * g[k] + w[2] * (k + 1 < kRun ? g[(k + 1) % kRun] : above) +
-                     w[3] * (k > 0 ? g[(k + kRun - 1) % kRun] : below);
-      }
-      total = w[4] * combined(parts[4]);
-#pragma unroll
-      for (int k = 0; k < kRun; ++k) carried[k] = k == holder ? carried[k] + total : carried[k];
-      after(i, parts);
-    }
+  /// What that gradient sends to the pixel before.
+  VT_DEVICE Run sent_back(const Guide& g, const Run& d) {
+    PerThread<float>& parts = shared.parts[half][4];
+    parts[thread_index()] = d.sum();
+    Neighbours around = {};
+    for (int k = 0; k < kRun; ++k) around[k + 1] = d[k];
+    trade(d, around);
+    Run sent;
+    for (int k = 0; k < kRun; ++k)
+      sent[k] = g.w[1] * d[k] + g.w[2] * around[k + 2] + g.w[3] * around[k];
+    const float to_peak = g.w[4] * combined(parts);
+    const int at_peak = g.peak.disparity - mine.run * kRun;
+    for (int k = 0; k < kRun; ++k) sent[k] = k == at_peak ? sent[k] + to_peak : sent[k];
+    return sent;
   }
 };
 

@@ -14,8 +14,8 @@ inline constexpr int kRun = 9;  // Wastes least of GA-Net's depths, which are 8 
 inline constexpr int kSteps = 4;
 inline constexpr int kMostWarps = 8;
 
-template <class T>
-using Run = T[kRun];
+using Run = Pack<float, kRun>;
+using Segment = Pack<Run, kSteps>;
 
 /// Both scans along one axis. Side 0 follows `scan`, and side 1 runs against it.
 struct AxisPlan {
@@ -27,9 +27,7 @@ struct AxisPlan {
   int64_t blocks() const { return ceil_div(scan.batch * scan.lines * scan.channels, columns); }
 };
 
-__device__ __forceinline__ int lane_index() { return thread_index() % 32; }
-__device__ __forceinline__ int warp_index() { return thread_index() / 32; }
-__device__ __forceinline__ int block_warps() { return static_cast<int>(blockDim.x) / 32; }
+VT_DEVICE int block_warps() { return static_cast<int>(blockDim.x) / 32; }
 
 /// A thread's column and run. Threads past the last column repeat another's, and store nothing.
 struct Place {
@@ -49,58 +47,38 @@ struct Place {
   }
 };
 
-/// Like copy_async, for kCount elements. Less than a word is copied at once.
-template <int kCount, class T>
-__device__ __forceinline__ void copy_elements(T* to, const T* from, bool present) {
-  using Piece = Pack<T, kCount>;
-  if constexpr (sizeof(Piece) == 16) return copy_async(to, from, present);
-#if __CUDA_ARCH__ >= 800
-  if constexpr (sizeof(Piece) >= 4) {
-    const auto address = static_cast<unsigned>(__cvta_generic_to_shared(to));
-    asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(address), "l"(from),
-                 "n"(sizeof(Piece)), "r"(present ? int{sizeof(Piece)} : 0)
-                 : "memory");
-  } else
-#endif
-    *reinterpret_cast<Piece*>(to) = present ? *reinterpret_cast<const Piece*>(from) : Piece{};
-}
-
 /// A segment of some planes in shared memory, for a warp's lanes. Steps past the end are zero.
 template <class T, int kPlanes>
 struct Staged {
   alignas(16) T cells[kPlanes][kSteps][32];
 
-  __device__ __forceinline__ T at(int plane, int step) const {
-    return cells[plane][step][lane_index()];
-  }
-  __device__ __forceinline__ void read(float (&values)[kSteps][kPlanes]) const {
-#pragma unroll
-    for (int i = 0; i < kSteps * kPlanes; ++i)
-      values[i / kPlanes][i % kPlanes] = at(i % kPlanes, i / kPlanes);
+  VT_DEVICE T at(int step, int plane = 0) const { return cells[plane][step][lane_index()]; }
+  VT_DEVICE Segment read() const {
+    Segment values;
+    VT_UNROLL
+    for (int i = 0; i < kSteps * kRun; ++i) values[i / kRun][i % kRun] = at(i / kRun, i % kRun);
+    return values;
   }
 };
 
 /// The runs that a warp carried into a segment, laid out alike in global and shared memory.
 template <class T>
 struct Checkpoint {
-  alignas(16) T cells[kRun][32];
+  alignas(16) T cells[kRun * 32];
 
-  __device__ __forceinline__ void write(const Run<float>& run) {
-#pragma unroll
-    for (int k = 0; k < kRun; ++k) cells[k][lane_index()] = T(run[k]);
+  VT_DEVICE void write(const Run& run) {
+    for (int k = 0; k < kRun; ++k) cells[32 * k + lane_index()] = T(run[k]);
   }
-  __device__ __forceinline__ void read(Run<float>& run) const {
-#pragma unroll
-    for (int k = 0; k < kRun; ++k) run[k] = cells[k][lane_index()];
+  VT_DEVICE Run read() const {
+    Run run;
+    for (int k = 0; k < kRun; ++k) run[k] = cells[32 * k + lane_index()];
+    return run;
   }
-  __device__ __forceinline__ void request(const Checkpoint& from) {
-    constexpr int kPieces = sizeof(cells) / sizeof(Words);
-#pragma unroll
-    for (int first = 0; first < kPieces; first += 32) {
-      const int i = first + lane_index();
-      if (i < kPieces)
-        copy_async(reinterpret_cast<Words*>(this) + i, reinterpret_cast<const Words*>(&from) + i,
-                   true);
+  VT_DEVICE void request(const Checkpoint& from) {
+    VT_UNROLL
+    for (int first = 0; first < kRun * 32; first += 32 * kPiece<T>) {
+      const int i = first + lane_index() * kPiece<T>;
+      if (i < kRun * 32) copy_async(cells + i, from.cells + i, true);
     }
   }
 };
@@ -123,65 +101,50 @@ struct Walk {
 
   /// A step of a column, in a tensor with this many planes to a sample.
   template <class T>
-  __device__ __forceinline__ T* pixel(T* tensor, int planes, const Place& place, int step) const {
-    T* at = tensor + int64_t{place.sample} * (planes * plane) + (place.start + step * stride);
-#ifdef __CUDA_ARCH__
-    // Otherwise the compiler takes the sum apart again, and adds in 64 bits at every access.
-    asm("" : "+l"(at));
-    __builtin_assume(__isGlobal(at));
-#endif
-    return at;
+  VT_DEVICE T* pixel(T* tensor, int planes, const Place& place, int step) const {
+    return in_register(tensor + int64_t{place.sample} * (planes * plane) +
+                       (place.start + step * stride));
   }
 
   template <class T>
-  __device__ __forceinline__ T& checkpoint(T* all, int segment) const {
+  VT_DEVICE T& checkpoint(T* all, int segment) const {
     return all[(int64_t{block_index()} * plan.segments + segment) * block_warps() + warp_index()];
   }
 
   /// Starts the warp's copy of each thread's share of the planes, or of all of them unless
   /// kShared. The last plane stands in for those past it.
   template <bool kShared = true, class T, int kPlanes>
-  __device__ __forceinline__ void request(Staged<T, kPlanes>& to, const T* tensor, int planes,
-                                          int segment) const {
+  VT_DEVICE void request(Staged<T, kPlanes>& to, const T* tensor, int planes, int segment) const {
     const auto copy = [&]<int kCount>(const Place& place, int i, int lane) {
       const int step = segment * kSteps + i;
       const T* from = pixel(tensor, planes, place, smaller(step, steps - 1));
 #pragma unroll
       for (int k = 0; k < kPlanes; ++k) {
         const int source = kShared ? smaller(place.run * kPlanes + k, planes - 1) : k;
-        copy_elements<kCount>(&to.cells[k][i][lane], from + source * plane, step < steps);
+        copy_async<T, kCount>(&to.cells[k][i][lane], from + source * plane, step < steps);
       }
     };
-    if ((plan.scan.channels | plan.columns) % 4 == 0)
-      return copy.template operator()<4>(copied, lane_index() / 8, lane_index() % 8 * 4);
-#pragma unroll
+    if constexpr (sizeof(T) <= 4) {
+      if ((plan.scan.channels | plan.columns) % 4 == 0)
+        return copy.template operator()<4>(copied, lane_index() / 8, lane_index() % 8 * 4);
+    }
+    VT_UNROLL
     for (int i = 0; i < kSteps; ++i) copy.template operator()<1>(mine, i, lane_index());
   }
 
   template <class T>
-  __device__ __forceinline__ void write(T* volume, int step, const Run<float>& run) const {
+  VT_DEVICE void write(T* volume, int step, const Run& run) const {
     const int last = mine.exists && step < steps ? mine.top : -1;
     T* to = pixel(volume, depth, mine, step);
-#pragma unroll
-    for (int k = 0; k < kRun; ++k) {
+    VT_UNROLL
+    for (int k = 0; k < kRun; ++k)
       if (k <= last) to[(mine.run * kRun + k) * plane] = T(run[k]);
-    }
   }
 
-  /// Calls request(segment, buffer) and then visit(segment, buffer, release) for each segment of a
-  /// side. `release` requests the next: call it when the warp's own copies have been read.
-  template <int kSide, class Request, class Visit>
-  __device__ __forceinline__ void for_each_segment(const Request& request,
-                                                   const Visit& visit) const {
-    const auto segment = [&](int i) { return kSide == 0 ? i : plan.segments - 1 - i; };
-    request(segment(0), 0);
-    for (int i = 0; i < plan.segments; ++i) {
-      finish_copies();
-      visit(segment(i), i & 1, [&] {
-        __syncwarp();
-        if (i + 1 < plan.segments) request(segment(i + 1), (i + 1) & 1);
-      });
-    }
+  /// Whether there is such a segment to request. The warp has then read the copies it will replace.
+  VT_DEVICE bool may_request(int segment) const {
+    __syncwarp();
+    return segment >= 0 && segment < plan.segments;
   }
 };
 

@@ -18,7 +18,7 @@ struct ScanPair {
   bool is_first;  // Rows go first. Columns combine their result with what the rows left.
   const T* x;
   const T* guides[2] = {};
-  float* peaks[2] = {};
+  Peak* peaks[2] = {};
   Checkpoint<T>* paths[2] = {};
   Checkpoint<float>* first_pass;
   uint32_t* winners;
@@ -33,21 +33,24 @@ struct FirstPassMemory {
 template <class T>
 __global__ void __launch_bounds__(32 * kMostWarps, 2)
     first_path_kernel(const __grid_constant__ ScanPair<T> p) {
-  const Scanner<T, Larger> at(p.plan);
+  Scanner<T, Larger> at(p.plan);
   auto& staged = at.template warp_memory<FirstPassMemory<T>>();
-  const auto request = [&](int segment, int buffer) {
+  const auto request = [&](int segment) {
     at.request(staged.volume, p.x, at.depth, segment);
-    at.request_guidance(0, p.guides[0], nullptr, segment, buffer);
+    at.request_guide(0, p.guides[0], nullptr, segment);
   };
-  Run<float> path = {};
-  at.template for_each_segment<0>(request, [&](int segment, int buffer, const auto& release) {
-    Run<float> x[kSteps];
-    staged.volume.read(x);
-    release();
+  Run path = {};
+  request(0);
+  for (int segment = 0; segment < p.plan.segments; ++segment) {
+    finish_copies();
+    const Segment x = staged.volume.read();
+    if (at.may_request(segment + 1)) request(segment + 1);
     at.checkpoint(p.first_pass, segment).write(path);
     if (std::is_same_v<T, bf16> && p.paths[0]) at.checkpoint(p.paths[0], segment).write(path);
-    at.template scan<0>(segment, buffer, x, path, p.peaks[0], [](int) {});
-  });
+    VT_UNROLL
+    for (int i = 0; i < kSteps; ++i) at.explore(at.guide(0, segment, i), i, x[i], path);
+    at.write_peaks(p.peaks[0], segment);
+  }
 }
 
 template <class T>
@@ -59,9 +62,8 @@ struct ForwardMemory {
 };
 
 // Keeps the later scan's value where that is larger or NaN, and returns those places as bits.
-__device__ __forceinline__ uint32_t keep_better(Run<float>& best, const Run<float>& later) {
+VT_DEVICE uint32_t keep_better(Run& best, const Run& later) {
   uint32_t bits = 0;
-#pragma unroll
   for (int k = 0; k < kRun; ++k) {
     const bool wins = later[k] > best[k] || later[k] != later[k];
     best[k] = wins ? later[k] : best[k];
@@ -73,36 +75,40 @@ __device__ __forceinline__ uint32_t keep_better(Run<float>& best, const Run<floa
 template <class T>
 __global__ void __launch_bounds__(32 * kMostWarps, 1)
     forward_kernel(const __grid_constant__ ScanPair<T> p, float* of_rows, T* y) {
-  const Scanner<T, Larger> at(p.plan);
+  Scanner<T, Larger> at(p.plan);
   auto& staged = at.template warp_memory<ForwardMemory<T>>();
-  const auto request = [&](int segment, int buffer) {
+  const auto request = [&](int segment) {
     at.request(staged.x, p.x, at.depth, segment);
     staged.first_pass.request(at.checkpoint(p.first_pass, segment));
-    at.request_guidance(0, p.guides[0], p.peaks[0], segment, buffer);
-    at.request_guidance(1, p.guides[1], nullptr, segment, buffer);
+    at.request_guide(0, p.guides[0], p.peaks[0], segment);
+    at.request_guide(1, p.guides[1], nullptr, segment);
     if (p.is_first) return;
     at.request(staged.of_rows, of_rows, at.depth, segment);
     at.request(staged.winners, p.winners, p.plan.runs, segment);
   };
-  Run<float> path = {};
-  at.template for_each_segment<1>(request, [&](int segment, int buffer, const auto& release) {
-    Run<float> x[kSteps], rows[kSteps], best[kSteps], first_pass;
+  Run path = {};
+  request(p.plan.segments - 1);
+  for (int segment = p.plan.segments - 1; segment >= 0; --segment) {
+    finish_copies();
+    const Segment x = staged.x.read();
+    Run opposite = staged.first_pass.read();
+    Segment rows, best;
     uint32_t row_sides[kSteps];
-    staged.x.read(x);
-    staged.first_pass.read(first_pass);
     if (!p.is_first) {
-      staged.of_rows.read(rows);
-#pragma unroll
-      for (int i = 0; i < kSteps; ++i) row_sides[i] = staged.winners.at(0, i);
+      rows = staged.of_rows.read();
+      for (int i = 0; i < kSteps; ++i) row_sides[i] = staged.winners.at(i);
     }
-    release();
+    if (at.may_request(segment - 1)) request(segment - 1);
     if (p.paths[1]) at.checkpoint(p.paths[1], segment).write(path);
-    at.template rescan<0>(segment, buffer, x, first_pass, [&](int i, const Neighbours&) {
-#pragma unroll
-      for (int k = 0; k < kRun; ++k) best[i][k] = first_pass[k];
-    });
-    at.template scan<1>(segment, buffer, x, path, p.peaks[1], [&](int i) {
+    VT_UNROLL
+    for (int i = 0; i < kSteps; ++i) {
+      const Guide g = at.guide(0, segment, i);
+      best[i] = opposite = at.advanced(g, x[i], at.neighbours(opposite, x[i]));
+    }
+    VT_UNROLL
+    for (int i = kSteps - 1; i >= 0; --i) {
       const int step = segment * kSteps + i;
+      at.explore(at.guide(1, segment, i), i, x[i], path);
       uint32_t winners = keep_better(best[i], path);
       if (p.is_first) {
         at.write(of_rows, step, best[i]);
@@ -113,41 +119,44 @@ __global__ void __launch_bounds__(32 * kMostWarps, 1)
       }
       if (at.mine.exists && at.mine.top >= 0 && step < at.steps)
         at.pixel(p.winners, p.plan.runs, at.mine, step)[at.mine.run * at.plane] = winners;
-    });
-  });
+    }
+    at.write_peaks(p.peaks[1], segment);
+  }
 }
 
-// The bits of the elements that one side of an axis won.
-__device__ __forceinline__ void read_wins(const Staged<uint32_t, 1>& staged, bool in_rows, int side,
-                                          uint32_t (&won)[kSteps]) {
-#pragma unroll
+// For each step, the bits of the elements that one side of an axis won.
+using Wins = Pack<uint32_t, kSteps>;
+VT_DEVICE Wins read_wins(const Staged<uint32_t, 1>& staged, bool in_rows, int side) {
+  Wins won;
   for (int i = 0; i < kSteps; ++i) {
-    const uint32_t word = staged.at(0, i);
+    const uint32_t word = staged.at(i);
     won[i] = (side == 1 ? word : ~word) & (in_rows ? word : ~word) >> kRowBits;
   }
+  return won;
 }
 
 template <class T>
 __global__ void __launch_bounds__(32 * kMostWarps, 2)
     first_gradient_kernel(const __grid_constant__ ScanPair<T> p, const T* dy) {
-  const Scanner<T, Plus> at(p.plan);
+  Scanner<T, Plus> at(p.plan);
   auto& staged = at.template warp_memory<FirstPassMemory<T>>();
-  const auto request = [&](int segment, int buffer) {
+  const auto request = [&](int segment) {
     at.request(staged.volume, dy, at.depth, segment);
     at.request(staged.winners, p.winners, p.plan.runs, segment);
-    at.request_guidance(1, p.guides[1], p.peaks[1], segment, buffer);
+    at.request_guide(1, p.guides[1], p.peaks[1], segment);
   };
-  Run<float> carried = {};
-  at.template for_each_segment<0>(request, [&](int segment, int buffer, const auto& release) {
-    Run<float> incoming[kSteps];
-    uint32_t won[kSteps];
-    staged.volume.read(incoming);
-    read_wins(staged.winners, p.is_first, 1, won);
-    release();
-    at.checkpoint(p.first_pass, segment).write(carried);
-    const auto nothing = [](const auto&...) {};
-    at.template reverse<1>(segment, buffer, incoming, won, carried, nothing, nothing);
-  });
+  Run sent = {};
+  request(0);
+  for (int segment = 0; segment < p.plan.segments; ++segment) {
+    finish_copies();
+    const Segment given = staged.volume.read();
+    const Wins won = read_wins(staged.winners, p.is_first, 1);
+    if (at.may_request(segment + 1)) request(segment + 1);
+    at.checkpoint(p.first_pass, segment).write(sent);
+    VT_UNROLL
+    for (int i = 0; i < kSteps; ++i)
+      sent = at.sent_back(at.guide(1, segment, i), at.gradient(sent, given[i], won[i]));
+  }
 }
 
 template <class T>
@@ -158,85 +167,75 @@ struct BackwardMemory {
   Checkpoint<float> first_pass;
 };
 
-struct SegmentGradients {
-  Run<float> x[kSteps], dy[kSteps], dx[kSteps];
-  uint32_t won[2][kSteps];
-};
-
-// One side of a segment: adds to dx, and stores the guide's gradient.
+// One side of a segment, from the path that enters it: adds to dx, and stores the guide's gradient.
 template <int kSide, class T>
-__device__ __forceinline__ void differentiate(const Scanner<T, Plus>& at, int segment, int buffer,
-                                              SegmentGradients& s, Run<float>& path,
-                                              Run<float>& carried, T* dguide) {
+VT_DEVICE void differentiate(Scanner<T, Plus>& at, int segment, const Segment& x, const Segment& dy,
+                             const Wins& won, Run path, Run& sent, Segment& dx, T* dguide) {
   Neighbours last[kSteps];
-  at.template rescan<kSide>(segment, buffer, s.x, path, [&](int i, const Neighbours& found) {
-#pragma unroll
-    for (int k = 0; k < kRun + 2; ++k) last[i][k] = found[k];
-  });
-  const auto multiply = [&](int i, const Weights& w, const Run<float>& g, auto& parts) {
-    float sums[4] = {};
-#pragma unroll
+  VT_UNROLL
+  for (int turn = 0; turn < kSteps; ++turn) {
+    const int i = kSide == 0 ? turn : kSteps - 1 - turn;
+    const Guide g = at.guide(kSide, segment, i);
+    last[i] = at.neighbours(path, x[i]);
+    path = at.advanced(g, x[i], last[i]);
+  }
+  VT_UNROLL
+  for (int turn = kSteps - 1; turn >= 0; --turn) {
+    const int i = kSide == 0 ? turn : kSteps - 1 - turn, step = segment * kSteps + i;
+    const Guide g = at.guide(kSide, segment, i);
+    const Run d = at.gradient(sent, dy[i], won[i]);
+    Pack<float, 4> sums = {};
     for (int k = 0; k < kRun; ++k) {
-      sums[0] += g[k] * s.x[i][k];
-      sums[1] += g[k] * last[i][k + 1];
-      sums[2] += g[k] * last[i][k];
-      sums[3] += g[k] * last[i][k + 2];
-      s.dx[i][k] += g[k] * (k == at.mine.top ? w[0] + w[3] : w[0]);
+      sums += Pack<float, 4>{x[i][k], last[i][k + 1], last[i][k], last[i][k + 2]} * d[k];
+      dx[i][k] += d[k] * (k == at.mine.top ? g.w[0] + g.w[3] : g.w[0]);
     }
-    if (at.mine.run == 0) s.dx[i][0] += g[0] * w[2];
-#pragma unroll
+    if (at.mine.run == 0) dx[i][0] += d[0] * g.w[2];
+    auto& parts = at.shared.parts[at.half];
     for (int k = 0; k < 4; ++k) parts[k][thread_index()] = sums[k];
-  };
-  const auto report = [&](int i, const auto& parts) {
-    const int step = segment * kSteps + i;
+    sent = at.sent_back(g, d);
 #pragma unroll 1
     for (int k = warp_index(); k < kSgaWeights; k += block_warps()) {
       const int term = at.starts(kSide, step) ? 0 : k;
-      const float factor = term == 4 ? at.shared.guidance[buffer][kSide].peaks.at(0, i) : 1;
-      const float total = factor * at.combined(parts[term]);
+      const float total = (term == 4 ? g.peak.value : 1) * at.combined(parts[term]);
       if (at.reports(step)) at.pixel(dguide, kSgaWeights, at.mine, step)[k * at.plane] = T(total);
     }
-  };
-  at.template reverse<kSide>(segment, buffer, s.dy, s.won[kSide], carried, multiply, report);
+  }
 }
 
 template <class T>
 __global__ void __launch_bounds__(32 * kMostWarps, 1)
     backward_kernel(const __grid_constant__ ScanPair<T> p, const T* dy, T* dx, T* dguide0,
                     T* dguide1) {
-  const Scanner<T, Plus> at(p.plan);
+  Scanner<T, Plus> at(p.plan);
   auto& staged = at.template warp_memory<BackwardMemory<T>>();
-  const auto request = [&](int segment, int buffer) {
+  const auto request = [&](int segment) {
     at.request(staged.x, p.x, at.depth, segment);
     at.request(staged.dy, dy, at.depth, segment);
     if (!p.is_first) at.request(staged.dx, dx, at.depth, segment);
     at.request(staged.winners, p.winners, p.plan.runs, segment);
     staged.first_pass.request(at.checkpoint(p.first_pass, segment));
-#pragma unroll
+    VT_UNROLL
     for (int side = 0; side < 2; ++side) {
       staged.paths[side].request(at.checkpoint(p.paths[side], segment));
-      at.request_guidance(side, p.guides[side], p.peaks[side], segment, buffer);
+      at.request_guide(side, p.guides[side], p.peaks[side], segment);
     }
   };
-  Run<float> carried = {};
-  at.template for_each_segment<1>(request, [&](int segment, int buffer, const auto& release) {
-    SegmentGradients s = {};
-    Run<float> paths[2], first_pass;
-    staged.x.read(s.x);
-    staged.dy.read(s.dy);
-    if (!p.is_first) staged.dx.read(s.dx);
-    staged.first_pass.read(first_pass);
-#pragma unroll
-    for (int side = 0; side < 2; ++side) {
-      staged.paths[side].read(paths[side]);
-      read_wins(staged.winners, p.is_first, side, s.won[side]);
-    }
-    release();
-    differentiate<0>(at, segment, buffer, s, paths[0], carried, dguide0);
-    differentiate<1>(at, segment, buffer, s, paths[1], first_pass, dguide1);
-#pragma unroll
-    for (int i = 0; i < kSteps; ++i) at.write(dx, segment * kSteps + i, s.dx[i]);
-  });
+  Run sent = {};
+  request(p.plan.segments - 1);
+  for (int segment = p.plan.segments - 1; segment >= 0; --segment) {
+    finish_copies();
+    const Segment x = staged.x.read(), given = staged.dy.read();
+    Segment sums = p.is_first ? Segment{} : staged.dx.read();
+    Run opposite = staged.first_pass.read();
+    const Run paths[2] = {staged.paths[0].read(), staged.paths[1].read()};
+    const Wins won[2] = {read_wins(staged.winners, p.is_first, 0),
+                         read_wins(staged.winners, p.is_first, 1)};
+    if (at.may_request(segment - 1)) request(segment - 1);
+    differentiate<0>(at, segment, x, given, won[0], paths[0], sent, sums, dguide0);
+    differentiate<1>(at, segment, x, given, won[1], paths[1], opposite, sums, dguide1);
+    VT_UNROLL
+    for (int i = 0; i < kSteps; ++i) at.write(dx, segment * kSteps + i, sums[i]);
+  }
 }
 
 template <template <class> class WarpMemory, class T>
@@ -283,7 +282,7 @@ ScanPair<T> pair_of(const AxisPlan& plan, const Saved& saved, Access access,
   for (int side = 0; side < 2; ++side) {
     const int direction = plan.scan.direction + side;
     axis.guides[side] = saved.guides[direction].data<T>(kNhwc);
-    axis.peaks[side] = static_cast<float*>(address(saved.peaks[direction]));
+    axis.peaks[side] = static_cast<Peak*>(address(saved.peaks[direction]));
     axis.paths[side] = static_cast<Checkpoint<T>*>(address(saved.paths[direction]));
   }
   return axis;
@@ -325,7 +324,7 @@ SgaResult run_forward(const Tensor& x, const SgaGuides& guides, bool for_backwar
     const AxisPlan plan = plan_for<T>(x, first);
     const Tensor first_pass = checkpoints_for<float>(plan, device);
     for (int side = 0; side < (for_backward ? 2 : 1); ++side) {
-      saved.peaks[first + side] = empty(x.shape().with(2, kPeakPlanes), {device, DType::f32});
+      saved.peaks[first + side] = empty(x.shape().with(2, sizeof(Peak)), {device, DType::u8});
       if (!for_backward) continue;
       saved.paths[first + side] =
           kIsFloat && side == 0 ? first_pass : checkpoints_for<T>(plan, device);

@@ -18,10 +18,10 @@ constexpr int kSlots = 48;  // Leaves fewer slots empty than 64 does, over windo
 constexpr int kThreads = 2 * kSlots;
 constexpr int kScores = kSlots / 2;  // To a thread.
 constexpr int kLargestWindow = 32;
-using Scores = Sums<kSlots / 8>;
+using Scores = Sums<kSlots>;
 
 struct Problem : Attention {
-  int parts;
+  int parts = static_cast<int>(ceil_div(tokens, kSlots));
 };
 
 struct alignas(8) Token {
@@ -46,7 +46,7 @@ struct Stream {
   const int own = block_index() / p.heads % p.parts;
   const int channels = p.heads * p.head_size;
   const int span = 2 * p.grid.window - 1;
-  float* const row_values = reinterpret_cast<float*>(tile(kTiles).data);
+  float* const row_values = reinterpret_cast<float*>(tile(kTiles).tokens.data);
   Token* const tokens = reinterpret_cast<Token*>(row_values + 2 * kSlots);
   float* const bias = reinterpret_cast<float*>(tokens + p.parts * kSlots);
 
@@ -73,7 +73,7 @@ struct Stream {
   __device__ static Tile tile(int index) { return {dynamic_shared<T>() + index * Tile::kSize}; }
 
   template <class Visit>
-  __device__ __forceinline__ void for_each_window(const Visit& visit) const {
+  VT_DEVICE void for_each_window(const Visit& visit) const {
     const int team = p.heads * p.parts;
     for (int i = block_index() / team; i < p.windows; i += static_cast<int>(gridDim.x) / team) {
       Window w;
@@ -88,11 +88,11 @@ struct Stream {
     }
   }
 
-  __device__ __forceinline__ Pixels locate(const Window& w, int part) const {
+  VT_DEVICE Pixels locate(const Window& w, int part) const {
     Pixels at;
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const Token token = tokens[part * kSlots + slot_of(2 * half)];
+      const Token token = tokens[part * kSlots + slot_of(half)];
       const int y = w.sample * p.grid.height + p.grid.unrolled(w.row, token.y, p.grid.height);
       at.pixel[half] = (token.flags & Token::kEmpty) != 0
                            ? -1
@@ -102,43 +102,32 @@ struct Stream {
   }
 
   /// `input` counts q, k and v.
-  __device__ __forceinline__ void request(Tile to, const Pixels& at, const T* qkv,
-                                          int input) const {
+  VT_DEVICE void request(Tile to, const Pixels& at, const T* qkv, int input) const {
     to.request(p, at, qkv + input * channels + head * p.head_size, 3 * channels);
   }
-  __device__ __forceinline__ void request(Tile to, const Pixels& at, const T* map) const {
+  VT_DEVICE void request(Tile to, const Pixels& at, const T* map) const {
     to.request(p, at, map + head * p.head_size, channels);
   }
 
   /// The scores of the warp's tokens with a streamed part, in powers of two.
   template <bool kOwnsQueries>
-  __device__ __forceinline__ void score(const Window& w, int part, Tile owned, Tile streamed,
-                                        Scores& s) const {
-    owned.times_rows_of(streamed, s);
-    const Token mine[2] = {tokens[own * kSlots + slot_of(0)], tokens[own * kSlots + slot_of(2)]};
+  VT_DEVICE Scores score(const Window& w, int part, Tile owned, Tile streamed) const {
+    const Scores products = owned.times_rows_of(streamed);
+    const Token mine[2] = {tokens[own * kSlots + slot_of(0)], tokens[own * kSlots + slot_of(1)]};
     const Token* others = tokens + part * kSlots;
     const float* middle = bias + span * span / 2;
-#pragma unroll
-    for (int e = 0; e < kScores; ++e) {
-      const int apart = mine[e % 4 / 2].entry - others[key_of(e / 4, e % 4)].entry;
-      s[e / 4][e % 4] =
-          fmaf(s[e / 4][e % 4], p.scale * kLog2E, middle[kOwnsQueries ? apart : -apart]);
-    }
-    if (w.seams == 0 && (part + 1) * kSlots <= p.tokens) return;
-#pragma unroll
-    for (int e = 0; e < kScores; ++e) {
-      const int flags = others[key_of(e / 4, e % 4)].flags;
-      if (((flags ^ mine[e % 4 / 2].flags) & w.seams) != 0) s[e / 4][e % 4] -= 100 * kLog2E;
-      if ((flags & Token::kEmpty) != 0) s[e / 4][e % 4] = -INFINITY;
-    }
+    const Scores s = Scores::of([&](int e) {
+      const int apart = mine[Scores::half(e)].entry - others[Scores::column(e)].entry;
+      return fmaf(products[e], p.scale * kLog2E, middle[kOwnsQueries ? apart : -apart]);
+    });
+    if (w.seams == 0 && (part + 1) * kSlots <= p.tokens) return s;
+    return Scores::of([&](int e) {
+      const int flags = others[Scores::column(e)].flags;
+      const bool is_split = ((flags ^ mine[Scores::half(e)].flags) & w.seams) != 0;
+      return (flags & Token::kEmpty) != 0 ? -INFINITY : is_split ? s[e] - 100 * kLog2E : s[e];
+    });
   }
 };
-
-template <class Tile>
-__device__ __forceinline__ void add_mix(const Scores& weights, Tile tile,
-                                        typename Tile::Result& sums) {
-  tile.mix([&](int k) { return Tile::Parts::of_sums(weights, k); }, sums);
-}
 
 template <class T, int kHead>
 __global__ void __launch_bounds__(kThreads, kHead <= 32 ? 6 : 4)
@@ -149,43 +138,26 @@ __global__ void __launch_bounds__(kThreads, kHead <= 32 ? 6 : 4)
   stream.for_each_window([&](const Window& w) {
     const Pixels mine = stream.locate(w, stream.own);
     stream.request(q, mine, qkv, 0);
-    Sums<kHead / 8> mixed = {};
-    float peak[2] = {-FLT_MAX, -FLT_MAX}, total[2] = {};
+    Sums<kHead> mixed;
+    PerRow peak = {-FLT_MAX, -FLT_MAX}, total = {};
     for (int part = 0; part < p.parts; ++part) {
       const Pixels others = stream.locate(w, part);
       __syncthreads();
       stream.request(k, others, qkv, 1);
       stream.request(v, others, qkv, 2);
       finish_copies();
-      Scores s = {};
-      stream.template score<true>(w, part, q, k, s);
-#pragma unroll
-      for (int half = 0; half < 2; ++half) {
-        float most = peak[half];
-#pragma unroll
-        for (int e = 0; e < kScores / 2; ++e) most = fmaxf(most, s[e / 2][2 * half + e % 2]);
-        most = quad_max(most);
-        const float decay = fast_exp2(peak[half] - most);
-        peak[half] = most;
-        total[half] *= decay;
-#pragma unroll
-        for (int e = 0; e < kHead / 4; ++e) mixed[e / 2][2 * half + e % 2] *= decay;
-#pragma unroll
-        for (int e = 0; e < kScores / 2; ++e)
-          total[half] += s[e / 2][2 * half + e % 2] = fast_exp2(s[e / 2][2 * half + e % 2] - most);
-      }
-      add_mix(s, v, mixed);
+      Scores s = stream.template score<true>(w, part, q, k);
+      const PerRow most = across_row<Larger>(s.row_parts<Larger>(peak));
+      const PerRow decay = {fast_exp2(peak[0] - most[0]), fast_exp2(peak[1] - most[1])};
+      peak = most;
+      s = (s - most).exp2();
+      total = s.row_parts(total * decay);
+      mixed = v.mixed_by(s, mixed * decay);
     }
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const float sum = quad_sum(total[half]);
-      const float share = __fdividef(1, sum);
-#pragma unroll
-      for (int e = 0; e < kHead / 4; ++e) mixed[e / 2][2 * half + e % 2] *= share;
-      if (thread_index() % 4 == 0)
-        log_totals[w.rows + stream.own * kSlots + slot_of(2 * half)] = peak[half] + __log2f(sum);
-    }
-    q.write(p, mine, mixed, 1, out + stream.head * p.head_size, stream.channels);
+    total = across_row(total);
+    for (int half = 0; half < 2 && thread_index() % 4 == 0; ++half)
+      log_totals[w.rows + stream.own * kSlots + slot_of(half)] = peak[half] + __log2f(total[half]);
+    q.write(p, mine, mixed * reciprocal(total), out + stream.head * p.head_size, stream.channels);
   });
 }
 
@@ -210,43 +182,35 @@ __global__ void __launch_bounds__(kThreads, kHead <= 32 ? 5 : 3)
     stream.request(dy, mine, t.dy);
     stream.request(v, mine, t.out);
     const int64_t row = w.rows + stream.own * kSlots + slot_of(0);
-    const float log_total[2] = {t.log_totals[row], t.log_totals[row + 8]};
+    const PerRow log_total = {t.log_totals[row], t.log_totals[row + 8]};
     finish_copies();
-    float dot[2] = {};
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-#pragma unroll
-      for (int c = 0; c < kHead; c += 4 * kPiece<T>) {
-        const int i = slot_of(2 * half) * dy.kPitch + c + thread_index() % 4 * kPiece<T>;
-        dot[half] += load<kPiece<T>>(dy.data + i).dot(load<kPiece<T>>(v.data + i));
-      }
-      dot[half] = quad_sum(dot[half]);
-      if (thread_index() % 4 == 0) t.dots[row + 8 * half] = dot[half];
+    PerRow dot = {};
+    VT_UNROLL
+    for (int i = 0; i < kHead / kPiece<T> / 2; ++i) {
+      const int slot = slot_of(i % 2), c = (i / 2 * 4 + lane_index() % 4) * kPiece<T>;
+      dot[i % 2] += load<kPiece<T>>(dy.tokens.at(slot, c).data)
+                        .dot(load<kPiece<T>>(v.tokens.at(slot, c).data));
     }
-    Sums<kHead / 8> dq = {};
+    dot = across_row(dot);
+    for (int half = 0; half < 2 && thread_index() % 4 == 0; ++half)
+      t.dots[row + 8 * half] = dot[half];
+    Sums<kHead> dq;
     for (int part = 0; part < p.parts; ++part) {
       const Pixels others = stream.locate(w, part);
       __syncthreads();
       stream.request(k, others, t.qkv, 1);
       stream.request(v, others, t.qkv, 2);
       finish_copies();
-      Scores s = {}, ds = {};
-      stream.template score<true>(w, part, q, k, s);
-      dy.times_rows_of(v, ds);
-#pragma unroll
-      for (int e = 0; e < kScores; ++e) {
-        ds[e / 4][e % 4] =
-            fast_exp2(s[e / 4][e % 4] - log_total[e % 4 / 2]) * (ds[e / 4][e % 4] - dot[e % 4 / 2]);
-      }
-      add_mix(ds, k, dq);
+      const Scores s = stream.template score<true>(w, part, q, k);
+      const Scores ds = (dy.times_rows_of(v) - dot) * (s - log_total).exp2();
+      dq = k.mixed_by(ds, dq);
       if (t.dscores == nullptr) continue;
       // Each element has one writer: the atomic only saves waiting for the old value.
       float* sums = t.dscores + (int64_t{block_index()} * p.parts + part) * kSlots * kSlots;
 #pragma unroll
-      for (int e = 0; e < kScores; ++e)
-        atomicAdd(sums + e * kThreads + thread_index(), ds[e / 4][e % 4]);
+      for (int e = 0; e < kScores; ++e) atomicAdd(sums + e * kThreads + thread_index(), ds[e]);
     }
-    q.write(p, mine, dq, p.scale, t.dqkv + stream.head * p.head_size, 3 * stream.channels);
+    q.write(p, mine, dq * p.scale, t.dqkv + stream.head * p.head_size, 3 * stream.channels);
   });
 }
 
@@ -260,7 +224,7 @@ __global__ void __launch_bounds__(kThreads, kHead <= 32 ? 5 : 3)
     const Pixels mine = stream.locate(w, stream.own);
     stream.request(k, mine, t.qkv, 1);
     stream.request(v, mine, t.qkv, 2);
-    Sums<kHead / 8> dk = {}, dv = {};
+    Sums<kHead> dk, dv;
     for (int part = 0; part < p.parts; ++part) {
       const Pixels others = stream.locate(w, part);
       __syncthreads();
@@ -270,25 +234,18 @@ __global__ void __launch_bounds__(kThreads, kHead <= 32 ? 5 : 3)
           (thread_index() < kSlots ? t.log_totals
                                    : t.dots)[w.rows + part * kSlots + thread_index() % kSlots];
       finish_copies();
-      Scores s = {}, ds = {};
-      stream.template score<false>(w, part, k, q, s);
-      v.times_rows_of(dy, ds);
-#pragma unroll
-      for (int n = 0; n < kSlots / 8; ++n) {
-        const auto log_total = load<2>(stream.row_values + key_of(n, 0));
-        const auto dot = load<2>(stream.row_values + kSlots + key_of(n, 0));
-#pragma unroll
-        for (int i = 0; i < 4; ++i) {
-          s[n][i] = fast_exp2(s[n][i] - log_total[i % 2]);
-          ds[n][i] = s[n][i] * (ds[n][i] - dot[i % 2]);
-        }
-      }
-      add_mix(s, dy, dv);
-      add_mix(ds, q, dk);
+      Scores s = stream.template score<false>(w, part, k, q), ds = v.times_rows_of(dy);
+      const auto by_query = [](const float* values) {
+        return Scores::of([&](int e) { return load<2>(values + Scores::column(e & ~1))[e % 2]; });
+      };
+      s = (s - by_query(stream.row_values)).exp2();
+      ds = s * (ds - by_query(stream.row_values + kSlots));
+      dv = dy.mixed_by(s, dv);
+      dk = q.mixed_by(ds, dk);
     }
     T* first = t.dqkv + stream.head * p.head_size;
-    k.write(p, mine, dk, p.scale, first + stream.channels, 3 * stream.channels);
-    v.write(p, mine, dv, 1, first + 2 * stream.channels, 3 * stream.channels);
+    k.write(p, mine, dk * p.scale, first + stream.channels, 3 * stream.channels);
+    v.write(p, mine, dv, first + 2 * stream.channels, 3 * stream.channels);
   });
 }
 
@@ -316,17 +273,8 @@ struct TableGradient {
   }
 };
 
-Problem problem_of(const WindowGrid& grid, const Tensor& qkv, int64_t heads, double scale) {
-  const Attention p = Attention::of(grid, qkv, heads, scale);
-  return {p, static_cast<int>(ceil_div(p.tokens, kSlots))};
-}
-
-// As many blocks as run at once, so that each sets up its table only once.
-template <class Kernel>
-KernelShape shape_for(const Problem& p, Device device, Kernel kernel, int64_t bytes) {
-  const int64_t team = int64_t{p.heads} * p.parts;
-  const int64_t resident = resident_blocks(device, kernel, kThreads, bytes);
-  return {clamped<int64_t>(resident / team, 1, p.windows) * team, kThreads, bytes};
+KernelShape shape_for(const Problem& p, Device device, auto kernel, int64_t bytes) {
+  return p.in_teams(device, kernel, {int64_t{p.heads} * p.parts, kThreads, bytes}, p.windows);
 }
 
 template <class Body>
@@ -374,7 +322,7 @@ void differentiate(const Problem& p, const Tensor& qkv, const Tensor& table, con
 
 bool streamed_attention_fits(const WindowGrid& grid, const Tensor& qkv, int64_t heads) {
   if (grid.window > large_windows::kLargestWindow) return false;
-  const auto p = large_windows::problem_of(grid, qkv, heads, 1);
+  const large_windows::Problem p{Attention::of(grid, qkv, heads, 1)};
   int64_t bytes = 0;
   large_windows::dispatch_form(p, qkv.dtype(), [&]<class T, int kHead>() {
     bytes = large_windows::Stream<T, kHead, 4>::bytes(p);
@@ -384,7 +332,7 @@ bool streamed_attention_fits(const WindowGrid& grid, const Tensor& qkv, int64_t 
 
 Tensor streamed_attention(const WindowGrid& grid, double scale, const Tensor& qkv,
                           const Tensor& table) {
-  const auto p = large_windows::problem_of(grid, qkv, table.size(1), scale);
+  const large_windows::Problem p{Attention::of(grid, qkv, table.size(1), scale)};
   const Tensor out = empty(qkv.shape().with(3, qkv.size(3) / 3), qkv.options());
   const Tensor log_totals =
       empty({p.windows, p.heads, p.parts, large_windows::kSlots}, table.options());

@@ -14,13 +14,31 @@ namespace {
 
 constexpr int kThreads = 128;
 constexpr int kSlots = 64;
+using Scores = Sums<kSlots>;
 template <class T>
-constexpr int kScorePitch = kSlots + kPiece<T>;
+using SharedScores = SharedTile<T, kSlots>;
 template <class T, int kHead>
 using Tile = TokenTile<T, kHead, kSlots>;
 
 struct Problem : Attention {
-  int per_tile, tiles;
+  int per_tile = kSlots / tokens;
+  int tiles = static_cast<int>(ceil_div(windows, per_tile));
+  bool loads_ahead = true;
+
+  // Only tf32 can need more shared memory than a card with mma has.
+  template <class T>
+  VT_HD int spare_buffers() const {
+    return std::is_same_v<T, bf16> || loads_ahead ? 1 : 0;
+  }
+  // With a single buffer, the probabilities take the place of v.
+  template <class T, int kHead>
+  VT_HD int scores_start() const {
+    return (spare_buffers<T>() == 0 ? 3 : 8) * Tile<T, kHead>::kSize;
+  }
+  template <class T, int kHead>
+  int64_t backward_bytes() const {
+    return sizeof(T) * (scores_start<T, kHead>() + 2 * kSlots * SharedScores<T>::kPitch);
+  }
 };
 
 // A slot of the tile: which of its windows, and where in that.
@@ -37,27 +55,23 @@ struct Located : Pixels {
 
 struct Scorer {
   Token queries[2];
-  Sums<8> bias;  // In powers of two; minus infinity between different windows.
+  Scores bias;  // In powers of two; minus infinity between different windows.
   uint32_t across_row_seam = 0, across_column_seam = 0;
 
-  __device__ __forceinline__ Scorer(const Problem& p, const float* table)
-      : queries{{p, slot_of(0)}, {p, slot_of(2)}} {
-    const int side = p.grid.window;
-    const int seam = side - p.grid.shift;
-#pragma unroll
-    for (int e = 0; e < 32; ++e) {
-      const Token& query = queries[e % 4 / 2];
-      const Token key(p, key_of(e / 4, e % 4));
-      const int entry = (query.y - key.y + side - 1) * (2 * side - 1) + query.x - key.x + side - 1;
-      bias[e / 4][e % 4] = key.window == query.window
-                               ? kLog2E * table[entry * p.heads + block_index() % p.heads]
-                               : -INFINITY;
+  VT_DEVICE Scorer(const Problem& p, const float* table)
+      : queries{{p, slot_of(0)}, {p, slot_of(1)}} {
+    const int side = p.grid.window, seam = side - p.grid.shift;
+    bias = Scores::of([&](int e) {
+      const Token query = queries[Scores::half(e)], key(p, Scores::column(e));
       across_row_seam |= static_cast<uint32_t>((query.y >= seam) != (key.y >= seam)) << e;
       across_column_seam |= static_cast<uint32_t>((query.x >= seam) != (key.x >= seam)) << e;
-    }
+      const int entry = (query.y - key.y + side - 1) * (2 * side - 1) + query.x - key.x + side - 1;
+      return key.window == query.window ? kLog2E * table[entry * p.heads + block_index() % p.heads]
+                                        : -INFINITY;
+    });
   }
 
-  __device__ __forceinline__ Located locate(const Problem& p, int tile) const {
+  VT_DEVICE Located locate(const Problem& p, int tile) const {
     Located at = {};
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
@@ -77,95 +91,68 @@ struct Scorer {
     return at;
   }
 
-  /// Turns products into probabilities.
-  __device__ __forceinline__ void softmax(const Problem& p, const Located& at, Sums<8>& s) const {
-#pragma unroll
-    for (int e = 0; e < 32; ++e)
-      s[e / 4][e % 4] = s[e / 4][e % 4] * (p.scale * kLog2E) + bias[e / 4][e % 4];
-    if (at.penalised != 0) {
-#pragma unroll
-      for (int e = 0; e < 32; ++e)
-        s[e / 4][e % 4] -= (at.penalised >> e & 1U) != 0 ? 100 * kLog2E : 0;
-    }
-
-#pragma unroll
-    for (int half = 0; half < 4; half += 2) {
-      float peak = -INFINITY;
-      float total = 0;
-#pragma unroll
-      for (int e = 0; e < 16; ++e) peak = fmaxf(peak, s[e / 2][half + e % 2]);
-      peak = quad_max(peak);
-#pragma unroll
-      for (int e = 0; e < 16; ++e)
-        total += s[e / 2][half + e % 2] = fast_exp2(s[e / 2][half + e % 2] - peak);
-      const float share = __fdividef(1, quad_sum(total));
-#pragma unroll
-      for (int e = 0; e < 16; ++e) s[e / 2][half + e % 2] *= share;
-    }
+  VT_DEVICE Scores softmax(const Problem& p, const Located& at, const Scores& products) const {
+    Scores s = products * (p.scale * kLog2E) + bias;
+    if (at.penalised != 0)
+      s = s - Scores::of([&](int e) { return has_bit(at.penalised, e) ? 100 * kLog2E : 0; });
+    s = (s - s.row_max()).exp2();
+    return s * reciprocal(s.row_sum());
   }
 };
 
-// Calls visit(located, tiles) for each of the block's tiles, with q, k, v and, if kInputs is 4, dy.
-template <class T, int kHead, int kBuffers, int kInputs, class Visit>
-__device__ __forceinline__ void for_each_tile(const Problem& p, const Scorer& scorer, const T* qkv,
-                                              const T* dy, const Visit& visit) {
+// Calls visit(located, q, k, v, dy) for each of the block's tiles. Only 4 inputs include dy.
+template <class T, int kHead, int kInputs>
+VT_DEVICE void for_each_tile(const Problem& p, const Scorer& scorer, const T* qkv, const T* dy,
+                             const auto& visit) {
   const int channels = p.heads * p.head_size;
   const int head_start = block_index() % p.heads * p.head_size;
   const int step = static_cast<int>(gridDim.x) / p.heads;
   // dy goes first, so that v is last.
   const auto buffer = [](int which, int input) {
-    const int place = (which & (kBuffers - 1)) * kInputs + (input + 1) % kInputs;
+    const int place = which * kInputs + (input + 1) % kInputs;
     return Tile<T, kHead>{dynamic_shared<T>() + place * Tile<T, kHead>::kSize};
   };
+  const int ahead = p.spare_buffers<T>();
   Located coming = {};
-  for (int tile = block_index() / p.heads - step, which = 1; tile < p.tiles;
-       tile += step, which ^= 1) {
-    const Located at = coming;
-    const auto tiles = [&](int input) { return buffer(which, input); };
+  for (int tile = block_index() / p.heads - ahead * step, which = ahead; tile < p.tiles;
+       tile += step, which ^= ahead) {
+    Located at = coming;
     finish_copies();
-    if constexpr (kBuffers == 1) {
-      if (tile >= 0) visit(at, tiles);
-      __syncthreads();
-    }
-    if (tile + step < p.tiles) {
-      coming = scorer.locate(p, tile + step);
-#pragma unroll
+    if (tile + ahead * step < p.tiles) {
+      coming = scorer.locate(p, tile + ahead * step);
+      VT_UNROLL
       for (int input = 0; input < kInputs; ++input) {
-        buffer(which ^ 1, input)
+        buffer(which ^ ahead, input)
             .request(p, coming, (input < 3 ? qkv + input * channels : dy) + head_start,
                      input < 3 ? 3 * channels : channels);
       }
     }
-    if constexpr (kBuffers == 2) {
-      if (tile >= 0) visit(at, tiles);
+    if (ahead == 0) {
+      at = coming;
+      finish_copies();
     }
+    if (tile >= 0)
+      visit(at, buffer(which, 0), buffer(which, 1), buffer(which, 2), buffer(which, 3));
   }
 }
 
-template <class T, int kHead, int kBuffers>
+template <class T, int kHead>
 __global__ void __launch_bounds__(kThreads, kHead <= 32 ? 4 : 3)
     forward_kernel(const __grid_constant__ Problem p, const T* qkv, const float* table, T* out) {
   const Scorer scorer(p, table);
-  for_each_tile<T, kHead, kBuffers, 3>(
-      p, scorer, qkv, nullptr, [&](const Located& at, const auto& input) {
-        Sums<8> s = {};
-        input(0).times_rows_of(input(1), s);
-        scorer.softmax(p, at, s);
-        Sums<kHead / 8> mixed = {};
-        input(2).mix([&](int k) { return Fragments<T>::of_sums(s, k); }, mixed);
-        input(0).write(p, at, mixed, 1, out + block_index() % p.heads * p.head_size,
-                       p.heads * p.head_size);
+  for_each_tile<T, kHead, 3>(
+      p, scorer, qkv, nullptr, [&](Located at, auto q, auto k, auto v, auto) {
+        const Scores s = scorer.softmax(p, at, q.times_rows_of(k));
+        q.write(p, at, v.mixed_by(s), out + block_index() % p.heads * p.head_size,
+                p.heads * p.head_size);
       });
 }
 
 // Sums the block's gradients of the scores into its own copy of the table's gradient.
-__device__ __forceinline__ void write_table_gradient(const Problem& p, const Sums<8>& dbias,
-                                                     float* dtables) {
-  float* dense = dynamic_shared<float>();
+VT_DEVICE void write_table_gradient(const Problem& p, const Scores& dbias, float* dtables) {
+  const SharedTile<float, kSlots, 0> dense{dynamic_shared<float>()};
   __syncthreads();
-#pragma unroll
-  for (int e = 0; e < 32; ++e)
-    dense[slot_of(e % 4) * kSlots + key_of(e / 4, e % 4)] = dbias[e / 4][e % 4];
+  dense.at(warp_row()).store(dbias);
   __syncthreads();
   const int side = p.grid.window;
   const int span = 2 * side - 1;
@@ -176,7 +163,7 @@ __device__ __forceinline__ void write_table_gradient(const Problem& p, const Sum
     for (int first = 0; first < p.per_tile * p.tokens; first += p.tokens) {
       for (int y = larger(0, down); y < smaller(side, side + down); ++y) {
         for (int x = larger(0, across); x < smaller(side, side + across); ++x)
-          total += dense[(first + y * side + x) * (kSlots + 1) - down * side - across];
+          total += dense.data[(first + y * side + x) * (kSlots + 1) - down * side - across];
       }
     }
     dtables[(block_index() / p.heads * span * span + entry) * p.heads + block_index() % p.heads] =
@@ -184,126 +171,73 @@ __device__ __forceinline__ void write_table_gradient(const Problem& p, const Sum
   }
 }
 
-// With a single buffer, the probabilities take the place of v.
-template <class T, int kHead, int kBuffers>
-constexpr int kScoresStart = (kBuffers == 1 ? 3 : 8) * Tile<T, kHead>::kSize;
-
-template <class T, int kHead, int kBuffers>
+template <class T, int kHead>
 __global__ void __launch_bounds__(kThreads, 2)
     backward_kernel(const __grid_constant__ Problem p, const T* qkv, const float* table,
-                    const T* dy, T* dqkv, float* dtables) {
+                    const T* dout, T* dqkv, float* dtables) {
   const Scorer scorer(p, table);
   const int channels = p.heads * p.head_size;
   dqkv += block_index() % p.heads * p.head_size;
-  T* probabilities = dynamic_shared<T>() + kScoresStart<T, kHead, kBuffers>;
-  T* dscores = probabilities + kSlots * kScorePitch<T>;
-  Sums<8> dbias = {};
-
-  for_each_tile<T, kHead, kBuffers, 4>(
-      p, scorer, qkv, dy, [&](const Located& at, const auto& input) {
-        Sums<8> s = {};
-        Sums<8> ds = {};
-        input(0).times_rows_of(input(1), s);
-        input(3).times_rows_of(input(2), ds);
-        scorer.softmax(p, at, s);
-        float dot[2] = {};
-#pragma unroll
-        for (int e = 0; e < 32; ++e) dot[e % 4 / 2] += s[e / 4][e % 4] * ds[e / 4][e % 4];
-        for (float& total : dot) total = quad_sum(total);
-#pragma unroll
-        for (int e = 0; e < 32; ++e)
-          dbias[e / 4][e % 4] += ds[e / 4][e % 4] =
-              s[e / 4][e % 4] * (ds[e / 4][e % 4] - dot[e % 4 / 2]);
-        if constexpr (kBuffers == 1) __syncthreads();
-#pragma unroll
-        for (int e = 0; e < 32; e += 2) {
-          const int place = slot_of(e % 4) * kScorePitch<T> + key_of(e / 4, 0);
-          Fragments<T>::store_pair(probabilities + place, s[e / 4][e % 4], s[e / 4][e % 4 + 1]);
-          Fragments<T>::store_pair(dscores + place, ds[e / 4][e % 4], ds[e / 4][e % 4 + 1]);
-        }
-
-        Sums<kHead / 8> gradients[3] = {};
-        input(1).mix([&](int k) { return Fragments<T>::of_sums(ds, k); }, gradients[0]);
-        __syncthreads();
-        const auto transposed = [](const T* matrix) {
-          return [matrix](int k) {
-            return Fragments<T>::columns(
-                matrix + Fragments<T>::kDepth * k * kScorePitch<T> + warp_row(), kScorePitch<T>);
-          };
-        };
-        input(0).mix(transposed(dscores), gradients[1]);
-        input(3).mix(transposed(probabilities), gradients[2]);
-    // Past the barrier nothing reads k, so its tile stages all three.
-#pragma unroll
-        for (int i = 0; i < 3; ++i)
-          input(1).write(p, at, gradients[i], i < 2 ? p.scale : 1, dqkv + i * channels,
-                         3 * channels);
-      });
+  const SharedScores<T> all_s{dynamic_shared<T>() + p.scores_start<T, kHead>()};
+  const SharedScores<T> all_ds = all_s.at(kSlots);
+  Scores dbias;
+  for_each_tile<T, kHead, 4>(p, scorer, qkv, dout,
+                             [&](Located at, auto q, auto k, auto v, auto dy) {
+                               Scores s = q.times_rows_of(k), ds = dy.times_rows_of(v);
+                               s = scorer.softmax(p, at, s);
+                               ds = s * (ds - (s * ds).row_sum());
+                               dbias = dbias + ds;
+                               if (p.spare_buffers<T>() == 0) __syncthreads();
+                               all_s.at(warp_row()).store(s);
+                               all_ds.at(warp_row()).store(ds);
+                               const Sums<kHead> dq = k.mixed_by(ds);
+                               __syncthreads();
+                               const Sums<kHead> dk = q.mixed_by(all_ds), dv = dy.mixed_by(all_s);
+                               // Past the barrier nothing reads k, so its tile stages all three.
+                               k.write(p, at, dq * p.scale, dqkv, 3 * channels);
+                               k.write(p, at, dk * p.scale, dqkv + channels, 3 * channels);
+                               k.write(p, at, dv, dqkv + 2 * channels, 3 * channels);
+                             });
   write_table_gradient(p, dbias, dtables);
 }
 
-Problem problem_of(const WindowGrid& grid, const Tensor& qkv, int64_t heads, double scale) {
-  const Attention p = Attention::of(grid, qkv, heads, scale);
-  return {p, kSlots / p.tokens, static_cast<int>(ceil_div(p.windows, kSlots / p.tokens))};
-}
-
-// As many blocks as run at once, so that each sets up its bias only once.
-template <class Kernel>
-KernelShape shape_for(const Problem& p, Device device, Kernel kernel, int64_t bytes) {
-  const int64_t resident = resident_blocks(device, kernel, kThreads, bytes);
-  return {clamped<int64_t>(resident / p.heads, 1, p.tiles) * p.heads, kThreads, bytes};
-}
-
-template <class T, int kHead, int kBuffers>
-constexpr int64_t kBackwardBytes = sizeof(T) *
-                                   (kScoresStart<T, kHead, kBuffers> + 2 * kSlots * kScorePitch<T>);
-
-// Calls body<T, kHead, kBuffers>(), unless no form of the kernels fits the card.
-template <class Body>
-void dispatch_form(const Tensor& qkv, int64_t heads, const Body& body) {
-  const int64_t size = qkv.size(3) / 3 / heads;
-  const int64_t limit = shared_bytes_limit(qkv.device());
+// Calls body<T, kHead>(problem), unless no form of the kernels fits the card.
+void dispatch_form(Problem p, const Tensor& qkv, const auto& body) {
   const auto with_head = [&]<class T, int kHead>() {
-    if (kBackwardBytes<T, kHead, 2> <= limit) return body.template operator()<T, kHead, 2>();
-    if constexpr (std::is_same_v<T, float>) {
-      if (kBackwardBytes<T, kHead, 1> <= limit) body.template operator()<T, kHead, 1>();
-    }
+    const auto fits = [&] {
+      return p.backward_bytes<T, kHead>() <= shared_bytes_limit(qkv.device());
+    };
+    p.loads_ahead = fits();
+    if (fits()) body.template operator()<T, kHead>(p);
   };
   dispatch_tuned(qkv.dtype(), [&]<class T>() {
-    if (size <= 32) return with_head.template operator()<T, 32>();
-    size <= 48 ? with_head.template operator()<T, 48>() : with_head.template operator()<T, 64>();
+    if (p.head_size <= 32) return with_head.template operator()<T, 32>();
+    p.head_size <= 48 ? with_head.template operator()<T, 48>()
+                      : with_head.template operator()<T, 64>();
   });
 }
 
-Tensor attend(const WindowGrid& grid, double scale, const Tensor& qkv, const Tensor& table) {
-  const Problem p = problem_of(grid, qkv, table.size(1), scale);
-  Tensor out = empty(qkv.shape().with(3, qkv.size(3) / 3), qkv.options());
-  dispatch_form(qkv, p.heads, [&]<class T, int kHead, int kBuffers>() {
-    const auto kernel = forward_kernel<T, kHead, kBuffers>;
-    launch_kernel(
-        "window_attention.forward", qkv.device(), kernel,
-        shape_for(p, qkv.device(), kernel, sizeof(T) * 3 * kBuffers * Tile<T, kHead>::kSize), p,
-        qkv.data<T>(), table.data<float>(), out.mutable_data<T>());
-  });
-  return out;
-}
-
-// Of qkv and of the table.
-std::pair<Tensor, Tensor> gradients_of(const WindowGrid& grid, double scale, const Tensor& qkv,
-                                       const Tensor& table, const Tensor& dy) {
-  const Problem p = problem_of(grid, qkv, table.size(1), scale);
-  const Tensor dqkv = empty(qkv.shape(), qkv.options());
-  Tensor dtables;
-  dispatch_form(qkv, p.heads, [&]<class T, int kHead, int kBuffers>() {
-    const auto kernel = backward_kernel<T, kHead, kBuffers>;
-    const KernelShape shape =
-        shape_for(p, qkv.device(), kernel, kBackwardBytes<T, kHead, kBuffers>);
-    dtables = empty(Shape(shape.blocks / p.heads).followed_by(table.shape()), table.options());
-    launch_kernel("window_attention.backward", qkv.device(), kernel, shape, p, qkv.data<T>(),
-                  table.data<float>(), dy.data<T>(), dqkv.mutable_data<T>(),
+template <class T, int kHead>
+Tensor attend(const Problem& p, const Tensor& qkv, const Tensor& table) {
+  const auto shape_for = [p, device = qkv.device()](auto kernel, int64_t bytes) {
+    return p.in_teams(device, kernel, {p.heads, kThreads, bytes}, p.tiles);
+  };
+  const Tensor out = empty(qkv.shape().with(3, qkv.size(3) / 3), qkv.options());
+  const int64_t bytes = sizeof(T) * (p.loads_ahead ? 6 : 3) * Tile<T, kHead>::kSize;
+  launch_kernel("window_attention.forward", qkv.device(), forward_kernel<T, kHead>,
+                shape_for(forward_kernel<T, kHead>, bytes), p, qkv.data<T>(), table.data<float>(),
+                out.mutable_data<T>());
+  return record("window_attention", {qkv, table}, out, [=](const Tensor& dy, Gradients& grads) {
+    const KernelShape shape = shape_for(backward_kernel<T, kHead>, p.backward_bytes<T, kHead>());
+    const Tensor dqkv = empty(qkv.shape(), qkv.options());
+    const Tensor dtables =
+        empty(Shape(shape.blocks / p.heads).followed_by(table.shape()), table.options());
+    launch_kernel("window_attention.backward", qkv.device(), backward_kernel<T, kHead>, shape, p,
+                  qkv.data<T>(), table.data<float>(), dy.data<T>(), dqkv.mutable_data<T>(),
                   dtables.mutable_data<float>());
+    grads.add(0, dqkv);
+    grads.add(1, sum(dtables, 0));
   });
-  return {dqkv, sum(dtables, 0)};
 }
 
 }  // namespace
@@ -316,19 +250,19 @@ bool attention_cuda_handles(const WindowGrid& grid, const Tensor& qkv, int64_t h
     return false;
   if (grid.window * grid.window > kSlots) return streamed_attention_fits(grid, qkv, heads);
   bool fits = false;
-  dispatch_form(qkv, heads, [&]<class T, int kHead, int kBuffers>() { fits = true; });
+  dispatch_form({Attention::of(grid, qkv, heads, 1)}, qkv,
+                [&]<class T, int kHead>(const Problem&) { fits = true; });
   return fits;
 }
 
 Tensor attention_cuda(const WindowGrid& grid, double scale, const Tensor& qkv,
                       const Tensor& table) {
   if (grid.window * grid.window > kSlots) return streamed_attention(grid, scale, qkv, table);
-  return record("window_attention", {qkv, table}, attend(grid, scale, qkv, table),
-                [=](const Tensor& dy, Gradients& grads) {
-                  const auto [dqkv, dtable] = gradients_of(grid, scale, qkv, table, dy);
-                  grads.add(0, dqkv);
-                  grads.add(1, dtable);
-                });
+  Tensor out;
+  dispatch_form(
+      {Attention::of(grid, qkv, table.size(1), scale)}, qkv,
+      [&]<class T, int kHead>(const Problem& p) { out = attend<T, kHead>(p, qkv, table); });
+  return out;
 }
 
 }  // namespace vt::detail
