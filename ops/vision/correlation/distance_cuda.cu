@@ -16,14 +16,6 @@ using Values = Pack<float, V>;
 
 struct SearchedAxis {
   int size, count, step, first_shift;
-
-  // From b's side the displacements are reversed.
-  SearchedAxis(int64_t length, CorrelationProblem::Search search, bool of_b)
-      : size(int(length)),
-        count(int(search.count)),
-        step(int(search.step)),
-        first_shift(int(of_b ? -search.shift(count - 1) : search.shift(0))) {}
-
   __device__ bool has(int at) const { return unsigned(at) < unsigned(size); }
 };
 
@@ -34,18 +26,20 @@ struct Strip {
 
 struct Search {
   SearchedAxis rows, columns;
-  int batch, channels, displacements, phases, strips_across;
+  int batch, channels, displacements;
   float scale;
+  int phases = smaller(columns.step, columns.size);
+  int strips_across = phases * int(ceil_div(columns.size, int64_t{kStripPixels} * columns.step));
 
-  Search(const CorrelationProblem& p, const Tensor& map, bool of_b)
-      : rows(map.size(2), p.rows, of_b),
-        columns(map.size(3), p.columns, of_b),
-        batch(int(map.size(0))),
-        channels(int(map.size(1))),
-        displacements(int(p.displacements())),
-        phases(smaller(columns.step, columns.size)),
-        strips_across(phases * int(ceil_div(columns.size, int64_t{kStripPixels} * columns.step))),
-        scale(float(p.scale)) {}
+  static Search of(const CorrelationProblem& p, const Tensor& map, bool of_b) {
+    // From b's side the displacements are reversed.
+    const auto axis = [&](int64_t size, CorrelationProblem::Search s) {
+      return SearchedAxis{int(size), int(s.count), int(s.step),
+                          int(of_b ? -s.shift(s.count - 1) : s.shift(0))};
+    };
+    return {axis(map.size(2), p.rows), axis(map.size(3), p.columns), int(map.size(0)),
+            int(map.size(1)),          int(p.displacements()),       float(p.scale)};
+  }
 
   KernelShape shape(int64_t lanes) const {
     return {batch * ceil_div(lanes * rows.size * strips_across, kThreads), kThreads};
@@ -74,7 +68,7 @@ struct Search {
   template <int kCount, class T>
   __device__ void read(const T* map, const Strip& strip, Values (&values)[kCount]) const {
     map = at(map, strip, channels);
-#pragma unroll
+    VT_UNROLL
     for (int i = 0; i < kCount; ++i, map = in_register(map + int64_t{columns.step} * channels))
       values[i] = load_if<V>(has(strip, i), map, 0);
   }
@@ -115,14 +109,14 @@ __global__ void __launch_bounds__(kThreads, 3)
       Values own[kStripPixels], theirs[kStripPixels + kRun - 1];
       s.read(a + channel, here, own);
       s.read(b + channel, there, theirs);
-#pragma unroll
+      VT_UNROLL
       for (int k = 0; k < kRun * kStripPixels; ++k) {
         const int t = k / kStripPixels, i = k % kStripPixels;
         for (int c = 0; c < V; ++c) totals[t][i] += fabsf(own[i][c] - theirs[i + t][c]);
       }
     }
     float own[kRun];
-#pragma unroll
+    VT_UNROLL
     for (int t = 0; t < kRun; ++t) {
       own[t] = sum_of_one(sum_of_one(totals[t][0], totals[t][1], 1),
                           sum_of_one(totals[t][2], totals[t][3], 1), 2);
@@ -131,7 +125,7 @@ __global__ void __launch_bounds__(kThreads, 3)
       for (float& total : own) total += __shfl_xor_sync(kWholeWarp, total, bit);
     T* run = in_register(costs + first);
     const int wanted = lane < kStripPixels && s.has(here, lane) ? count : 0;
-#pragma unroll
+    VT_UNROLL
     for (int t = 0; t < kRun; ++t)
       if (t < wanted) run[t] = T(own[t] * s.scale);
   });
@@ -151,10 +145,10 @@ __global__ void __launch_bounds__(kThreads, 3)
     s.read(other + lane * V, there, theirs);
     const Strip of_a = kOfB ? there : here;
     const T* given = s.at(dy + (kOfB ? s.displacements - 1 - first : first), of_a, s.displacements);
-#pragma unroll
+    VT_UNROLL
     for (int pixel = 0; pixel < (kOfB ? kStripPixels + kRun - 1 : kStripPixels); ++pixel) {
       const int wanted = s.has(of_a, pixel) ? count : 0;
-#pragma unroll
+      VT_UNROLL
       for (int t = 0; t < kRun; ++t) {
         const int i = kOfB ? pixel - t : pixel;
         if (i < 0 || i >= kStripPixels) continue;
@@ -168,7 +162,7 @@ __global__ void __launch_bounds__(kThreads, 3)
     }
   });
   gradient = s.at(gradient + lane * V, here, s.channels);
-#pragma unroll
+  VT_UNROLL
   for (int i = 0; i < kStripPixels; ++i)
     if (s.has(here, i)) store(gradient + i * s.columns.step * s.channels, sums[i] * s.scale);
 }
@@ -182,28 +176,30 @@ bool distance_cuda_handles(const CorrelationProblem& p, const Tensor& a) {
          p.channels + p.displacements() < (1 << 30) / p.window.in_pixels();
 }
 
-Tensor distance_cuda(const CorrelationProblem& p, const Tensor& a, const Tensor& b) {
-  Tensor costs = empty(p.output_shape(), a.options(kNhwc));
-  const Search search(p, a, false);
+Tensor distance_cuda(std::string_view op, const CorrelationProblem& p, const Tensor& a,
+                     const Tensor& b) {
+  const Tensor costs = empty(p.output_shape(), a.options(kNhwc));
+  const Search search = Search::of(p, a, false);
   const int lanes = clamped(int(std::bit_ceil(unsigned(search.channels / V))), kStripPixels, 32);
   dispatch_tuned(a.dtype(), [&]<class T>() {
     launch_kernel("distance.forward", a.device(), distance_kernel<T>, search.shape(lanes), search,
                   lanes, a.data<T>(kNhwc), b.data<T>(kNhwc), costs.mutable_data<T>(kNhwc));
   });
-  return costs;
-}
-
-Tensor distance_gradient_cuda(const CorrelationProblem& p, bool of_b, const Tensor& mine,
-                              const Tensor& other, const Tensor& dy) {
-  Tensor gradient = empty(mine.shape(), mine.options(kNhwc));
-  const Search search(p, mine, of_b);
-  dispatch_tuned(mine.dtype(), [&]<class T>() {
-    launch_kernel("distance.backward", mine.device(),
-                  of_b ? distance_gradient_kernel<T, true> : distance_gradient_kernel<T, false>,
-                  search.shape(search.channels / V), search, mine.data<T>(kNhwc),
-                  other.data<T>(kNhwc), dy.data<T>(kNhwc), gradient.mutable_data<T>(kNhwc));
+  return record(op, {a, b}, costs, [=](const Tensor& given, Gradients& grads) {
+    const Tensor dy = channels_last(given);
+    for (const bool of_b : {false, true}) {
+      if (!grads.needed(of_b)) continue;
+      const Tensor gradient = empty(a.shape(), a.options(kNhwc));
+      dispatch_tuned(a.dtype(), [&]<class T>() {
+        launch_kernel("distance.backward", a.device(),
+                      of_b ? distance_gradient_kernel<T, true> : distance_gradient_kernel<T, false>,
+                      search.shape(search.channels / V), Search::of(p, a, of_b),
+                      (of_b ? b : a).data<T>(kNhwc), (of_b ? a : b).data<T>(kNhwc),
+                      dy.data<T>(kNhwc), gradient.mutable_data<T>(kNhwc));
+      });
+      grads.add(of_b, gradient);
+    }
   });
-  return gradient;
 }
 
 }  // namespace vt::detail

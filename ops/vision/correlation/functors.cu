@@ -10,11 +10,9 @@ namespace {
 template <class T>
 VT_HD const T* pixel_at(const CorrelationProblem& p, const T* map, int64_t n, int64_t y,
                         int64_t x) {
-  const int64_t height = p.window.axes[1].in;
-  const int64_t width = p.window.axes[2].in;
-  return y < 0 || y >= height || x < 0 || x >= width
-             ? nullptr
-             : map + ((n * height + y) * width + x) * p.channels;
+  const int64_t height = p.window.axes[1].in, width = p.window.axes[2].in;
+  if (y < 0 || y >= height || x < 0 || x >= width) return nullptr;
+  return map + ((n * height + y) * width + x) * p.channels;
 }
 
 template <class T>
@@ -37,8 +35,7 @@ struct Correlate {
 
   VT_HD void operator()(int64_t pixel, Lanes lanes) const {
     const Sliding::Origin origin = p.window.origin(pixel);
-    const Sliding::Axis& down = p.window.axes[1];
-    const Sliding::Axis& across = p.window.axes[2];
+    const Sliding::Axis &down = p.window.axes[1], &across = p.window.axes[2];
     T* costs = out + pixel * p.displacements();
     for (int64_t i = 0; i < p.rows.count; ++i) {
       for (int64_t j = 0; j < p.columns.count; ++j) {
@@ -75,8 +72,7 @@ struct CorrelateBackward {
 
   // The sum of dy over the outputs whose kernel covers (y, x) of map a.
   VT_HD A weight(int64_t n, int64_t y, int64_t x, int64_t displacement) const {
-    const Sliding::Axis& down = p.window.axes[1];
-    const Sliding::Axis& across = p.window.axes[2];
+    const Sliding::Axis &down = p.window.axes[1], &across = p.window.axes[2];
     A total = 0;
     for (int64_t ky = 0; ky < down.kernel; ++ky) {
       const int64_t row = reader(down, y, ky);
@@ -119,25 +115,29 @@ struct CorrelateBackward {
 
 }  // namespace
 
-Tensor correlation_costs(const CorrelationProblem& p, const Tensor& a, const Tensor& b) {
-  Tensor costs = empty(p.output_shape(), a.options(kNhwc));
+Tensor correlation_by_functors(std::string_view op, const CorrelationProblem& p, const Tensor& a,
+                               const Tensor& b) {
+  if (a.device().is_cuda()) note_kernel("untuned");
+  const Tensor costs = empty(p.output_shape(), a.options(kNhwc));
   dispatch_float("correlation", a.dtype(), [&]<class T>() {
     launch_rows(a.device(), {p.window.batch * p.window.out_pixels(), p.channels, p.displacements()},
                 Correlate<T>{p, a.data<T>(kNhwc), b.data<T>(kNhwc), costs.mutable_data<T>(kNhwc)});
   });
-  return costs;
-}
-
-Tensor correlation_gradient(const CorrelationProblem& p, bool of_b, const Tensor& mine,
-                            const Tensor& other, const Tensor& dy) {
-  Tensor gradient = empty(mine.shape(), mine.options(compute_dtype(mine.dtype()), kNhwc));
-  dispatch_float("correlation", mine.dtype(), [&]<class T>() {
-    launch_rows(mine.device(),
-                {p.window.batch * p.window.in_pixels(), p.channels, p.displacements()},
-                CorrelateBackward<T>{p, of_b, mine.data<T>(kNhwc), other.data<T>(kNhwc),
-                                     dy.data<T>(kNhwc), gradient.mutable_data<Compute<T>>(kNhwc)});
+  return record(op, {a, b}, costs, [=](const Tensor& given, Gradients& grads) {
+    const Tensor dy = channels_last(given);
+    for (const bool of_b : {false, true}) {
+      if (!grads.needed(of_b)) continue;
+      const Tensor gradient = empty(a.shape(), a.options(compute_dtype(a.dtype()), kNhwc));
+      dispatch_float("correlation", a.dtype(), [&]<class T>() {
+        launch_rows(a.device(),
+                    {p.window.batch * p.window.in_pixels(), p.channels, p.displacements()},
+                    CorrelateBackward<T>{p, of_b, (of_b ? b : a).data<T>(kNhwc),
+                                         (of_b ? a : b).data<T>(kNhwc), dy.data<T>(kNhwc),
+                                         gradient.mutable_data<Compute<T>>(kNhwc)});
+      });
+      grads.add(of_b, gradient);
+    }
   });
-  return gradient;
 }
 
 }  // namespace vt::detail

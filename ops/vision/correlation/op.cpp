@@ -1,3 +1,4 @@
+#include <vistape/ops/conv.h>
 #include <vistape/ops/correlation.h>
 #include <vistape/ops/support/packing.h>
 #include <vistape/ops/vision/correlation/problem.h>
@@ -7,36 +8,18 @@ namespace {
 
 using namespace detail;
 
-template <auto gradient>
-void one_by_one(const CorrelationProblem& p, const Tensor& a, const Tensor& b, const Tensor& dy,
-                Gradients& grads) {
-  if (grads.needed(0)) grads.add(0, gradient(p, false, a, b, dy));
-  if (grads.needed(1)) grads.add(1, gradient(p, true, b, a, dy));
-}
-
-struct Kernels {
-  decltype(&correlation_costs) costs = correlation_costs;
-  decltype(&correlation_gradients_cuda) gradients = one_by_one<correlation_gradient>;
-  bool is_cuda() const { return costs != correlation_costs; }
-};
-
-// A template, so that a build without CUDA instantiates nothing that calls its kernels.
-template <bool kCuda = kWithCuda>
-Kernels pointwise_kernels([[maybe_unused]] const CorrelationProblem& p,
-                          [[maybe_unused]] const Tensor& a) {
-  if constexpr (kCuda) {
-    if (correlation_cuda_handles(p, a)) return {correlation_cuda, correlation_gradients_cuda};
-    if (distance_cuda_handles(p, a)) return {distance_cuda, one_by_one<distance_gradient_cuda>};
+// The sums over each place of a window are a depthwise convolution with ones.
+Tensor box_sums(const Sliding& window, Tensor costs) {
+  const Sliding::Axis &down = window.axes[1], &across = window.axes[2];
+  for (const int axis : {1, 2}) {
+    const int64_t unread = -window.axes[axis].padding;
+    if (unread > 0) costs = slice(costs, 1 + axis, unread, window.axes[axis].in - unread);
   }
-  return {};
-}
-
-Tensor recorded(std::string_view op, const CorrelationProblem& p, Kernels kernels, const Tensor& a,
-                const Tensor& b) {
-  if (a.device().is_cuda() && !kernels.is_cuda()) note_kernel("untuned");
-  return record(op, {a, b}, kernels.costs(p, a, b), [=](const Tensor& gradient, Gradients& grads) {
-    kernels.gradients(p, a, b, channels_last(gradient), grads);
-  });
+  return conv(costs, ones({costs.size(1), 1, down.kernel, across.kernel}, costs.options()), {},
+              {.stride = {down.stride, across.stride},
+               .padding = {larger<int64_t>(down.padding, 0), larger<int64_t>(across.padding, 0)},
+               .dilation = {down.dilation, across.dilation},
+               .groups = costs.size(1)});
 }
 
 // Any window is a box sum over the costs of single pixels.
@@ -54,19 +37,24 @@ Tensor by_single_pixels(std::string_view op, const CorrelationProblem& p, const 
     margins.push_back(margin);
     margins.push_back(margin);
   }
-  const Kernels kernels = pointwise_kernels(single, a);
+  CorrelationKernel* kernel = correlation_by_functors;
+  if constexpr (kWithCuda) {
+    if (correlation_cuda_handles(single, a)) kernel = correlation_cuda;
+    if (distance_cuda_handles(single, a)) kernel = distance_cuda;
+  }
+  const bool is_tuned = kernel != correlation_by_functors;
   // The functors compare only the pairs that the window reads, but take far longer over each.
   const double share = static_cast<double>(box.taps()) * static_cast<double>(box.out_pixels()) /
                        static_cast<double>(box.in_pixels());
-  if (share < (kernels.is_cuda() ? 1.0 / 32 : 2)) return recorded(op, p, {}, a, b);
+  if (share < (is_tuned ? 1.0 / 32 : 2)) return correlation_by_functors(op, p, a, b);
 
-  if (kernels.is_cuda()) single.channels = packed_size(a.device(), a.dtype(), p.channels);
-  const auto prepared = [&](const Tensor& map) {
+  if (is_tuned) single.channels = packed_size(a.device(), a.dtype(), p.channels);
+  const auto widened = [&](const Tensor& map) {
     const Tensor padded = box.in_pixels() == p.window.in_pixels() ? map : pad(map, margins);
     return to(fitted(padded, 1, single.channels), Layout::channels_last);
   };
-  const Tensor costs = recorded(op, single, kernels, prepared(a), prepared(b));
-  return box.is_pointwise() ? costs : box_sums(op, box, costs);
+  const Tensor costs = kernel(op, single, widened(a), widened(b));
+  return box.is_pointwise() ? costs : box_sums(box, costs);
 }
 
 Tensor correlate(std::string_view op, const CorrelationProblem& p, const Tensor& first,
@@ -77,7 +65,7 @@ Tensor correlate(std::string_view op, const CorrelationProblem& p, const Tensor&
   const Tensor a = to(first, options);
   const Tensor b = to(second, options);
   if (mode().reference_kernels) return to(correlation_reference(op, p, a, b), options);
-  return a.numel() == 0 ? recorded(op, p, {}, a, b) : by_single_pixels(op, p, a, b);
+  return (a.numel() == 0 ? correlation_by_functors : by_single_pixels)(op, p, a, b);
 }
 
 void require_pair(std::string_view op, const Tensor& a, const Tensor& b) {

@@ -22,28 +22,14 @@ struct CorrelationProblem {
   Shape output_shape() const { return window.shape(displacements(), &Sliding::Axis::out); }
 };
 
-/// Recorded.
-Tensor correlation_reference(std::string_view op, const CorrelationProblem& p, const Tensor& a,
-                             const Tensor& b);
-
-Tensor correlation_costs(const CorrelationProblem& p, const Tensor& a, const Tensor& b);
-/// The gradient of one map, which is b if `of_b`.
-Tensor correlation_gradient(const CorrelationProblem& p, bool of_b, const Tensor& mine,
-                            const Tensor& other, const Tensor& dy);
-
-/// Recorded. The sums over each place of the window, of costs for every input pixel.
-Tensor box_sums(std::string_view op, const Sliding& window, const Tensor& costs);
+/// Records the costs.
+using CorrelationKernel = Tensor(std::string_view op, const CorrelationProblem& p, const Tensor& a,
+                                 const Tensor& b);
+CorrelationKernel correlation_reference, correlation_by_functors;
 
 // The GPU's kernels give costs for every input pixel, and take channels in whole packs.
-
+CorrelationKernel correlation_cuda, distance_cuda;
 bool correlation_cuda_handles(const CorrelationProblem& p, const Tensor& a);
-Tensor correlation_cuda(const CorrelationProblem& p, const Tensor& a, const Tensor& b);
-void correlation_gradients_cuda(const CorrelationProblem& p, const Tensor& a, const Tensor& b,
-                                const Tensor& dy, Gradients& grads);
-
 bool distance_cuda_handles(const CorrelationProblem& p, const Tensor& a);
-Tensor distance_cuda(const CorrelationProblem& p, const Tensor& a, const Tensor& b);
-Tensor distance_gradient_cuda(const CorrelationProblem& p, bool of_b, const Tensor& mine,
-                              const Tensor& other, const Tensor& dy);
 
 }  // namespace vt::detail

@@ -19,7 +19,7 @@ constexpr int kStrip = 32;
 constexpr int kHalf = kStrip / 2;
 
 struct TiledAxis {
-  int size, count, step, tiles;
+  int size, count, step, tiles = int(ceil_div(ceil_div(size, step), kTile));
   /// Displacements ahead of zero. From b's side they are reversed.
   __device__ int before(bool of_b) const { return of_b ? count / 2 : (count - 1) / 2; }
 };
@@ -27,8 +27,8 @@ struct TiledAxis {
 struct Geometry {
   TiledAxis rows, columns;
   int channels, displacements;
-  int strip_rows;
   float scale;
+  int strip_rows = columns.count + kTile - 1 <= kHalf ? 2 : 1;
 
   VT_HD int strip_width() const { return strip_rows == 1 ? kStrip : kHalf; }
   /// The displacements across that a strip serves.
@@ -82,7 +82,7 @@ struct Window {
 
 // Shared memory holds two stages of channels, and then the products.
 template <class T>
-struct Forward {
+struct ForwardLayout {
   static constexpr int kWarps = kTile, kChunk = 8 * kPiece<T>;
   using Stage = SharedTile<T, kChunk>;  // A row for each pixel of the tile, and then of each strip.
   using Products = SharedTile<T, kWarps * kStrip, 8>;
@@ -110,7 +110,6 @@ struct ChannelReader {
     const int y = halo.top + window.first_row + warp_index() * g.strip_rows;
     const int x = halo.left + window.first_column;
     has_strip = y + g.half_down() >= 0 && y < halo.bottom;
-    VT_UNROLL
     for (int i = 0; i < kStrip / 4; ++i) {
       const int row = y + i / 4 * g.half_down();
       const int column = i / 4 * g.half_across() + i % 4 * 4 + pixel;
@@ -125,15 +124,13 @@ struct ChannelReader {
   }
 
   VT_DEVICE void request(const Geometry& g, const Place& at, int first) const {
-    const auto to = Forward<T>::stage(first).at(pixel, channel);
+    const auto to = ForwardLayout<T>::stage(first).at(pixel, channel);
     const bool wanted = first + channel < g.channels;
-    VT_UNROLL
     for (int i = 0; i < kTile / 4; ++i) {
       copy_async(to.at(warp_index() * kTile + 4 * i).data, own + (first + i * four),
                  wanted && at.has(at.top + warp_index(), at.left + 4 * i + pixel));
     }
     if (!has_strip) return;
-    VT_UNROLL
     for (int i = 0; i < kStrip / 4; ++i) {
       copy_async(to.at(kOwn + warp_index() * kStrip + 4 * i).data,
                  other + (first + i / 4 * half + i % 4 * four), wanted && has_bit(present, i));
@@ -146,7 +143,7 @@ struct ChannelReader {
 template <class T>
 VT_DEVICE void write_band(const Geometry& g, const Place& at, const Window& window,
                           const T* products, T* out) {
-  constexpr int kPitch = Forward<T>::Products::kPitch;
+  constexpr int kPitch = ForwardLayout<T>::Products::kPitch;
   constexpr int kSector = 32 / sizeof(T);
   const int row = warp_index();
   if (!at.has(at.top + row, at.left)) return;
@@ -160,7 +157,7 @@ VT_DEVICE void write_band(const Geometry& g, const Place& at, const Window& wind
   const int per_pixel = at.column_step * g.displacements;
   const int reciprocal = (1 << 16) / window.band + 1;
   for (int run = lane_index(); run < count + kSector - 1; run += 32) {
-#pragma unroll
+    VT_UNROLL
     for (int x = 0; x < kTile; ++x) {
       const int i = run - static_cast<int>((start + x * per_pixel) & (kSector - 1));
       const bool wanted = i >= 0 && i < count && at.left + x < at.width;
@@ -174,10 +171,10 @@ VT_DEVICE void write_band(const Geometry& g, const Place& at, const Window& wind
 }
 
 template <class T, Tf32 kHow>
-__global__ void __launch_bounds__(32 * Forward<T>::kWarps, 2)
+__global__ void __launch_bounds__(32 * ForwardLayout<T>::kWarps, 2)
     forward_kernel(const __grid_constant__ Geometry g, int windows, int bands, const T* a,
                    const T* b, T* out) {
-  using F = Forward<T>;
+  using F = ForwardLayout<T>;
   const Place at(g, windows * bands);
   const Halo halo(g, at, false);
   const int rows = F::kWarps * g.strip_rows, first_column = at.share % bands * g.band();
@@ -217,7 +214,7 @@ __global__ void __launch_bounds__(32 * Forward<T>::kWarps, 2)
 // has, the more of the tile each warp takes, so that what it reads from the strip serves more
 // often.
 template <class T, int kChunk>
-struct Backward {
+struct BackwardLayout {
   static constexpr int kThreads = 128;
   static constexpr int kParts = kChunk < 128 ? kChunk / 32 : 4;  // Of 16 pixels, for a warp.
   static constexpr int kGroups = kChunk / kParts / 32;           // Of 32 channels.
@@ -253,7 +250,6 @@ struct StripReader {
       const int wanted =
           x + across >= 0 && x + across < right && y + down < bottom ? channels_left : 0;
       const T* from = in_register(source + at.offset(down, across) * g.channels);
-      VT_UNROLL
       for (int i = 0; i < kChunk; i += 8 * kPiece<T>) {
         if (kChunk >= 8 * kPiece<T> || channel < kChunk)
           copy_async(to.at(pixel, channel).at(half * kHalf, i).data, from + i, i < wanted);
@@ -280,7 +276,6 @@ struct BandReader {
     own = of_b ? thread_index() % kTile : warp_index() + thread_index() / kHalf % 2 * 4;
     column = of_b ? thread_index() / kTile : thread_index() % kHalf;
     const int x = at.left - g.columns.before(of_b) + first + column;
-#pragma unroll
     for (int half = 0; half < 2; ++half) {
       const int across = column + half * g.half_across() - own;
       in_band[half] = across >= 0 && across < smaller(g.band(), g.columns.count - first) &&
@@ -299,11 +294,10 @@ struct BandReader {
 
   /// Starts to read the next strip's band. Each half meets the rows of the tile that `met` names.
   VT_DEVICE void request(const uint32_t (&met)[2]) {
-#pragma unroll
+    VT_UNROLL
     for (int half = 0; half < 2; ++half) {
       const uint32_t wanted = in_band[half] ? met[half] : 0;
       const T* from = source + half * per_half;
-#pragma unroll
       for (int row = 0; row < kTile; ++row, from += per_own_row) {
         from = in_register(from);
         coming[half][row] = has_bit(wanted, row) ? *from : T{};
@@ -313,7 +307,6 @@ struct BandReader {
   }
 
   VT_DEVICE void spread(SharedTile<T, kStrip> band) const {
-    VT_UNROLL
     for (int i = 0; i < 2 * kTile; ++i)
       *band.at(i / 2 * kTile + own, i % 2 * kHalf + column).data = coming[i % 2][i / 2];
   }
@@ -321,12 +314,12 @@ struct BandReader {
 
 // Both gradients are one launch, which fills the card better. One that is null is not wanted.
 template <class T, int kChunk, Tf32 kHow>
-__global__ void __launch_bounds__(Backward<T, kChunk>::kThreads, kChunk > 128  ? 2
-                                                                 : kChunk > 64 ? 3
-                                                                               : 5)
+__global__ void __launch_bounds__(BackwardLayout<T, kChunk>::kThreads, kChunk > 128  ? 2
+                                                                       : kChunk > 64 ? 3
+                                                                                     : 5)
     backward_kernel(const __grid_constant__ Geometry g, int shares, const T* a, const T* b,
                     const T* dy, T* da, T* db) {
-  using B = Backward<T, kChunk>;
+  using B = BackwardLayout<T, kChunk>;
   const Place at(g, shares);
   const bool both = da != nullptr && db != nullptr;
   const bool of_b = both ? at.share % 2 == 1 : da == nullptr;
@@ -393,26 +386,43 @@ __global__ void __launch_bounds__(Backward<T, kChunk>::kThreads, kChunk > 128  ?
 
 Geometry geometry_of(const CorrelationProblem& p, const Tensor& map) {
   const auto axis = [&](int64_t size, CorrelationProblem::Search search) {
-    const int64_t step = search.count == 1 ? 1 : search.step;
-    return TiledAxis{static_cast<int>(size), static_cast<int>(search.count), static_cast<int>(step),
-                     static_cast<int>(ceil_div(ceil_div(size, step), kTile))};
+    return TiledAxis{int(size), int(search.count), search.count == 1 ? 1 : int(search.step)};
   };
-  return {axis(map.size(2), p.rows),
-          axis(map.size(3), p.columns),
-          static_cast<int>(map.size(1)),
-          static_cast<int>(p.displacements()),
-          p.columns.count + kTile - 1 <= kHalf ? 2 : 1,
-          static_cast<float>(p.scale)};
+  return {axis(map.size(2), p.rows), axis(map.size(3), p.columns), int(map.size(1)),
+          int(p.displacements()), float(p.scale)};
 }
 
-int64_t tiles_of(const Geometry& g, int64_t batch) {
-  return batch * g.rows.step * g.columns.step * g.rows.tiles * g.columns.tiles;
-}
-
-void dispatch_product(DType dtype, const auto& body) {
-  if (dtype == DType::bf16) return body.template operator()<bf16, Tf32::truncated>();
-  allows_tf32() ? body.template operator()<float, Tf32::truncated>()
-                : body.template operator()<float, Tf32::exact>();
+template <class T, Tf32 kHow>
+Tensor banded_product(std::string_view op, const CorrelationProblem& p, const Tensor& a,
+                      const Tensor& b) {
+  using F = ForwardLayout<T>;
+  const Geometry g = geometry_of(p, a);
+  const int64_t tiles = a.size(0) * g.rows.step * g.columns.step * g.rows.tiles * g.columns.tiles;
+  const auto windows =
+      static_cast<int>(ceil_div(g.rows.count + kTile - 1, F::kWarps * g.strip_rows));
+  const auto bands = static_cast<int>(ceil_div(g.columns.count, g.band()));
+  const Tensor costs = empty(p.output_shape(), a.options(kNhwc));
+  launch_kernel("correlation.forward", a.device(), forward_kernel<T, kHow>,
+                {tiles * windows * bands, 32 * F::kWarps, F::bytes(g.channels)}, g, windows, bands,
+                a.data<T>(kNhwc), b.data<T>(kNhwc), costs.mutable_data<T>(kNhwc));
+  return record(op, {a, b}, costs, [=](const Tensor& given, Gradients& grads) {
+    const Tensor dy = channels_last(given);
+    const Tensor da = grads.needed(0) ? empty(a.shape(), a.options(kNhwc)) : Tensor();
+    const Tensor db = grads.needed(1) ? empty(b.shape(), b.options(kNhwc)) : Tensor();
+    const auto run = [&]<int kChunk>(BackwardLayout<T, kChunk> form) {
+      const auto shares =
+          static_cast<int>(ceil_div(g.channels, kChunk) * (da.defined() + db.defined()));
+      launch_kernel("correlation.backward", a.device(), backward_kernel<T, kChunk, kHow>,
+                    {tiles * shares, form.kThreads, 2 * form.kStage * sizeof(T)}, g, shares,
+                    a.data<T>(kNhwc), b.data<T>(kNhwc), dy.data<T>(kNhwc),
+                    mutable_data_or_null<T>(da, kNhwc), mutable_data_or_null<T>(db, kNhwc));
+      grads.add(0, da);
+      grads.add(1, db);
+    };
+    if (g.channels <= 32) return run(BackwardLayout<T, 32>{});
+    if (g.channels <= 64) return run(BackwardLayout<T, 64>{});
+    g.channels <= 128 ? run(BackwardLayout<T, 128>{}) : run(BackwardLayout<T, 256>{});
+  });
 }
 
 }  // namespace
@@ -425,48 +435,15 @@ bool correlation_cuda_handles(const CorrelationProblem& p, const Tensor& a) {
       p.window.in_pixels() < 1 << 30 && larger(p.channels, p.displacements()) <
                                             (1 << 26) / (p.rows.step * a.size(3) + p.columns.step);
   // 90 KiB, which every card with mma has.
-  const int64_t most_bytes = Forward<float>::bytes(INT32_MAX);
+  const int64_t most_bytes = ForwardLayout<float>::bytes(INT32_MAX);
   return fits_int && has_mma(a.device()) && most_bytes <= shared_bytes_limit(a.device());
 }
 
-Tensor correlation_cuda(const CorrelationProblem& p, const Tensor& a, const Tensor& b) {
-  const Geometry g = geometry_of(p, a);
-  Tensor costs = empty(p.output_shape(), a.options(kNhwc));
-  dispatch_product(a.dtype(), [&]<class T, Tf32 kHow>() {
-    using F = Forward<T>;
-    const auto windows =
-        static_cast<int>(ceil_div(g.rows.count + kTile - 1, F::kWarps * g.strip_rows));
-    const auto bands = static_cast<int>(ceil_div(g.columns.count, g.band()));
-    launch_kernel("correlation.forward", a.device(), forward_kernel<T, kHow>,
-                  {tiles_of(g, a.size(0)) * windows * bands, 32 * F::kWarps, F::bytes(g.channels)},
-                  g, windows, bands, a.data<T>(kNhwc), b.data<T>(kNhwc),
-                  costs.mutable_data<T>(kNhwc));
-  });
-  return costs;
-}
-
-void correlation_gradients_cuda(const CorrelationProblem& p, const Tensor& a, const Tensor& b,
-                                const Tensor& dy, Gradients& grads) {
-  const Geometry g = geometry_of(p, a);
-  const Tensor da = grads.needed(0) ? empty(a.shape(), a.options(kNhwc)) : Tensor();
-  const Tensor db = grads.needed(1) ? empty(b.shape(), b.options(kNhwc)) : Tensor();
-  dispatch_product(a.dtype(), [&]<class T, Tf32 kHow>() {
-    const auto run = [&]<int kChunk>() {
-      using B = Backward<T, kChunk>;
-      const auto shares =
-          static_cast<int>(ceil_div(g.channels, kChunk) * (da.defined() + db.defined()));
-      launch_kernel("correlation.backward", a.device(), backward_kernel<T, kChunk, kHow>,
-                    {tiles_of(g, a.size(0)) * shares, B::kThreads, 2 * B::kStage * sizeof(T)}, g,
-                    shares, a.data<T>(kNhwc), b.data<T>(kNhwc), dy.data<T>(kNhwc),
-                    mutable_data_or_null<T>(da, kNhwc), mutable_data_or_null<T>(db, kNhwc));
-    };
-    if (g.channels <= 32) return run.template operator()<32>();
-    if (g.channels <= 64) return run.template operator()<64>();
-    if (g.channels <= 128) return run.template operator()<128>();
-    run.template operator()<256>();
-  });
-  grads.add(0, da);
-  grads.add(1, db);
+Tensor correlation_cuda(std::string_view op, const CorrelationProblem& p, const Tensor& a,
+                        const Tensor& b) {
+  if (a.dtype() == DType::bf16) return banded_product<bf16, Tf32::truncated>(op, p, a, b);
+  return allows_tf32() ? banded_product<float, Tf32::truncated>(op, p, a, b)
+                       : banded_product<float, Tf32::exact>(op, p, a, b);
 }
 
 }  // namespace vt::detail
