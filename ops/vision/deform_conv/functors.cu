@@ -5,8 +5,7 @@
 #include <numeric>
 
 #include <vistape/ops/nn/bias.h>
-#include <vistape/ops/support/position.h>
-#include <vistape/ops/vision/deform_conv/kernels.h>
+#include <vistape/ops/vision/deform_conv/cell.h>
 #include <vistape/tensor/scatter.h>
 
 namespace vt {
@@ -15,148 +14,54 @@ namespace {
 using namespace detail;
 constexpr std::string_view kOp = "deform_conv";
 
-template <class T, int kAxes>
-struct Sampler {
-  using A = Compute<T>;
-  Sliding window;
-  int64_t channels, per_group, per_deformable_group, deformable_groups, first_pixel;
-  const T* x;
-  const A* offset;
-  const A* mask;  // Null if there is none.
-
-  struct Cell {
-    int64_t index;  // Into the mask.
-    int64_t first_channel, patch, low_corner;
-    A modulation;
-    A fraction[kAxes];
-    bool inside[kAxes][2];
-    bool is_nan;
-  };
-
-  VT_HD Cell cell(int64_t row) const {
-    const int64_t taps = window.taps();
-    const int64_t pixel_and_group = row / taps;
-    const int64_t pixel =
-        deformable_groups == 1 ? pixel_and_group : pixel_and_group / deformable_groups;
-    auto tap = static_cast<int>(row - pixel_and_group * taps);
-    const Sliding::Origin origin = window.origin(first_pixel + pixel);
-    Cell c = {};
-    c.index = row + first_pixel * deformable_groups * taps;
-    c.first_channel = (pixel_and_group - pixel * deformable_groups) * per_deformable_group;
-    c.patch = pixel * taps * channels + tap * per_group;
-    c.modulation = mask != nullptr ? mask[c.index] : 1;
-    c.low_corner = origin.sample * window.in_pixels() * channels;
-    for (int i = kAxes - 1; i >= 0; --i) {
-      const Sliding::Axis& axis = window.axes[3 - kAxes + i];
-      const int rest = i == 0 ? 0 : tap / static_cast<int>(axis.kernel);
-      const Position<A> at(origin.at[3 - kAxes + i] + (tap - rest * axis.kernel) * axis.dilation,
-                           offset[c.index * kAxes + i]);
-      tap = rest;
-      c.fraction[i] = at.fraction;
-      c.is_nan = c.is_nan || at.is_nan();
-      c.inside[i][0] = at.low >= 0 && at.low < axis.in;
-      c.inside[i][1] = at.low >= -1 && at.low < axis.in - 1;
-      c.low_corner += clamped<int64_t>(at.low, -1, axis.in) * stride(i);
-    }
-    return c;
-  }
-
-  VT_HD int64_t stride(int axis) const {
-    return axis == kAxes - 1
-               ? channels
-               : channels * window.axes[2].in * (axis == kAxes - 2 ? 1 : window.axes[1].in);
-  }
-
-  VT_HD int64_t in_patches(const Cell& c, int64_t channel) const {
-    return c.patch + channel +
-           (per_group == channels ? 0 : channel / per_group * per_group * (window.taps() - 1));
-  }
-
-  /// The corner's weight, or its derivative along axis `by`.
-  VT_HD static A weight(const Cell& c, int corner, int by = -1) {
-    A product = 1;
-    for (int i = 0; i < kAxes; ++i) {
-      const bool high = (corner >> i & 1) != 0;
-      product *= i == by ? A(high ? 1 : -1) : (high ? c.fraction[i] : 1 - c.fraction[i]);
-    }
-    return product;
-  }
-
-  /// Calls visit(corner, where its channels start) for the corners inside x.
-  template <class Visit>
-  VT_HD void for_each_corner(const Cell& c, const Visit& visit) const {
-    VT_UNROLL
-    for (int corner = 0; corner < 1 << kAxes; ++corner) {
-      bool inside = !c.is_nan;
-      int64_t at = c.low_corner;
-      for (int i = 0; i < kAxes; ++i) {
-        inside = inside && c.inside[i][corner >> i & 1];
-        at += (corner >> i & 1) * stride(i);
-      }
-      if (inside) visit(corner, at);
-    }
-  }
-};
-
 template <class T, int V, int kAxes>
 struct SamplePatches {
   using A = Compute<T>;
-  Sampler<T, kAxes> s;
-  T* patches;
+  OffsetField<A, int64_t, kAxes> field;
+  SampledTensors<T> t;
 
-  VT_HD void operator()(int64_t row, Lanes lanes) const {
-    const auto cell = s.cell(row);
-    for (const int64_t pack : lanes) {
-      const int64_t channel = cell.first_channel + pack * V;
-      Pack<A, V> value = {};
-      s.for_each_corner(cell, [&](int corner, int64_t at) {
-        value += load<V>(s.x + at + channel) * s.weight(cell, corner);
-      });
-      store(patches + s.in_patches(cell, channel),
-            value * (cell.is_nan ? A(NAN) : cell.modulation));
-    }
+  VT_HD void operator()(int64_t index, Lanes lanes) const { sweep<false>(index, lanes, {}); }
+  VT_HD void operator()(int64_t index, Lanes lanes, Scatter<A> dx) const {
+    sweep<true>(index, lanes, dx);
   }
-};
 
-template <class T, int V, int kAxes>
-struct SamplePatchesBackward {
-  using A = Compute<T>;
-  Sampler<T, kAxes> s;
-  T* patches;
-  bool has_gradient, refill;
-  A *doffset, *dmask;  // Null if not needed.
-
-  VT_HD void operator()(int64_t row, Lanes lanes, Scatter<A> dx) const {
-    const auto cell = s.cell(row);
-    A matches[1 << kAxes] = {};
+  template <bool kBackward>
+  VT_HD void sweep(int64_t index, Lanes lanes, Scatter<A> dx) const {
+#ifndef __CUDA_ARCH__
+    if (V == 2) __builtin_trap();  // Only a GPU takes pairs, so the CPU's code can be left out.
+#endif
+    const auto row = field.land(index, !kBackward);
+    const auto weights = row.weights(1);
+    Pack<A, 1 << kAxes> matches = {};
     for (const int64_t pack : lanes) {
-      const int64_t channel = cell.first_channel + pack * V;
-      T* patch = patches + s.in_patches(cell, channel);
-      const Pack<A, V> given = has_gradient ? load<V>(patch) : Pack<A, V>{};
+      const auto for_each_corner = [&](const auto& visit) {
+        VT_UNROLL
+        for (int corner = 0; corner < 1 << kAxes; ++corner)
+          if (has_bit(row.inside, corner))
+            visit(corner, field.place(row.low_corner + pack * V, corner));
+      };
+      T* patch = t.patches + row.patch + field.spread(row.first_channel + pack * V);
+      const Pack<A, V> given = kBackward && t.has_gradient ? load<V>(patch) : Pack<A, V>{};
       Pack<A, V> value = {};
-      s.for_each_corner(cell, [&](int corner, int64_t at) {
-        const Pack<A, V> pixel = load<V>(s.x + at + channel);
-        value += pixel * s.weight(cell, corner);
+      for_each_corner([&](int corner, int64_t at) {
+        const Pack<A, V> pixel = load<V>(t.x + at);
+        value += pixel * weights[corner];
         matches[corner] += given.dot(pixel);
       });
-      if (refill && !dx.is_rehearsal) store(patch, value * cell.modulation);
-      if (!dx.wanted()) continue;
-      s.for_each_corner(cell, [&](int corner, int64_t at) {
-        dx.add(at + channel, given * (cell.modulation * s.weight(cell, corner)));
-      });
+      if (!kBackward || (t.refills && !dx.is_rehearsal)) store(patch, value * row.modulation);
+      if (dx.wanted())
+        for_each_corner([&](int corner, int64_t at) {
+          dx.add(at, given * (row.modulation * weights[corner]));
+        });
     }
     VT_UNROLL
-    for (int by = -1; by < kAxes; ++by) {
-      A* gradient = by < 0 ? dmask : doffset;
+    for (int by = 0; kBackward && by < 4; ++by) {
+      A* gradient = by == 3 ? t.dmask : by < kAxes ? t.doffset : nullptr;
       if (gradient == nullptr) continue;
-      A slope = 0;
-      s.for_each_corner(cell, [&](int corner, int64_t) {
-        slope += matches[corner] * s.weight(cell, corner, by);
-      });
-      slope = lanes.sum(slope);
-      if (!lanes.leads()) continue;
-      gradient[by < 0 ? cell.index : cell.index * kAxes + by] =
-          by < 0 ? slope : slope * cell.modulation;
+      const A slope = lanes.sum(row.slopes(matches)[by]);
+      if (lanes.leads())
+        gradient[by == 3 ? row.index : row.index * kAxes + by] =
+            by == 3 ? slope : slope * row.modulation;
     }
   }
 };
@@ -171,20 +76,18 @@ struct DeformPasses : Sampling {
             smaller(mode().workspace_bytes, x.device().is_cuda() ? INT64_MAX : kCpuBytes)};
   }
 
-  // Calls body<T, V, axes>(sampler, rows) for a chunk.
+  // Calls body(a SamplePatches, its rows) for a chunk.
   template <int kWidest, class Body>
-  void dispatch(Patches::Chunk chunk, const Body& body) const {
+  void dispatch(Patches::Chunk chunk, const Tensor& values, const SamplingGradients& to,
+                const Body& body) const {
     const int64_t neighbours = std::gcd(per_group(), per_deformable_group());
     const auto in_packs = [&]<class T, int V>() {
-      const auto run = [&]<int kAxes>() {
-        body.template operator()<T, V, kAxes>(
-            Sampler<T, kAxes>{problem.window, problem.in_channels, per_group(),
-                              per_deformable_group(), deformable_groups, chunk.first,
-                              x.data<T>(kNhwc), offset.data<Compute<T>>(kNhwc),
-                              data_or_null<Compute<T>>(mask, kNhwc)},
-            Rows{rows(chunk.count), per_deformable_group() / V, V << kAxes});
-      };
-      problem.window.rank == 2 ? run.template operator()<2>() : run.template operator()<3>();
+      if (V == 1 && kWidest > kScatterWidth && may_tune(x.device(), x.dtype()))
+        note_kernel("untuned");
+      dispatch_axes([&]<int kAxes>() {
+        body(SamplePatches<T, V, kAxes>{{*this, chunk}, {*this, values, to}},
+             Rows{rows(chunk.count), per_deformable_group() / V, V << kAxes});
+      });
     };
     dispatch_packed(kWidest == kScatterWidth ? "deform_conv.backward" : kOp, x.dtype(), neighbours,
                     [&]<class T, int V>() {
@@ -204,31 +107,24 @@ struct DeformPasses : Sampling {
     if constexpr (kWithCuda) {
       orders.back() = rows_by_cell_cuda(*this, chunk);
       if (orders.back().defined())
-        return sample_by_cell_cuda(*this, chunk, orders.back(), values, nullptr);
+        return sample_by_cell_cuda(*this, chunk, orders.back(), values, {});
     }
-    dispatch<8>(chunk, [&]<class T, int V, int kAxes>(const Sampler<T, kAxes>& s, const Rows& all) {
-      if (V == 1 && may_tune(x.device(), x.dtype())) note_kernel("untuned");
-      launch_rows(x.device(), all, SamplePatches<T, V, kAxes>{s, values.mutable_data<T>()});
-    });
+    dispatch<8>(chunk, values, {},
+                [&](const auto& sample, const Rows& all) { launch_rows(x.device(), all, sample); });
   }
 
   void scatter(Patches::Chunk chunk, [[maybe_unused]] const Tensor& order, const Tensor& values,
                const SamplingGradients& to) const {
     if constexpr (kWithCuda) {
       if (order.defined() && !mode().deterministic)
-        return sample_by_cell_cuda(*this, chunk, order, values, &to);
+        return sample_by_cell_cuda(*this, chunk, order, values, to);
     }
     const int64_t sample = problem.window.out_pixels();
     const int64_t runs =
         chunk.first % sample == 0 && chunk.count % sample == 0 ? chunk.count / sample : 1;
     dispatch<kScatterWidth>(
-        chunk, [&]<class T, int V, int kAxes>(const Sampler<T, kAxes>& s, const Rows& all) {
-          using A = Compute<T>;
-          scatter_add<A>(x.device(), to.dx, {all, runs, kNhwc},
-                         SamplePatchesBackward<T, V, kAxes>{
-                             s, values.mutable_data<T>(), to.need_patches(), to.dweight.defined(),
-                             mutable_data_or_null<A>(to.doffset, kNhwc),
-                             mutable_data_or_null<A>(to.dmask, kNhwc)});
+        chunk, values, to, [&]<class Functor>(const Functor& sample, const Rows& all) {
+          scatter_add<typename Functor::A>(x.device(), to.dx, {all, runs, kNhwc}, sample);
         });
   }
 

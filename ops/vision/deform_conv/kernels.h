@@ -20,6 +20,9 @@ struct Sampling {
   int64_t per_deformable_group() const { return problem.in_channels / deformable_groups; }
   /// A row is one tap of one pixel, in one deformable group.
   int64_t rows(int64_t pixels) const { return pixels * deformable_groups * problem.window.taps(); }
+  void dispatch_axes(const auto& body) const {
+    problem.window.rank == 2 ? body.template operator()<2>() : body.template operator()<3>();
+  }
 };
 
 /// Each is undefined if it is not needed. dx is added to, and the rest are set.
@@ -30,8 +33,8 @@ struct SamplingGradients {
 
 /// The chunk's rows, with those of a cell together. Undefined unless the next function pays.
 Tensor rows_by_cell_cuda(const Sampling& sampling, Patches::Chunk chunk);
-/// Fills the patches. Given `gradients`, it first takes the patches' gradient from them.
+/// Fills the patches. If it needs their gradient, it first takes that from them.
 void sample_by_cell_cuda(const Sampling& sampling, Patches::Chunk chunk, const Tensor& order,
-                         const Tensor& patches, const SamplingGradients* gradients);
+                         const Tensor& patches, const SamplingGradients& to);
 
 }  // namespace vt::detail

@@ -2,9 +2,8 @@
 // rows are sorted by cell, and a team of lanes takes a run of them. It keeps the cell's corners and
 // their gradients in registers, which divides the loads of x and the atomics by that number.
 #include <vistape/ops/support/load_if.h>
-#include <vistape/ops/support/position.h>
 #include <vistape/ops/support/tiles.h>
-#include <vistape/ops/vision/deform_conv/kernels.h>
+#include <vistape/ops/vision/deform_conv/cell.h>
 #include <vistape/tensor/scatter.h>
 
 namespace vt::detail {
@@ -17,163 +16,74 @@ constexpr int kMostTeams = 4;  // In a warp.
 constexpr int V = kScatterWidth;
 using Values = Pack<float, V>;
 
-// A chunk of a Sampling, in 32 bits.
-struct Field {
-  struct AxisSizes {
-    int in, out, kernel, stride, padding, dilation, pitch;
-  } axes[3];  // The first `rank` of them.
-  int rows, first_row, first_sample, taps, groups, channels, per_group, per_deformable_group;
-  const float *offset, *mask;
-
-  // Where a channel lies in a tap's patch.
-  __device__ int spread(int channel) const {
-    return channel + (per_group == channels ? 0 : channel / per_group * per_group * (taps - 1));
-  }
-};
-
-// A row. One without corners has the corner and fractions 0.
-struct alignas(16) Visit {
-  unsigned low_corner, inside;  // A bit for each corner.
-  int patch, index;             // Into the mask; -1 past the last row.
-  float modulation, fraction[3];
-};
-
-// `bin` numbers the cells, with a ring of others for the rows that lie outside x.
 template <int kAxes>
-__device__ Visit visit_of(const Field& f, int row, bool passes_nan, int& bin) {
-  Visit visit = {0, (1U << (1 << kAxes)) - 1, 0, f.first_row + row, 1, {}};
-  if (f.mask != nullptr) visit.modulation = f.mask[visit.index];
-  int pixel = visit.index;
-  int tap = take_coordinate(pixel, f.taps);
-  bin = f.groups == 1 ? 0 : take_coordinate(pixel, f.groups);
-  visit.low_corner = bin * f.per_deformable_group;
-  visit.patch = (row - tap - bin * f.taps) * f.per_deformable_group + tap * f.per_group +
-                f.spread(bin * f.per_deformable_group);
-  int bins = f.groups;
-  VT_UNROLL
-  for (int i = kAxes - 1; i >= 0; --i) {
-    const Field::AxisSizes& axis = f.axes[i];
-    const int origin = take_coordinate(pixel, axis.out) * axis.stride - axis.padding;
-    const Position<float> at(
-        origin + (i == 0 ? tap : take_coordinate(tap, axis.kernel)) * axis.dilation,
-        f.offset[visit.index * kAxes + i]);
-    const auto low = static_cast<int>(clamped<int64_t>(at.low, -2, axis.in));
-    const unsigned high_corners = i == 0 ? 0xAA : i == 1 ? 0xCC : 0xF0;
-    if (low < 0 || low == axis.in || at.is_nan()) visit.inside &= high_corners;
-    if (low == -2 || low + 1 >= axis.in || at.is_nan()) visit.inside &= ~high_corners;
-    if (at.is_nan() && passes_nan) visit.modulation = NAN;
-    visit.fraction[i] = at.fraction;
-    visit.low_corner += static_cast<unsigned>(low) * axis.pitch;
-    bin += (low + 2) * bins;
-    bins *= axis.in + 3;
-  }
-  bin += (pixel - f.first_sample) * bins;
-  visit.low_corner += pixel * f.axes[0].in * f.axes[0].pitch;
-  return visit.inside != 0 ? visit : Visit{0, 0, visit.patch, visit.index, visit.modulation, {}};
-}
-
-// A counting sort. Each row draws a rank in its bin, and goes after the rows of earlier bins.
+using Field = OffsetField<float, int, kAxes>;
 template <int kAxes>
-__global__ void rank_rows(Field f, int* counts, int2* ranks) {
+using Visit = Landing<float, int, kAxes>;  // Its index is -1 past the last row.
+
+// A counting sort. Each row draws a rank in its cell, and goes after the start of that.
+template <int kAxes>
+__global__ void rank_rows(Field<kAxes> f, int* counts, int2* ranks) {
   const int row = block_index() * kThreads + thread_index();
   if (row >= f.rows) return;
-  int bin = 0;
-  visit_of<kAxes>(f, row, false, bin);
-  ranks[row] = {bin, atomicAdd(counts + bin, 1)};
+  const int cell = f.land(row, false).cell;
+  ranks[row] = {cell, atomicAdd(counts + cell, 1)};
 }
 
-// The counts form levels, each with the totals of every 32 of the one before.
-VT_HD int level_size(int count) { return (count + kThreads - 1) / kThreads * kThreads; }
-
-// Replaces each count with the sum of the earlier ones among its 32.
-__global__ void scan_level(int* counts, int* totals) {
+// Replaces the counts by starts. Only neighbouring cells need stay together, so each thread takes
+// the next free stretch of the order for its own, and the last element counts what has been taken.
+using Counts = Pack<int, 32>;
+__global__ void start_cells(Counts* counts, int size) {
   const int index = block_index() * kThreads + thread_index();
-  const int count = counts[index];
-  int end = count;
-  for (int distance = 1; distance < 32; distance *= 2) {
-    const int before = __shfl_up_sync(kWholeWarp, end, distance);
-    if (index % 32 >= distance) end += before;
-  }
-  counts[index] = end - count;
-  if (index % 32 == 31) totals[index / 32] = end;
+  if (index >= size) return;
+  const Counts own = counts[index];
+  Counts starts = {atomicAdd(counts[size].values, own.sum())};
+  for (int i = 1; i < 32; ++i) starts[i] = starts[i - 1] + own[i - 1];
+  counts[index] = starts;
 }
 
-__global__ void place_rows(int rows, int bins, const int* level, const int2* ranks, int* order) {
+__global__ void place_rows(int rows, const int* starts, const int2* ranks, int* order) {
   const int row = block_index() * kThreads + thread_index();
-  if (row >= rows) return;
-  int place = ranks[row].y;
-  for (int bin = ranks[row].x; bins > 1; bin /= 32, bins = (bins + 31) / 32) {
-    place += level[bin];
-    level += level_size(bins);
-  }
-  order[place] = row;
+  if (row < rows) order[starts[ranks[row].x] + ranks[row].y] = row;
 }
 
 // A cell's corners in a pack of channels, and the sums of their gradients.
 template <int kAxes>
-struct HeldCell {
+struct CurrentCell {
   static constexpr int kCorners = 1 << kAxes;
   unsigned low_corner = 0, inside = 0;
   Values pixels[kCorners] = {}, sums[kCorners] = {};
 
-  __device__ unsigned place(const Field& f, int corner) const {
-    unsigned at = low_corner;
-    for (int i = 0; i < kAxes; ++i) at += (corner >> i & 1) * f.axes[i].pitch;
-    return at;
-  }
-
-  __device__ void flush(const Field& f, float* dx) {
+  __device__ void flush(const Field<kAxes>& f, float* dx) {
     VT_UNROLL
     for (int corner = 0; corner < kCorners; ++corner) {
-      if ((inside >> corner & 1) != 0) Scatter<float>{dx}.add(place(f, corner), sums[corner]);
+      if (has_bit(inside, corner))
+        Scatter<float>{dx}.add(f.place(low_corner, corner), sums[corner]);
       sums[corner] = {};
     }
   }
 
-  template <class T>
-  __device__ void move_to(const Field& f, const Visit& visit, const T* x) {
+  __device__ void move_to(const Field<kAxes>& f, const Visit<kAxes>& visit, const auto* x) {
     low_corner = visit.low_corner;
     inside = visit.inside;
     VT_UNROLL
     for (int corner = 0; corner < kCorners; ++corner)
-      pixels[corner] = load_if<V>((inside >> corner & 1) != 0, x, place(f, corner));
+      pixels[corner] = load_if<V>(has_bit(inside, corner), x, f.place(low_corner, corner));
   }
 
   /// Returns the row's sample, and adds its gradient to the sums.
-  __device__ Values sample(const Visit& visit, const Values& given) {
-    float weights[kCorners] = {visit.modulation};
-    VT_UNROLL
-    for (int axis = 0; axis < kAxes; ++axis) {
-      for (int low = 0; low < 1 << axis; ++low) {
-        weights[low + (1 << axis)] = weights[low] * visit.fraction[axis];
-        weights[low] *= 1 - visit.fraction[axis];
-      }
-    }
+  __device__ Values sample(const Visit<kAxes>& visit, const Values& given) {
+    const auto weights = visit.weights(visit.modulation);
     Values value = pixels[0] * weights[0];
-    VT_UNROLL
-    for (int corner = 0; corner < kCorners; ++corner) {
-      if (corner > 0) value += pixels[corner] * weights[corner];
-      sums[corner] += given * weights[corner];
-    }
+    for (int corner = 1; corner < kCorners; ++corner) value += pixels[corner] * weights[corner];
+    for (int corner = 0; corner < kCorners; ++corner) sums[corner] += given * weights[corner];
     return value;
   }
 
-  /// By each offset, before modulation, and last by the mask.
-  __device__ Values slopes(const Visit& visit, const Values& given) const {
-    float at[kCorners];
-    VT_UNROLL
-    for (int corner = 0; corner < kCorners; ++corner) at[corner] = given.dot(pixels[corner]);
-    // Interpolating along axis i leaves the slope by it in at[1 << i].
-    VT_UNROLL
-    for (int i = 0; i < kAxes; ++i) {
-      VT_UNROLL
-      for (int low = 0; low < kCorners; ++low) {
-        if ((low >> i & 1) != 0) continue;
-        at[low + (1 << i)] -= at[low];
-        at[low] += visit.fraction[i] * at[low + (1 << i)];
-      }
-    }
-    return {at[1], at[2], at[kCorners / 2], at[0]};
+  __device__ Values slopes(const Visit<kAxes>& visit, const Values& given) const {
+    Pack<float, kCorners> matches;
+    for (int corner = 0; corner < kCorners; ++corner) matches[corner] = given.dot(pixels[corner]);
+    return visit.slopes(matches);
   }
 };
 
@@ -186,45 +96,44 @@ __device__ void store_streaming(bf16* to, const Values& v) {
 }
 
 template <class T>
-struct Sweep {
+struct Sweep : SampledTensors<T> {
+  float* dx;
   const int* order;
   int slices, lanes, teams;  // A row's packs are cut into slices, each for a team of lanes.
-  const T* x;
-  T* patches;
-  bool has_gradient, refills;
-  float *dx, *doffset, *dmask;
 };
 
 template <class T, int kAxes, bool kBackward>
 __global__ void __launch_bounds__(kThreads, (kAxes == 3 ? 4 : 6) + (kBackward ? 0 : 2))
-    sample_by_cell(Field f, Sweep<T> w) {
+    sample_by_cell(Field<kAxes> f, Sweep<T> w) {
   // The padding keeps the teams, and the rows of a stage, in different banks.
-  __shared__ Visit all_visits[kWarps][kMostTeams][kRun + 1];
+  __shared__ Visit<kAxes> all_visits[kWarps][kMostTeams][kRun + 1];
   __shared__ Values all_stages[kWarps][kBackward ? kStage : 1][33];
   auto& visits = all_visits[thread_index() / 32];
   auto& stage = all_stages[thread_index() / 32];
   const int lane = thread_index() % 32;
   int warp = block_index() * kWarps + thread_index() / 32;
   const int slice = take_coordinate(warp, w.slices);
-  for (int team = 0, bin = 0; team < w.teams; ++team) {
+  for (int team = 0; team < w.teams; ++team) {
     const int place = (warp * w.teams + team) * kRun + lane;
-    visits[team][lane] = place < f.rows ? visit_of<kAxes>(f, w.order[place], !kBackward, bin)
-                                        : Visit{0, 0, 0, -1, 0, {}};
+    typename Field<kAxes>::Row row = {{0, 0, 0, -1, 0, {}}, 0, 0};
+    if (place < f.rows) row = f.land(w.order[place], !kBackward);
+    row.patch += f.spread(row.first_channel);
+    visits[team][lane] = row;
   }
   __syncwarp();
 
   const int channel = (slice * w.lanes + lane % w.lanes) * V;
   const bool works = lane / w.lanes < w.teams && channel < f.per_deformable_group;
-  const Visit* run = visits[works ? lane / w.lanes : 0];
+  const auto* run = visits[works ? lane / w.lanes : 0];
   T* patches = w.patches + f.spread(channel);
   const bool scatters = kBackward && w.dx != nullptr;
-  HeldCell<kAxes> cell;
+  CurrentCell<kAxes> cell;
   for (int first = 0; first < kRun; first += kStage) {
     if constexpr (kBackward) {
       Values given[kStage];
       VT_UNROLL
       for (int i = 0; i < kStage; ++i) {
-        const Visit& visit = run[first + i];
+        const auto& visit = run[first + i];
         given[i] = load_if<V>(works && w.has_gradient && visit.inside != 0, patches, visit.patch);
       }
       for (int i = 0; i < kStage; ++i) stage[i][lane] = given[i];
@@ -232,7 +141,7 @@ __global__ void __launch_bounds__(kThreads, (kAxes == 3 ? 4 : 6) + (kBackward ? 
 #pragma unroll 2
     for (int i = 0; i < kStage; ++i) {
       if (!works) break;
-      const Visit visit = run[first + i];
+      const auto visit = run[first + i];
       if (visit.low_corner != cell.low_corner || visit.inside != cell.inside) {
         if (scatters) cell.flush(f, w.dx + channel);
         cell.move_to(f, visit, w.x + channel);
@@ -249,7 +158,7 @@ __global__ void __launch_bounds__(kThreads, (kAxes == 3 ? 4 : 6) + (kBackward ? 
     const int i = lane / V, by = lane % V;
     float* gradient = by == V - 1 ? w.dmask : by < kAxes ? w.doffset : nullptr;
     for (int team = 0; team < w.teams && gradient != nullptr; ++team) {
-      const Visit& visit = visits[team][first + i];
+      const auto& visit = visits[team][first + i];
       float slope = 0;
       for (int k = 0; k < w.lanes; ++k) slope += stage[i][team * w.lanes + k][by];
       if (visit.index < 0) continue;
@@ -260,32 +169,6 @@ __global__ void __launch_bounds__(kThreads, (kAxes == 3 ? 4 : 6) + (kBackward ? 
     __syncwarp();
   }
   if (scatters) cell.flush(f, w.dx + channel);
-}
-
-Field field_of(const Sampling& s, Patches::Chunk chunk) {
-  const Sliding& window = s.problem.window;
-  Field f = {{},
-             int(s.rows(chunk.count)),
-             int(s.rows(chunk.first)),
-             int(chunk.first / window.out_pixels()),
-             int(window.taps()),
-             int(s.deformable_groups),
-             int(s.problem.in_channels),
-             int(s.per_group()),
-             int(s.per_deformable_group()),
-             s.offset.data<float>(kNhwc),
-             data_or_null<float>(s.mask, kNhwc)};
-  for (int i = 0; i < window.rank; ++i) {
-    const Sliding::Axis& a = window.axes[3 - window.rank + i];
-    f.axes[i] = {int(a.in),
-                 int(a.out),
-                 int(a.kernel),
-                 int(a.stride),
-                 int(a.padding),
-                 int(a.dilation),
-                 int(strides_of(s.x.shape(), kNhwc)[2 + i])};
-  }
-  return f;
 }
 
 }  // namespace
@@ -305,51 +188,48 @@ Tensor rows_by_cell_cuda(const Sampling& s, Patches::Chunk chunk) {
     return {};
 
   const Device device = s.x.device();
-  const Field f = field_of(s, chunk);
-  const int64_t samples = ceil_div(chunk.first + chunk.count, window.out_pixels()) - f.first_sample;
-  const auto bins = static_cast<int>(samples * per_sample);
-  int64_t all_levels = level_size(1);
-  for (int n = bins; n > 1; n = (n + 31) / 32) all_levels += level_size(n);
-  const Tensor counts = zeros({all_levels}, {device, DType::i32});
+  const int64_t samples =
+      ceil_div(chunk.first + chunk.count, window.out_pixels()) - chunk.first / window.out_pixels();
+  const auto size = static_cast<int>(ceil_div(samples * per_sample, 32));
+  const Tensor counts = zeros({size + 1, 32}, {device, DType::i32});
   const Tensor scratch = empty({rows, 2}, counts.options());
   Tensor order = empty({rows}, counts.options());
   int* starts = counts.mutable_data<int>();
   auto* ranks = static_cast<int2*>(scratch.mutable_bytes());
   const KernelShape by_row = {ceil_div(rows, kThreads), kThreads};
-  launch_kernel("deform_conv", device, window.rank == 2 ? rank_rows<2> : rank_rows<3>, by_row, f,
-                starts, ranks);
-  int* level = starts;
-  for (int n = bins; n > 1; level += level_size(n), n = (n + 31) / 32) {
-    launch_kernel("deform_conv", device, scan_level, {level_size(n) / kThreads, kThreads}, level,
-                  level + level_size(n));
-  }
-  launch_kernel("deform_conv", device, place_rows, by_row, f.rows, bins, starts, ranks,
+  s.dispatch_axes([&]<int kAxes>() {
+    launch_kernel("deform_conv", device, rank_rows<kAxes>, by_row, Field<kAxes>(s, chunk), starts,
+                  ranks);
+  });
+  launch_kernel("deform_conv", device, start_cells, {ceil_div(size, kThreads), kThreads},
+                reinterpret_cast<Counts*>(starts), size);
+  launch_kernel("deform_conv", device, place_rows, by_row, static_cast<int>(rows), starts, ranks,
                 order.mutable_data<int>());
   return order;
 }
 
 void sample_by_cell_cuda(const Sampling& s, Patches::Chunk chunk, const Tensor& order,
-                         const Tensor& patches, const SamplingGradients* gradients) {
-  const bool is_backward = gradients != nullptr;
-  const SamplingGradients to = is_backward ? *gradients : SamplingGradients{};
+                         const Tensor& patches, const SamplingGradients& to) {
+  const bool is_backward = to.need_patches() || to.dweight.defined();
   const auto packs = static_cast<int>(s.per_deformable_group() / V);
   const int slices = (packs + 31) / 32, lanes = (packs + slices - 1) / slices;
   const int teams = std::min(32 / lanes, kMostTeams);
   for (const Tensor& sums : {to.doffset, to.dmask})
     if (sums.defined() && slices > 1 && chunk.first == 0) sums.fill(0);
   dispatch_tuned(s.x.dtype(), [&]<class T>() {
-    constexpr std::array kKernels = {sample_by_cell<T, 2, false>, sample_by_cell<T, 2, true>,
-                                     sample_by_cell<T, 3, false>, sample_by_cell<T, 3, true>};
-    launch_kernel(
-        is_backward ? "deform_conv.by_cell.backward" : "deform_conv.by_cell", patches.device(),
-        kKernels[2 * (s.problem.window.rank - 2) + is_backward],
-        {ceil_div(ceil_div(order.numel(), teams * kRun) * slices, kWarps), kThreads},
-        field_of(s, chunk),
-        Sweep<T>{order.data<int>(), slices, lanes, teams, s.x.data<T>(kNhwc),
-                 patches.mutable_data<T>(), to.need_patches(), !is_backward || to.dweight.defined(),
-                 mutable_data_or_null<float>(to.dx, kNhwc),
-                 mutable_data_or_null<float>(to.doffset, kNhwc),
-                 mutable_data_or_null<float>(to.dmask, kNhwc)});
+    const Sweep<T> sweep{{s, patches, to},
+                         mutable_data_or_null<float>(to.dx, kNhwc),
+                         order.data<int>(),
+                         slices,
+                         lanes,
+                         teams};
+    s.dispatch_axes([&]<int kAxes>() {
+      launch_kernel(is_backward ? "deform_conv.by_cell.backward" : "deform_conv.by_cell",
+                    patches.device(),
+                    is_backward ? sample_by_cell<T, kAxes, true> : sample_by_cell<T, kAxes, false>,
+                    {ceil_div(ceil_div(order.numel(), teams * kRun) * slices, kWarps), kThreads},
+                    Field<kAxes>(s, chunk), sweep);
+    });
   });
 }
 

@@ -1,0 +1,145 @@
+#pragma once
+
+#include <vistape/ops/support/position.h>
+#include <vistape/ops/vision/deform_conv/kernels.h>
+
+// A row, which is one tap of one pixel in one deformable group, lands in a cell of x and reads the
+// corners of that. Bit i of a corner's number says that it is the higher along axis i.
+namespace vt::detail {
+
+template <class A, class Index, int kAxes>
+struct alignas(16) Landing {
+  static constexpr int kCorners = 1 << kAxes;
+  using PerCorner = Pack<A, kCorners>;
+
+  std::make_unsigned_t<Index> low_corner;  ///< With the fractions, 0 if no corner is inside.
+  unsigned inside;                         ///< A bit for each corner.
+  Index patch, index;                      ///< Into the patches and the mask.
+  A modulation, fraction[3];
+
+  VT_HD PerCorner weights(A total) const {
+    PerCorner w = {total};
+    VT_UNROLL
+    for (int axis = 0; axis < kAxes; ++axis) {
+      for (int low = 0; low < 1 << axis; ++low) {
+        w[low + (1 << axis)] = w[low] * fraction[axis];
+        w[low] *= 1 - fraction[axis];
+      }
+    }
+    return w;
+  }
+
+  /// From a value at each corner: the slope by each offset, before modulation, and last by the
+  /// mask.
+  VT_HD Pack<A, 4> slopes(PerCorner at) const {
+    // Interpolating along axis i leaves the slope by it in at[1 << i].
+    VT_UNROLL
+    for (int i = 0; i < kAxes; ++i) {
+      for (int low = 0; low < kCorners; ++low) {
+        if (has_bit(low, i)) continue;
+        at[low + (1 << i)] -= at[low];
+        at[low] += fraction[i] * at[low + (1 << i)];
+      }
+    }
+    return {at[1], at[2], at[kCorners / 2], at[0]};
+  }
+};
+
+/// The offsets of a chunk of a Sampling, with sizes that fit an Index.
+template <class A, class Index, int kAxes>
+struct OffsetField {
+  struct {
+    Index in, out, kernel, stride, padding, dilation, pitch;
+  } axes[kAxes];
+  Index rows, first_row, first_sample, taps, groups, channels, per_group, per_deformable_group;
+  const A *offset, *mask;  ///< The mask may be null.
+
+  OffsetField(const Sampling& s, Patches::Chunk chunk)
+      : rows(s.rows(chunk.count)),
+        first_row(s.rows(chunk.first)),
+        first_sample(chunk.first / s.problem.window.out_pixels()),
+        taps(s.problem.window.taps()),
+        groups(s.deformable_groups),
+        channels(s.problem.in_channels),
+        per_group(s.per_group()),
+        per_deformable_group(s.per_deformable_group()),
+        offset(s.offset.data<A>(kNhwc)),
+        mask(data_or_null<A>(s.mask, kNhwc)) {
+    for (int i = 0; i < kAxes; ++i) {
+      const Sliding::Axis& a = s.problem.window.axes[3 - kAxes + i];
+      axes[i] = {Index(a.in),
+                 Index(a.out),
+                 Index(a.kernel),
+                 Index(a.stride),
+                 Index(a.padding),
+                 Index(a.dilation),
+                 Index(strides_of(s.x.shape(), kNhwc)[2 + i])};
+    }
+  }
+
+  /// Where a channel lies in a tap's patch.
+  VT_HD Index spread(Index channel) const {
+    return channel + (per_group == channels ? 0 : channel / per_group * per_group * (taps - 1));
+  }
+  template <class Unsigned>
+  VT_HD Unsigned place(Unsigned low_corner, int corner) const {
+    for (int i = 0; i < kAxes; ++i) low_corner += (corner >> i & 1) * axes[i].pitch;
+    return low_corner;
+  }
+
+  struct Row : Landing<A, Index, kAxes> {
+    Index first_channel;  ///< The low corner includes it, and the patch does not.
+    Index cell;           ///< Its number, counting a ring of others around x.
+  };
+
+  /// With `passes_nan`, an offset that is NaN makes the modulation so.
+  VT_HD Row land(Index row, bool passes_nan) const {
+    Row r = {{0, (1U << (1 << kAxes)) - 1, 0, first_row + row, 1, {}}, 0, 0};
+    if (mask != nullptr) r.modulation = mask[r.index];
+    Index pixel = r.index, cells = groups;
+    auto tap = static_cast<int>(take_coordinate(pixel, taps));
+    r.cell = groups == 1 ? 0 : take_coordinate(pixel, groups);
+    r.low_corner = r.first_channel = r.cell * per_deformable_group;
+    r.patch = (row - tap - r.cell * taps) * per_deformable_group + tap * per_group;
+    VT_UNROLL
+    for (int i = kAxes - 1; i >= 0; --i) {
+      const auto& axis = axes[i];
+      const Index origin = take_coordinate(pixel, axis.out) * axis.stride - axis.padding;
+      const Position<A> at(
+          origin + (i == 0 ? tap : take_coordinate(tap, axis.kernel)) * axis.dilation,
+          offset[r.index * kAxes + i]);
+      const auto low = static_cast<Index>(clamped<int64_t>(at.low, -2, axis.in));
+      const unsigned high_corners = i == 0 ? 0xAA : i == 1 ? 0xCC : 0xF0;
+      if (low < 0 || low == axis.in || at.is_nan()) r.inside &= high_corners;
+      if (low == -2 || low + 1 >= axis.in || at.is_nan()) r.inside &= ~high_corners;
+      if (at.is_nan() && passes_nan) r.modulation = NAN;
+      r.fraction[i] = at.fraction;
+      r.low_corner += static_cast<decltype(r.low_corner)>(low) * axis.pitch;
+      r.cell += (low + 2) * cells;
+      cells *= axis.in + 3;
+    }
+    r.cell += (pixel - first_sample) * cells;
+    r.low_corner += pixel * axes[0].in * axes[0].pitch;
+    if (r.inside == 0) r = {{0, 0, r.patch, r.index, r.modulation, {}}, r.first_channel, r.cell};
+    return r;
+  }
+};
+
+/// What a pass over the rows reads and writes. Without gradients it only fills the patches.
+template <class T, class A = Compute<T>>
+struct SampledTensors {
+  const T* x;
+  T* patches;
+  bool has_gradient, refills;
+  A *doffset, *dmask;  ///< Null if not needed.
+
+  SampledTensors(const Sampling& s, const Tensor& values, const SamplingGradients& to)
+      : x(s.x.data<T>(kNhwc)),
+        patches(values.mutable_data<T>()),
+        has_gradient(to.need_patches()),
+        refills(!has_gradient || to.dweight.defined()),
+        doffset(mutable_data_or_null<A>(to.doffset, kNhwc)),
+        dmask(mutable_data_or_null<A>(to.dmask, kNhwc)) {}
+};
+
+}  // namespace vt::detail
