@@ -113,23 +113,15 @@ TEST_CASE("mean_level") {
   CHECK_ERROR(mean_level(ones({2, 3})), "mean_level", "[N, D, H, W]");
 }
 
-TEST_CASE("sga's inference on the CPU is the reference's, where values are not finite too") {
+TEST_CASE("sga keeps a value that is not finite, within its channel") {
   for (const Shape& shape : {Shape{2, 11, 6, 4, 7}, Shape{1, 1, 1, 5, 1}, Shape{1, 16, 2, 1, 9}}) {
     const Tensor is_odd = reshape(equal(arange(shape.numel()), shape.numel() / 2), shape);
-    for (const double odd : {1.0F, NAN, INFINITY, -INFINITY}) {
-      std::array<Tensor, 4> guides;
-      for (Tensor& guide : guides) {
-        guide = l1_normalize(randn(shape.with(2, 5)), 2);
-        // With both signs, the order of the sum decides between an infinity and NaN.
-        if (std::isinf(odd)) guide = abs(guide);
-      }
-      const Tensor x = where(is_odd, odd, randn(shape));
-      const auto run = [&] { return sga(x, guides[0], guides[1], guides[2], guides[3]); };
-      const Tensor tuned = run();
-      const ModeScope reference({Precision::f32, true});
-      const Tensor expected = run();
-      CHECK(all(equal(isfinite(tuned), isfinite(expected))));
-      CHECK(max(where(isfinite(expected), abs(tuned - expected), 0)).item() < 1e-5);
+    const Tensor guide = l1_normalize(rand(shape.with(2, 5)) + 0.1, 2);
+    for (const double odd : {NAN, INFINITY, -INFINITY}) {
+      const Tensor y = sga(where(is_odd, odd, randn(shape)), guide, guide, guide, guide);
+      const Tensor spoilt = reshape(1 - to(isfinite(y), DType::f32), {shape[0] * shape[1], -1});
+      CHECK(sum(spoilt * reshape(to(is_odd, DType::f32), spoilt.shape())).item() == 1);
+      CHECK(sum(to(sum(spoilt, 1) > 0, DType::f32)).item() == 1);
     }
   }
 }

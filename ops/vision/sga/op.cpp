@@ -28,20 +28,18 @@ Tensor sga(const Tensor& input, const Tensor& down, const Tensor& up, const Tens
     const auto pad = [&](const Tensor& t) { return fitted(to(t, kNhwc), 1, padded); };
     return fitted(sga(pad(input), pad(down), pad(up), pad(right), pad(left)), 1, channels);
   }
-  const Tensor x = channels_last(input);
-  for (Tensor& guide : guides) guide = converted(guide, x.options(kNhwc));
   const std::vector<Tensor> inputs = {input, down, up, right, left};
-  if (!x.device().is_cuda() && x.dtype() == DType::f32 && !mode().reference_kernels &&
-      !will_record(inputs))
-    return sga_inference_on_cpu(x, guides);
-  const auto [y, backward] = [&] {
-    if constexpr (kWithCuda) {
-      if (sga_cuda_handles(x)) return sga_cuda(x, guides, will_record(inputs));
-    }
-    if (may_tune(x.device(), x.dtype()) && x.numel() > 0) note_kernel("untuned");
-    return sga_reference(x, guides);
-  }();
-  return record(kOp, inputs, y, backward);
+  const auto run = [&](auto kernel, DType dtype) {
+    const TensorOptions options = input.options(dtype, kNhwc);
+    for (Tensor& guide : guides) guide = converted(guide, options);
+    const auto [y, backward] = kernel(converted(input, options), guides, will_record(inputs));
+    return record(kOp, inputs, converted(y, input.dtype()), backward);
+  };
+  if constexpr (kWithCuda) {
+    if (sga_cuda_handles(input)) return run(sga_cuda, input.dtype());
+  }
+  if (may_tune(input.device(), input.dtype()) && input.numel() > 0) note_kernel("untuned");
+  return run(sga_reference, compute_dtype(input.dtype()));
 }
 
 std::vector<Tensor> sga_guides(const Tensor& weights) {

@@ -4,196 +4,172 @@
 //                + w4 max over e of path[q, e]
 //
 // x[p, d] stands in for a term that does not exist, and y is the largest of the four paths. As each
-// pixel needs the one before, a call does a whole line.
+// pixel needs the one before, a call does a whole line. Its channels go together, so that the CPU
+// vectorises them.
 #include <vistape/ops/support/op.h>
 #include <vistape/ops/vision/sga/scan.h>
 
 namespace vt::detail {
 namespace {
 
-// One channel of one line: where it starts in the volumes and in the guide.
-struct Line {
-  int64_t volume, guide;
-  VT_HD Line(const SgaScan& scan, int64_t index) {
-    const int64_t n = index / scan.channels / scan.lines;
-    const int64_t start =
-        scan.first + index / scan.channels % scan.lines * scan.line_stride + index % scan.channels;
-    volume = start + n * scan.depth * scan.plane;
-    guide = start + n * kSgaWeights * scan.plane;
-  }
-};
-
+// A line's paths are [step, row, channel], with a row for each disparity and then one for their
+// largest. Only the latest `kept` steps are there.
 template <class A>
-VT_HD int64_t best_disparity(const SgaScan& scan, const A* costs) {
-  int64_t best = 0;
-  A most = costs[0];
-  for (int64_t d = 1; d < scan.depth; ++d) {
-    const A cost = costs[d * scan.plane];
-    best = cost > most ? d : best;
-    most = larger(most, cost);
-  }
-  return best;
-}
-
-// The five values that the guide weights. `last` is the previous pixel's result, or null.
-template <class A>
-VT_HD void terms_of(const SgaScan& scan, A here, const A* last, int64_t d, int64_t best,
-                    A (&terms)[kSgaWeights]) {
-  terms[0] = here;
-  terms[1] = last ? last[d * scan.plane] : here;
-  terms[2] = last && d > 0 ? last[(d - 1) * scan.plane] : here;
-  terms[3] = last && d + 1 < scan.depth ? last[(d + 1) * scan.plane] : here;
-  terms[4] = last ? last[best * scan.plane] : here;
-}
-
-template <class T>
-struct Aggregate {
-  using A = Compute<T>;
+struct Paths {
   SgaScan scan;
-  const T *x, *guide;
-  A* path;
+  const A *x, *guide;
+  A* paths;
+  int64_t kept;
 
-  VT_HD void operator()(int64_t index) const {
-    const Line line(scan, index);
-    for (int64_t step = 0; step < scan.steps; ++step) {
-      const int64_t at = line.volume + step * scan.step_stride;
-      const A* last = step > 0 ? path + at - scan.step_stride : nullptr;
-      const int64_t best = last ? best_disparity(scan, last) : 0;
-      A weights[kSgaWeights];
-      for (int k = 0; k < kSgaWeights; ++k)
-        weights[k] = guide[line.guide + step * scan.step_stride + k * scan.plane];
-      for (int64_t d = 0; d < scan.depth; ++d) {
-        A terms[kSgaWeights];
-        terms_of<A>(scan, x[at + d * scan.plane], last, d, best, terms);
+  /// Where a pixel's channels start in a tensor with this many planes to a sample.
+  VT_HD int64_t pixel(int64_t line, int64_t step, int64_t planes) const {
+    return line / scan.lines * planes * scan.plane + scan.first +
+           line % scan.lines * scan.line_stride + step * scan.step_stride;
+  }
+  VT_HD A* rows(A* all, int64_t steps, int64_t line, int64_t step) const {
+    return all + (line * steps + step % steps) * (scan.depth + 1) * scan.channels;
+  }
+
+  /// What weight k multiplies at disparity d: a row of the step before, or x `here`.
+  template <class T>
+  VT_HD T* term(int k, int64_t d, T* here, T* before) const {
+    const int64_t row = k == 2 ? d - 1 : k == 3 ? d + 1 : d;
+    if (k == 0 || before == nullptr || row < 0 || row == scan.depth) return here;
+    return before + (k == 4 ? scan.depth : row) * scan.channels;
+  }
+
+  /// Returns the path at a step.
+  VT_HD const A* advance(int64_t line, int64_t step, Lanes lanes) const {
+    const A* before = step > 0 ? rows(paths, kept, line, step - 1) : nullptr;
+    const A *w = guide + pixel(line, step, kSgaWeights), *here = x + pixel(line, step, scan.depth);
+    A* path = rows(paths, kept, line, step);
+    for (int64_t d = 0; d < scan.depth; ++d, here += scan.plane) {
+      const A* terms[kSgaWeights];
+      for (int k = 0; k < kSgaWeights; ++k) terms[k] = term(k, d, here, before);
+      A* __restrict row = path + d * scan.channels;
+      A* __restrict peak = path + scan.depth * scan.channels;
+      for (const int64_t c : lanes) {
         A total = 0;
-        for (int k = 0; k < kSgaWeights; ++k) total += weights[k] * terms[k];
-        path[at + d * scan.plane] = total;
+        for (int k = 0; k < kSgaWeights; ++k) total += w[k * scan.plane + c] * terms[k][c];
+        row[c] = total;
       }
+      for (const int64_t c : lanes) peak[c] = d == 0 ? row[c] : larger(peak[c], row[c]);
     }
+    return path;
   }
 };
 
+// y keeps the largest path so far, or NaN.
 template <class A>
-struct KeepBest {
-  const A* path;
-  A* best;
-  uint8_t* winner;
-  int direction;
-  VT_HD void operator()(int64_t i) const {
-    const bool wins = direction == 0 || path[i] > best[i] || path[i] != path[i];
-    best[i] = wins ? path[i] : best[i];
-    winner[i] = wins ? static_cast<uint8_t>(direction) : winner[i];
-  }
-};
+struct Aggregate {
+  Paths<A> p;
+  A* y;
+  uint8_t* winners;  // The direction of each element of y. May be null.
 
-// Walks a line backwards. A pixel's result is no longer needed once the next pixel is done, so its
-// gradient takes its place in `path`.
-template <class T>
-struct AggregateBackward {
-  using A = Compute<T>;
-  SgaScan scan;
-  const T *x, *guide, *dy;
-  const uint8_t* winner;
-  A *path, *dx;
-  T* dguide;
-
-  VT_HD void operator()(int64_t index) const {
-    const Line line(scan, index);
-    const int64_t plane = scan.plane;
-    A next_weights[kSgaWeights] = {};
-    A next_total = 0;
-    int64_t best_here = 0;
-    for (int64_t step = scan.steps - 1; step >= 0; --step) {
-      const int64_t at = line.volume + step * scan.step_stride;
-      const int64_t guide_at = line.guide + step * scan.step_stride;
-      const A* last = step > 0 ? path + at - scan.step_stride : nullptr;
-      const A* next = step + 1 < scan.steps ? path + at + scan.step_stride : nullptr;
-      const int64_t best = last ? best_disparity(scan, last) : 0;
-      A weights[kSgaWeights];
-      for (int k = 0; k < kSgaWeights; ++k) weights[k] = guide[guide_at + k * plane];
-      A dweights[kSgaWeights] = {};
-      A total = 0;
-      for (int64_t d = 0; d < scan.depth; ++d) {
-        const int64_t i = at + d * plane;
-        A dpath = winner[i] == scan.direction ? A(dy[i]) : 0;
-        if (next) {
-          dpath += next_weights[1] * next[d * plane] +
-                   (d == best_here ? next_weights[4] * next_total : 0);
-          if (d + 1 < scan.depth) dpath += next_weights[2] * next[(d + 1) * plane];
-          if (d > 0) dpath += next_weights[3] * next[(d - 1) * plane];
+  VT_HD void operator()(int64_t line, Lanes lanes) const {
+    const SgaScan& scan = p.scan;
+    const auto wins = [](A path, A best) { return path > best || path != path; };
+    for (int64_t step = 0; step < scan.steps; ++step) {
+      const A* path = p.advance(line, step, lanes);
+      int64_t at = p.pixel(line, step, scan.depth);
+      for (int64_t d = 0; d < scan.depth; ++d, at += scan.plane, path += scan.channels) {
+        if (winners != nullptr) {
+          for (const int64_t c : lanes)
+            winners[at + c] = wins(path[c], y[at + c]) ? scan.direction : winners[at + c];
         }
-        A terms[kSgaWeights];
-        terms_of<A>(scan, x[i], last, d, best, terms);
-        for (int k = 0; k < kSgaWeights; ++k) dweights[k] += dpath * terms[k];
-        const A stand_ins = (last ? 0 : weights[1] + weights[4]) +
-                            (last && d > 0 ? 0 : weights[2]) +
-                            (last && d + 1 < scan.depth ? 0 : weights[3]);
-        dx[i] += dpath * (weights[0] + stand_ins);
-        path[i] = dpath;
-        total += dpath;
+        for (const int64_t c : lanes) y[at + c] = wins(path[c], y[at + c]) ? path[c] : y[at + c];
       }
-      for (int k = 0; k < kSgaWeights; ++k) {
-        dguide[guide_at + k * plane] = T(dweights[k]);
-        next_weights[k] = weights[k];
-      }
-      next_total = total;
-      best_here = best;
     }
   }
 };
 
-int64_t count_lines(const SgaScan& scan) { return scan.batch * scan.lines * scan.channels; }
+// Walks a line again, and then back: each term of the formula sends the path's gradient to what it
+// read. That is one volume of scratch, where saving the paths would keep four.
+template <class A>
+struct AggregateBackward {
+  Paths<A> p;
+  const A* dy;
+  const uint8_t* winners;
+  A *dpaths, *dx, *dguide;  // All start as zeros. The first keeps two steps.
 
-template <class T>
-void aggregate(const SgaScan& scan, const Tensor& x, const Tensor& guide, const Tensor& path) {
-  launch(x.device(), count_lines(scan),
-         Aggregate<T>{scan, x.data<T>(kNhwc), guide.data<T>(kNhwc),
-                      path.mutable_data<Compute<T>>(kNhwc)},
-         8 * scan.steps * scan.depth);
+  VT_HD void operator()(int64_t line, Lanes lanes) const {
+    const SgaScan& scan = p.scan;
+    for (int64_t step = 0; step < scan.steps; ++step) p.advance(line, step, lanes);
+    for (int64_t step = scan.steps - 1; step >= 0; --step) {
+      const A* before = step > 0 ? p.rows(p.paths, p.kept, line, step - 1) : nullptr;
+      A* dbefore = step > 0 ? p.rows(dpaths, 2, line, step - 1) : nullptr;
+      const A* path = p.rows(p.paths, p.kept, line, step);
+      A* dpath = p.rows(dpaths, 2, line, step);
+      const A* peak = path + scan.depth * scan.channels;
+      A* dpeak = dpath + scan.depth * scan.channels;
+      const int64_t weights = p.pixel(line, step, kSgaWeights);
+      int64_t at = p.pixel(line, step, scan.depth);
+      for (int64_t d = 0; d < scan.depth; ++d, at += scan.plane, dpath += scan.channels) {
+        for (const int64_t c : lanes) {
+          // The lowest disparity that holds the peak takes all of its gradient.
+          const bool holds = path[d * scan.channels + c] == peak[c] || peak[c] != peak[c];
+          const A given = dy[at + c], of_peak = dpeak[c];
+          dpath[c] += (winners[at + c] == scan.direction ? given : 0) + (holds ? of_peak : 0);
+          dpeak[c] = holds ? 0 : of_peak;
+        }
+        for (int k = 0; k < kSgaWeights; ++k) {
+          const A *w = p.guide + weights + k * scan.plane, *term = p.term(k, d, p.x + at, before);
+          A *dw = dguide + weights + k * scan.plane, *dterm = p.term(k, d, dx + at, dbefore);
+          for (const int64_t c : lanes) dw[c] += dpath[c] * term[c];
+          for (const int64_t c : lanes) dterm[c] += dpath[c] * w[c];
+        }
+        for (const int64_t c : lanes) dpath[c] = 0;
+      }
+    }
+  }
+};
+
+Rows lines_of(const SgaScan& scan) {
+  return {scan.batch * scan.lines, scan.channels, 8 * scan.steps * scan.depth};
+}
+Shape paths_of(const SgaScan& scan, int64_t kept) {
+  return {scan.batch * scan.lines, kept, scan.depth + 1, scan.channels};
 }
 
-// Computes each path again: that is one volume of scratch, where saving them would keep four.
-void differentiate(const Tensor& x, const SgaGuides& guides, const Tensor& winners,
-                   const Tensor& dy, Gradients& grads) {
-  const Tensor dx = zeros(x.shape(), x.options(compute_dtype(x.dtype()), kNhwc));
+template <class A>
+SgaResult aggregate(const Tensor& x, const SgaGuides& guides, bool for_backward) {
+  const auto paths = [=](const SgaScan& scan, const Tensor& scratch) {
+    return Paths<A>{scan, x.data<A>(kNhwc), guides[scan.direction].data<A>(kNhwc),
+                    scratch.mutable_data<A>(), scratch.size(1)};
+  };
+  const Tensor y = full(x.shape(), -INFINITY, x.options(kNhwc));
+  const Tensor winners = for_backward ? zeros(x.shape(), x.options(DType::u8, kNhwc)) : Tensor();
   for (int direction = 0; direction < 4; ++direction) {
-    if (!grads.needed(0) && !grads.needed(1 + direction)) continue;
     const SgaScan scan = SgaScan::of(x.shape(), direction);
-    const Tensor& guide = guides[direction];
-    const Tensor path = empty(x.shape(), dx.options(kNhwc));
-    const Tensor dguide = empty(guide.shape(), x.options(kNhwc));
-    dispatch_float("sga", x.dtype(), [&]<class T>() {
-      using A = Compute<T>;
-      aggregate<T>(scan, x, guide, path);
-      launch(x.device(), count_lines(scan),
-             AggregateBackward<T>{scan, x.data<T>(kNhwc), guide.data<T>(kNhwc), dy.data<T>(kNhwc),
-                                  winners.data<uint8_t>(kNhwc), path.mutable_data<A>(kNhwc),
-                                  dx.mutable_data<A>(kNhwc), dguide.mutable_data<T>(kNhwc)},
-             16 * scan.steps * scan.depth);
-    });
-    grads.add(1 + direction, dguide);
+    const Tensor scratch = empty(paths_of(scan, 2), x.options());
+    launch_rows(x.device(), lines_of(scan),
+                Aggregate<A>{paths(scan, scratch), y.mutable_data<A>(kNhwc),
+                             mutable_data_or_null<uint8_t>(winners, kNhwc)});
   }
-  grads.add(0, dx);
+  const auto backward = [=](const Tensor& gradient, Gradients& grads) {
+    const Tensor dy = converted(gradient, x.options(kNhwc));
+    const Tensor dx = zeros(x.shape(), x.options(kNhwc));
+    for (int direction = 0; direction < 4; ++direction) {
+      if (!grads.needed(0) && !grads.needed(1 + direction)) continue;
+      const SgaScan scan = SgaScan::of(x.shape(), direction);
+      const Tensor scratch = empty(paths_of(scan, scan.steps), x.options());
+      const Tensor dpaths = zeros(paths_of(scan, 2), x.options());
+      const Tensor dguide = zeros(guides[direction].shape(), x.options(kNhwc));
+      launch_rows(x.device(), lines_of(scan),
+                  AggregateBackward<A>{paths(scan, scratch), dy.data<A>(kNhwc),
+                                       winners.data<uint8_t>(kNhwc), dpaths.mutable_data<A>(),
+                                       dx.mutable_data<A>(kNhwc), dguide.mutable_data<A>(kNhwc)});
+      grads.add(1 + direction, dguide);
+    }
+    grads.add(0, dx);
+  };
+  return {y, backward};
 }
 
 }  // namespace
 
-SgaResult sga_reference(const Tensor& x, const SgaGuides& guides) {
-  const Tensor best = empty(x.shape(), x.options(compute_dtype(x.dtype()), kNhwc));
-  const Tensor winners = empty(x.shape(), x.options(DType::u8, kNhwc));
-  const Tensor path = empty(x.shape(), best.options(kNhwc));
-  dispatch_float("sga", x.dtype(), [&]<class T>() {
-    using A = Compute<T>;
-    for (int direction = 0; direction < 4; ++direction) {
-      aggregate<T>(SgaScan::of(x.shape(), direction), x, guides[direction], path);
-      launch(x.device(), x.numel(),
-             KeepBest<A>{path.data<A>(kNhwc), best.mutable_data<A>(kNhwc),
-                         winners.mutable_data<uint8_t>(kNhwc), direction});
-    }
-  });
-  return {converted(best, x.dtype()), [=](const Tensor& dy, Gradients& grads) {
-            differentiate(x, guides, winners, channels_last(dy), grads);
-          }};
+SgaResult sga_reference(const Tensor& x, const SgaGuides& guides, bool for_backward) {
+  return (x.dtype() == DType::f64 ? aggregate<double> : aggregate<float>)(x, guides, for_backward);
 }
 
 }  // namespace vt::detail

@@ -9,27 +9,17 @@ namespace vt::detail {
 /// One direction of SGA over channels-last volumes. All four are the same walk with other strides.
 struct SgaScan {
   int direction;  ///< down, up, right, left
-  int64_t batch, channels, depth, lines, steps;
-  int64_t plane;  ///< The elements of one disparity or guide weight of one sample.
-  int64_t first, line_stride, step_stride;
+  int64_t batch, channels, depth, height, width;
+  bool is_vertical = direction < 2, is_reversed = direction % 2 == 1;
+  int64_t lines = is_vertical ? width : height, steps = is_vertical ? height : width;
+  int64_t plane =
+      height * width * channels;  ///< The elements of a disparity or weight of a sample.
+  int64_t line_stride = (is_vertical ? 1 : width) * channels;
+  int64_t step_stride = (is_reversed ? -1 : 1) * (is_vertical ? width : 1) * channels;
+  int64_t first = is_reversed ? (1 - steps) * step_stride : 0;
 
-  static SgaScan of(const Shape& volume, int direction) {
-    const int64_t channels = volume[1];
-    const int64_t row = volume[4] * channels;
-    const bool vertical = direction < 2;
-    const bool reversed = direction % 2 == 1;
-    const int64_t steps = volume[vertical ? 3 : 4];
-    const int64_t stride = vertical ? row : channels;
-    return {direction,
-            volume[0],
-            channels,
-            volume[2],
-            volume[vertical ? 4 : 3],
-            steps,
-            volume[3] * row,
-            reversed ? (steps - 1) * stride : 0,
-            vertical ? channels : row,
-            reversed ? -stride : stride};
+  static SgaScan of(const Shape& s, int direction) {
+    return {direction, s[0], s[1], s[2], s[3], s[4]};
   }
 };
 
@@ -42,13 +32,9 @@ struct SgaResult {
   Backward backward;  ///< For x and then the guides.
 };
 
-/// All tensors are channels-last, and of one dtype.
-SgaResult sga_reference(const Tensor& x, const SgaGuides& guides);
-
-/// For f32.
-Tensor sga_inference_on_cpu(const Tensor& x, const SgaGuides& guides);
-
-bool sga_cuda_handles(const Tensor& x);
+// All tensors are channels-last, and of one dtype. The reference takes f32 or f64.
+SgaResult sga_reference(const Tensor& x, const SgaGuides& guides, bool for_backward);
 SgaResult sga_cuda(const Tensor& x, const SgaGuides& guides, bool for_backward);
+bool sga_cuda_handles(const Tensor& x);
 
 }  // namespace vt::detail

@@ -55,7 +55,6 @@ struct Staged {
   VT_DEVICE T at(int step, int plane = 0) const { return cells[plane][step][lane_index()]; }
   VT_DEVICE Segment read() const {
     Segment values;
-    VT_UNROLL
     for (int i = 0; i < kSteps * kRun; ++i) values[i / kRun][i % kRun] = at(i / kRun, i % kRun);
     return values;
   }
@@ -75,7 +74,6 @@ struct Checkpoint {
     return run;
   }
   VT_DEVICE void request(const Checkpoint& from) {
-    VT_UNROLL
     for (int first = 0; first < kRun * 32; first += 32 * kPiece<T>) {
       const int i = first + lane_index() * kPiece<T>;
       if (i < kRun * 32) copy_async(cells + i, from.cells + i, true);
@@ -118,7 +116,7 @@ struct Walk {
     const auto copy = [&]<int kCount>(const Place& place, int i, int lane) {
       const int step = segment * kSteps + i;
       const T* from = pixel(tensor, planes, place, smaller(step, steps - 1));
-#pragma unroll
+      VT_UNROLL
       for (int k = 0; k < kPlanes; ++k) {
         const int source = kShared ? smaller(place.run * kPlanes + k, planes - 1) : k;
         copy_async<T, kCount>(&to.cells[k][i][lane], from + source * plane, step < steps);
