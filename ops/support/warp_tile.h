@@ -3,7 +3,7 @@
 #include <vistape/ops/support/tiles.h>
 
 // Matrices that a warp multiplies on tensor cores: a SharedTile gives the Left and Right factors
-// of a product, and Sums holds the result. Which lane has which element is known only here.
+// of a product, and Sums holds the result. They hide which lane has which element.
 namespace vt::detail {
 
 /// Kernels that multiply tiles must ask this first: older code has no body for the products.
@@ -113,7 +113,6 @@ struct Sums {
   /// The thread's part of each row's total.
   template <class Combine = Plus>
   VT_DEVICE PerRow row_parts(PerRow parts = {Combine::kNeutral, Combine::kNeutral}) const {
-    VT_UNROLL
     for (int e = 0; e < kColumns / 2; ++e) parts[half(e)] = Combine()(parts[half(e)], values[e]);
     return parts;
   }
@@ -209,9 +208,8 @@ struct SharedTile {
     VT_UNROLL
     for (int e = 0; e < kColumns / 2; e += 2) {
       T* to = at(sums.row(e), sums.column(e)).data;
-      if constexpr (std::is_same_v<T, float>)
-        vt::store(to, Pack<float, 2>{sums[e], sums[e + 1]});
-      else
+      if constexpr (std::is_same_v<T, float>) vt::store(to, Pack<float, 2>{sums[e], sums[e + 1]});
+      if constexpr (std::is_same_v<T, bf16>)
         *reinterpret_cast<uint32_t*>(to) = two_bf16(sums[e], sums[e + 1]);
     }
   }
@@ -230,8 +228,8 @@ struct SharedTile {
       return w;
     }
 #ifdef __CUDA_ARCH__
-    const int down = goes_down_first ? lane / 8 % 2 : lane / 16,
-              across = goes_down_first ? lane / 16 : lane / 8 % 2;
+    const int down = goes_down_first ? lane / 8 % 2 : lane / 16;
+    const int across = goes_down_first ? lane / 16 : lane / 8 % 2;
     const T* row = data + ((8 * down + lane % 8) * kPitch + across * kPiece<T>);
 #define VT_LDMATRIX(form)                                                              \
   asm volatile("ldmatrix.sync.aligned.m8n8.x4" form ".shared.b16 {%0,%1,%2,%3}, [%4];" \

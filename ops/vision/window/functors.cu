@@ -1,8 +1,5 @@
 // Partition and merge are one copy in either direction. A row is one line of one window: its tokens
 // are neighbours in the map too, apart from the one place where the roll wraps round.
-#include <cmath>
-
-#include <vistape/ops/ops.h>
 #include <vistape/ops/vision/window/grid.h>
 
 namespace vt::detail {
@@ -35,18 +32,6 @@ struct MoveLine {
   }
 };
 
-// Elements count (window, s, t) for the masks; the first (s, t) have a row of the table too.
-struct TokenPairs {
-  WindowGrid grid;
-  int64_t tokens;
-  int64_t* rows;
-  float* masks;
-  VT_HD void operator()(int64_t i) const {
-    masks[i] = grid.mask(i / tokens / tokens, i / tokens % tokens, i % tokens);
-    if (i < tokens * tokens) rows[i] = grid.table_row(i / tokens, i % tokens);
-  }
-};
-
 }  // namespace
 
 Tensor move_tokens(std::string_view op, const WindowGrid& grid, const Tensor& x, const Shape& shape,
@@ -65,25 +50,6 @@ Tensor move_tokens(std::string_view op, const WindowGrid& grid, const Tensor& x,
   return record(op, {x}, y, [=, before = x.shape()](const Tensor& dy, Gradients& grads) {
     grads.add(0, move_tokens(op, grid, dy, before, !merges));
   });
-}
-
-Tensor attention_by_products(const WindowGrid& grid, const std::vector<Tensor>& qkv,
-                             const Tensor& table) {
-  const int64_t tokens = qkv[0].size(1), heads = qkv[0].size(2), size = qkv[0].size(3);
-  const Tensor rows = empty({tokens * tokens}, table.options(DType::i64));
-  const Tensor masks = empty({grid.per_sample(), 1, tokens, tokens}, table.options(DType::f32));
-  launch(table.device(), masks.numel(),
-         TokenPairs{grid, tokens, rows.mutable_data<int64_t>(), masks.mutable_data<float>()}, 32);
-  const Tensor bias =
-      reshape(take(transpose(table, 0, 1), 1, rows), {heads, tokens, tokens}) + masks;
-  const auto by_head = [&](const Tensor& x) {
-    return reshape(transpose(x, 1, 2),
-                   {x.size(0) / grid.per_sample(), grid.per_sample(), heads, tokens, size});
-  };
-  const Tensor scores =
-      matmul(by_head(qkv[0]) * (1 / std::sqrt(size)), by_head(qkv[1]), {.transpose_b = true});
-  const Tensor mixed = matmul(softmax(scores + bias, -1), by_head(qkv[2]));
-  return transpose(reshape(mixed, {qkv[0].size(0), heads, tokens, size}), 1, 2);
 }
 
 }  // namespace vt::detail

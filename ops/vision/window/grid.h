@@ -33,21 +33,6 @@ struct WindowGrid {
     const int at = place * window + token + shift;
     return at < size ? at : at - size;
   }
-
-  /// The bias table's row for the tokens s and t of a window.
-  VT_HD int64_t table_row(int64_t s, int64_t t) const {
-    return (s / window - t / window + window - 1) * (2 * window - 1) + s % window - t % window +
-           window - 1;
-  }
-  /// -100 if the roll has wrapped only one of the two tokens of window w round an edge; else 0.
-  VT_HD float mask(int64_t w, int64_t s, int64_t t) const {
-    const auto wraps = [&](int64_t token) { return token + shift >= window; };
-    const bool split_rows =
-        w / across() % down() == down() - 1 && wraps(s / window) != wraps(t / window);
-    const bool split_columns =
-        w % across() == across() - 1 && wraps(s % window) != wraps(t % window);
-    return split_rows || split_columns ? -100 : 0;
-  }
 };
 
 /// Partition or merge into `shape`, recorded.
@@ -56,19 +41,16 @@ Tensor move_tokens_reference(std::string_view op, const WindowGrid& grid, const 
 Tensor move_tokens(std::string_view op, const WindowGrid& grid, const Tensor& x, const Shape& shape,
                    bool merges);
 
-/// Recorded, for any window. q, k, v and the result are [window, token, head, channel].
-Tensor attention_reference(const WindowGrid& grid, const std::vector<Tensor>& qkv,
-                           const Tensor& table);
-Tensor attention_by_products(const WindowGrid& grid, const std::vector<Tensor>& qkv,
-                             const Tensor& table);
+/// Recorded, for any window. It takes and gives partitioned maps, and is made of ordinary ops.
+Tensor attention_reference(const WindowGrid& grid, const Tensor& windows, const Tensor& table);
 
-bool attention_cuda_handles(const WindowGrid& grid, const Tensor& qkv, int64_t heads);
-/// Recorded. The head size must be a multiple of 8. `scale` multiplies the products of q and k.
-Tensor attention_cuda(const WindowGrid& grid, double scale, const Tensor& qkv, const Tensor& table);
-
-/// Their part for windows of more than 64 tokens.
-bool streamed_attention_fits(const WindowGrid& grid, const Tensor& qkv, int64_t heads);
-Tensor streamed_attention(const WindowGrid& grid, double scale, const Tensor& qkv,
-                          const Tensor& table);
+/// Recorded; or undefined, if no form of the kernels fits the card. The head size must be a
+/// multiple of 8. `scale` multiplies the products of q and k.
+using FusedAttention = Tensor(const WindowGrid& grid, double scale, const Tensor& qkv,
+                              const Tensor& table);
+FusedAttention attention_cuda;
+namespace large_windows {
+FusedAttention attend;  ///< Its part for windows of more than 64 tokens.
+}
 
 }  // namespace vt::detail

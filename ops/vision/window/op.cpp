@@ -9,15 +9,21 @@ namespace {
 using namespace detail;
 
 #ifdef VISTAPE_WITH_CUDA
-// The kernel moves heads in pieces of 8 channels, so other sizes are padded with zeros.
-Tensor attend_fused(const Tensor& given, const Tensor& table, int64_t heads,
-                    const WindowGrid& grid) {
-  const int64_t head_size = given.size(3) / 3 / heads;
+// Undefined unless a kernel takes it. They move heads in pieces of 8 channels, so other sizes are
+// padded with zeros.
+Tensor attend_fused(const Tensor& given, const Tensor& table, const WindowGrid& grid) {
+  const int64_t heads = table.size(1), head_size = given.size(3) / 3 / heads;
+  const bool is_small =
+      head_size <= 64 && given.shape().sub(0, 3).numel() < 1 << 30 && heads <= 1024;
+  if (!is_small || given.numel() == 0 || !may_tune(given.device(), given.dtype()) ||
+      (given.dtype() == DType::f32 && !allows_tf32()))
+    return {};
   const double scale = 1 / std::sqrt(static_cast<double>(head_size));
   const Shape map = given.shape().with(3, -1);
   const int64_t padded_size = packed_size(given.device(), given.dtype(), head_size, 8);
   const Tensor qkv = reshape(fitted(reshape(given, {-1, head_size}), 1, padded_size), map);
   const Tensor mixed = attention_cuda(grid, scale, qkv, table);
+  if (!mixed.defined()) return {};
   return reshape(fitted(reshape(mixed, {-1, padded_size}), 1, head_size), map);
 }
 #endif
@@ -29,13 +35,7 @@ Tensor attend_unfused(const Tensor& qkv, const Tensor& table, const WindowOption
   // The scores are not rounded to bf16, as they are not in the fused kernel.
   const Override exact(mode().precision, std::min(mode().precision, Precision::f32));
   const Tensor windows = window_partition(to(qkv, table.dtype()), options);
-  const int64_t channels = qkv.size(3) / 3;
-  std::vector<Tensor> parts = split(windows, 3, 3);
-  for (Tensor& part : parts)
-    part = reshape(part, {windows.size(0), options.window * options.window, table.size(1),
-                          channels / table.size(1)});
-  const auto kernel = mode().reference_kernels ? attention_reference : attention_by_products;
-  const Tensor mixed = reshape(kernel(grid, parts, table), windows.shape().with(3, channels));
+  const Tensor mixed = attention_reference(grid, windows, table);
   return to(window_merge(mixed, qkv.size(1), qkv.size(2), options), qkv.dtype());
 }
 
@@ -79,7 +79,7 @@ Tensor window_attention(const Tensor& qkv, const Tensor& bias_table, int64_t hea
   const Tensor tokens = to(qkv, qkv.options(factor_dtype(kOp, qkv, qkv)));
   const Tensor table = to(bias_table, compute_dtype(tokens.dtype()));
 #ifdef VISTAPE_WITH_CUDA
-  if (attention_cuda_handles(grid, tokens, heads)) return attend_fused(tokens, table, heads, grid);
+  if (Tensor fused = attend_fused(tokens, table, grid); fused.defined()) return fused;
   if (!mode().reference_kernels) note_kernel("untuned");
 #endif
   return attend_unfused(tokens, table, options, grid);

@@ -1,74 +1,66 @@
-// Windows are counted row by row across the batch; window w starts at pixel (top, left) of sample
-// n.
-#include <vistape/ops/softmax.h>
-#include <vistape/ops/support/reference.h>
+// Made of ordinary ops. Windows are counted row by row across the batch.
+#include <cmath>
+
+#include <vistape/ops/ops.h>
 #include <vistape/ops/vision/window/grid.h>
 
 namespace vt::detail {
 namespace {
 
-// y[w, a, b, c] = x[n, (top + a + shift) mod H, (left + b + shift) mod W, c].
-struct Partition {
+// For the tokens s and t of window w: masks[w, s, t] is -100 if the roll has wrapped only one of
+// them round an edge, and rows[s, t] is their row of the bias table.
+struct TokenPairs {
   WindowGrid g;
-  VT_HD void operator()(Output& y, const Input* in) const {
-    const auto [w, a, b, c, _] = y.at;
-    const int64_t top = w / g.across() % g.down() * g.window, left = w % g.across() * g.window;
-    y.add(in[0](w / g.per_sample(), (top + a + g.shift) % g.height, (left + b + g.shift) % g.width,
-                c),
-          1);
-  }
-};
-
-// The inverse.
-struct Merge {
-  WindowGrid g;
-  VT_HD void operator()(Output& y, const Input* in) const {
-    const auto [n, i, j, c, _] = y.at;
-    const int64_t row = (i + g.height - g.shift) % g.height,
-                  column = (j + g.width - g.shift) % g.width;
-    const int64_t w = (n * g.down() + row / g.window) * g.across() + column / g.window;
-    y.add(in[0](w, row % g.window, column % g.window, c), 1);
-  }
-};
-
-// scores[w, h, s, t] = q[w, s, h] . k[w, t, h] / sqrt(size) + table[s - t, h], and 100 less if only
-// the roll brought the tokens s and t together.
-struct ScoreFormula {
-  WindowGrid g;
-  VT_HD void operator()(Output& y, const Input* in) const {
-    const auto [w, h, s, t, _] = y.at;
-    const Input &q = in[0], &k = in[1], &table = in[2];
-    for (int64_t c = 0; c < q.size[3]; ++c)
-      y.add(q(w, s, h, c), k(w, t, h, c), 1 / std::sqrt(1.0 * q.size[3]));
-    y.add(table(g.table_row(s, t), h), 1);
-    y.add(g.mask(w, s, t));
-  }
-};
-
-// y[w, s, h, c] = sum over t of softmax(scores)[w, h, s, t] * v[w, t, h, c].
-struct MixFormula {
-  VT_HD void operator()(Output& y, const Input* in) const {
-    const auto [w, s, h, c, _] = y.at;
-    for (int64_t t = 0; t < in[1].size[1]; ++t) y.add(in[0](w, h, s, t), in[1](w, t, h, c));
+  int64_t* rows;
+  float* masks;
+  VT_HD void operator()(int64_t i) const {
+    const int64_t side = g.window, tokens = side * side;
+    const int64_t w = i / tokens / tokens, s = i / tokens % tokens, t = i % tokens;
+    const auto wraps = [&](int64_t place) { return place + g.shift >= side; };
+    const bool split_rows = w / g.across() == g.down() - 1 && wraps(s / side) != wraps(t / side);
+    const bool split_columns =
+        w % g.across() == g.across() - 1 && wraps(s % side) != wraps(t % side);
+    masks[i] = split_rows || split_columns ? -100 : 0;
+    if (w == 0)
+      rows[i] = (s / side - t / side + side - 1) * (2 * side - 1) + s % side - t % side + side - 1;
   }
 };
 
 }  // namespace
 
-Tensor move_tokens_reference(std::string_view op, const WindowGrid& grid, const Tensor& x,
+// windows[w, a, b] = map[n, (top + a + shift) mod H, (left + b + shift) mod W], where window w
+// starts at pixel (top, left) of sample n.
+Tensor move_tokens_reference(std::string_view, const WindowGrid& g, const Tensor& x,
                              const Shape& shape, bool merges) {
-  return to(merges ? by_reference(op, Merge{grid}, shape, {x})
-                   : by_reference(op, Partition{grid}, shape, {x}),
-            x.dtype());
+  const auto regrouped = [&](const Tensor& tokens, const Shape& parts) {
+    return reshape(transpose(reshape(tokens, parts), 1, 2), shape);
+  };
+  if (!merges)
+    return regrouped(roll(x, {-g.shift, -g.shift}, {1, 2}),
+                     {x.size(0) * g.down(), g.window, g.across(), g.window, shape[3]});
+  return roll(regrouped(x, {shape[0] * g.down(), g.across(), g.window, g.window, shape[3]}),
+              {g.shift, g.shift}, {1, 2});
 }
 
-Tensor attention_reference(const WindowGrid& grid, const std::vector<Tensor>& qkv,
-                           const Tensor& table) {
-  const Shape& shape = qkv[0].shape();
-  const Tensor scores =
-      by_reference("window_attention", ScoreFormula{grid}, {shape[0], shape[2], shape[1], shape[1]},
-                   {qkv[0], qkv[1], table});
-  return by_reference("window_attention", MixFormula{}, shape, {softmax(scores, -1), qkv[2]});
+// y[w, s, h] = sum over t of softmax(scores)[w, h, s, t] * v[w, t, h], where
+// scores[w, h, s, t] = q[w, s, h] . k[w, t, h] / sqrt(size) + table[rows[s, t], h] + masks[w, s,
+// t].
+Tensor attention_reference(const WindowGrid& grid, const Tensor& windows, const Tensor& table) {
+  const int64_t tokens = int64_t{grid.window} * grid.window, heads = table.size(1),
+                size = windows.size(3) / 3 / heads;
+  const Tensor rows = empty({tokens * tokens}, table.options(DType::i64));
+  const Tensor masks = empty({grid.per_sample(), 1, tokens, tokens}, table.options(DType::f32));
+  launch(table.device(), masks.numel(),
+         TokenPairs{grid, rows.mutable_data<int64_t>(), masks.mutable_data<float>()}, 32);
+  const Tensor bias =
+      reshape(take(transpose(table, 0, 1), 1, rows), {heads, tokens, tokens}) + masks;
+  std::vector<Tensor> qkv = split(windows, 3, 3);
+  for (Tensor& x : qkv)
+    x = transpose(
+        reshape(x, {x.size(0) / grid.per_sample(), grid.per_sample(), tokens, heads, size}), 2, 3);
+  const Tensor scores = matmul(qkv[0] * (1 / std::sqrt(size)), qkv[1], {.transpose_b = true});
+  const Tensor mixed = matmul(softmax(scores + bias, -1), qkv[2]);
+  return reshape(transpose(mixed, 2, 3), windows.shape().with(3, heads * size));
 }
 
 }  // namespace vt::detail

@@ -10,8 +10,7 @@
 #include <vistape/ops/reduce.h>
 #include <vistape/ops/vision/window/token_tile.h>
 
-namespace vt::detail {
-namespace large_windows {
+namespace vt::detail::large_windows {
 namespace {
 
 constexpr int kSlots = 48;  // Leaves fewer slots empty than 64 does, over windows of 9 to 16.
@@ -90,7 +89,7 @@ struct Stream {
 
   VT_DEVICE Pixels locate(const Window& w, int part) const {
     Pixels at;
-#pragma unroll
+    VT_UNROLL
     for (int half = 0; half < 2; ++half) {
       const Token token = tokens[part * kSlots + slot_of(half)];
       const int y = w.sample * p.grid.height + p.grid.unrolled(w.row, token.y, p.grid.height);
@@ -207,7 +206,7 @@ __global__ void __launch_bounds__(kThreads, kHead <= 32 ? 5 : 3)
       if (t.dscores == nullptr) continue;
       // Each element has one writer: the atomic only saves waiting for the old value.
       float* sums = t.dscores + (int64_t{block_index()} * p.parts + part) * kSlots * kSlots;
-#pragma unroll
+      VT_UNROLL
       for (int e = 0; e < kScores; ++e) atomicAdd(sums + e * kThreads + thread_index(), ds[e]);
     }
     q.write(p, mine, dq * p.scale, t.dqkv + stream.head * p.head_size, 3 * stream.channels);
@@ -277,13 +276,6 @@ KernelShape shape_for(const Problem& p, Device device, auto kernel, int64_t byte
   return p.in_teams(device, kernel, {int64_t{p.heads} * p.parts, kThreads, bytes}, p.windows);
 }
 
-template <class Body>
-void dispatch_form(const Problem& p, DType dtype, const Body& body) {
-  dispatch_tuned(dtype, [&]<class T>() {
-    p.head_size <= 32 ? body.template operator()<T, 32>() : body.template operator()<T, 64>();
-  });
-}
-
 template <class T, int kHead>
 void differentiate(const Problem& p, const Tensor& qkv, const Tensor& table, const Tensor& out,
                    const Tensor& log_totals, const Tensor& dy, Gradients& grads) {
@@ -304,7 +296,7 @@ void differentiate(const Problem& p, const Tensor& qkv, const Tensor& table, con
                               log_totals.data<float>(),
                               dots.mutable_data<float>(),
                               dqkv.mutable_data<T>(),
-                              dscores.defined() ? dscores.mutable_data<float>() : nullptr};
+                              mutable_data_or_null<float>(dscores)};
   launch_kernel("window_attention.queries", device, queries_kernel<T, kHead>, shape, p, tensors);
   launch_kernel("window_attention.keys", device, keys_kernel<T, kHead>,
                 shape_for(p, device, keys_kernel<T, kHead>, bytes), p, tensors);
@@ -318,37 +310,28 @@ void differentiate(const Problem& p, const Tensor& qkv, const Tensor& table, con
 }
 
 }  // namespace
-}  // namespace large_windows
 
-bool streamed_attention_fits(const WindowGrid& grid, const Tensor& qkv, int64_t heads) {
-  if (grid.window > large_windows::kLargestWindow) return false;
-  const large_windows::Problem p{Attention::of(grid, qkv, heads, 1)};
-  int64_t bytes = 0;
-  large_windows::dispatch_form(p, qkv.dtype(), [&]<class T, int kHead>() {
-    bytes = large_windows::Stream<T, kHead, 4>::bytes(p);
-  });
-  return bytes <= shared_bytes_limit(qkv.device());
-}
-
-Tensor streamed_attention(const WindowGrid& grid, double scale, const Tensor& qkv,
-                          const Tensor& table) {
-  const large_windows::Problem p{Attention::of(grid, qkv, table.size(1), scale)};
-  const Tensor out = empty(qkv.shape().with(3, qkv.size(3) / 3), qkv.options());
-  const Tensor log_totals =
-      empty({p.windows, p.heads, p.parts, large_windows::kSlots}, table.options());
-  Backward backward;
-  large_windows::dispatch_form(p, qkv.dtype(), [&]<class T, int kHead>() {
-    const auto kernel = large_windows::forward_kernel<T, kHead>;
+Tensor attend(const WindowGrid& grid, double scale, const Tensor& qkv, const Tensor& table) {
+  if (grid.window > kLargestWindow) return {};
+  const Problem p{Attention::of(grid, qkv, table.size(1), scale)};
+  Tensor result;
+  const auto run = [&]<class T, int kHead>() {
+    if (Stream<T, kHead, 4>::bytes(p) > shared_bytes_limit(qkv.device())) return;
+    const Tensor out = empty(qkv.shape().with(3, qkv.size(3) / 3), qkv.options());
+    const Tensor log_totals = empty({p.windows, p.heads, p.parts, kSlots}, table.options());
+    const auto kernel = forward_kernel<T, kHead>;
     launch_kernel("window_attention.streamed", qkv.device(), kernel,
-                  large_windows::shape_for(p, qkv.device(), kernel,
-                                           large_windows::Stream<T, kHead, 3>::bytes(p)),
-                  p, qkv.data<T>(), table.data<float>(), out.mutable_data<T>(),
+                  shape_for(p, qkv.device(), kernel, Stream<T, kHead, 3>::bytes(p)), p,
+                  qkv.data<T>(), table.data<float>(), out.mutable_data<T>(),
                   log_totals.mutable_data<float>());
-    backward = [=](const Tensor& dy, Gradients& grads) {
-      large_windows::differentiate<T, kHead>(p, qkv, table, out, log_totals, dy, grads);
-    };
+    result = record("window_attention", {qkv, table}, out, [=](const Tensor& dy, Gradients& grads) {
+      differentiate<T, kHead>(p, qkv, table, out, log_totals, dy, grads);
+    });
+  };
+  dispatch_tuned(qkv.dtype(), [&]<class T>() {
+    p.head_size <= 32 ? run.template operator()<T, 32>() : run.template operator()<T, 64>();
   });
-  return record("window_attention", {qkv, table}, out, backward);
+  return result;
 }
 
-}  // namespace vt::detail
+}  // namespace vt::detail::large_windows

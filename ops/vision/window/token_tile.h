@@ -10,18 +10,13 @@ inline constexpr float kLog2E = 1.44269504F;
 
 struct Attention {
   WindowGrid grid;
-  int across, down, windows, heads, head_size, tokens;
+  int windows, heads, head_size;
   float scale;
+  int across = grid.across(), down = grid.down(), tokens = grid.window * grid.window;
 
   static Attention of(const WindowGrid& grid, const Tensor& qkv, int64_t heads, double scale) {
-    return {grid,
-            grid.across(),
-            grid.down(),
-            static_cast<int>(qkv.size(0) * grid.per_sample()),
-            static_cast<int>(heads),
-            static_cast<int>(qkv.size(3) / 3 / heads),
-            grid.window * grid.window,
-            static_cast<float>(scale)};
+    return {grid, int(qkv.size(0) * grid.per_sample()), int(heads), int(qkv.size(3) / 3 / heads),
+            float(scale)};
   }
 
   /// As many teams of blocks as run at once, so that each block sets up its bias only once.

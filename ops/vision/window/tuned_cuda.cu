@@ -73,7 +73,7 @@ struct Scorer {
 
   VT_DEVICE Located locate(const Problem& p, int tile) const {
     Located at = {};
-#pragma unroll
+    VT_UNROLL
     for (int half = 0; half < 2; ++half) {
       int index = tile * p.per_tile + queries[half].window;
       const bool filled = queries[half].window < p.per_tile && index < p.windows;
@@ -201,24 +201,13 @@ __global__ void __launch_bounds__(kThreads, 2)
   write_table_gradient(p, dbias, dtables);
 }
 
-// Calls body<T, kHead>(problem), unless no form of the kernels fits the card.
-void dispatch_form(Problem p, const Tensor& qkv, const auto& body) {
-  const auto with_head = [&]<class T, int kHead>() {
-    const auto fits = [&] {
-      return p.backward_bytes<T, kHead>() <= shared_bytes_limit(qkv.device());
-    };
-    p.loads_ahead = fits();
-    if (fits()) body.template operator()<T, kHead>(p);
-  };
-  dispatch_tuned(qkv.dtype(), [&]<class T>() {
-    if (p.head_size <= 32) return with_head.template operator()<T, 32>();
-    p.head_size <= 48 ? with_head.template operator()<T, 48>()
-                      : with_head.template operator()<T, 64>();
-  });
-}
-
 template <class T, int kHead>
-Tensor attend(const Problem& p, const Tensor& qkv, const Tensor& table) {
+Tensor attend(Problem p, const Tensor& qkv, const Tensor& table) {
+  const auto fits = [&] {
+    return p.backward_bytes<T, kHead>() <= shared_bytes_limit(qkv.device());
+  };
+  p.loads_ahead = fits();
+  if (!fits()) return {};
   const auto shape_for = [p, device = qkv.device()](auto kernel, int64_t bytes) {
     return p.in_teams(device, kernel, {p.heads, kThreads, bytes}, p.tiles);
   };
@@ -242,26 +231,17 @@ Tensor attend(const Problem& p, const Tensor& qkv, const Tensor& table) {
 
 }  // namespace
 
-bool attention_cuda_handles(const WindowGrid& grid, const Tensor& qkv, int64_t heads) {
-  const bool is_small =
-      qkv.size(3) <= 3 * heads * 64 && qkv.shape().sub(0, 3).numel() < 1 << 30 && heads <= 1024;
-  if (!is_small || !may_tune(qkv) || (qkv.dtype() == DType::f32 && !allows_tf32()) ||
-      !has_mma(qkv.device()))
-    return false;
-  if (grid.window * grid.window > kSlots) return streamed_attention_fits(grid, qkv, heads);
-  bool fits = false;
-  dispatch_form({Attention::of(grid, qkv, heads, 1)}, qkv,
-                [&]<class T, int kHead>(const Problem&) { fits = true; });
-  return fits;
-}
-
 Tensor attention_cuda(const WindowGrid& grid, double scale, const Tensor& qkv,
                       const Tensor& table) {
-  if (grid.window * grid.window > kSlots) return streamed_attention(grid, scale, qkv, table);
+  if (!has_mma(qkv.device())) return {};
+  if (grid.window * grid.window > kSlots) return large_windows::attend(grid, scale, qkv, table);
+  const Problem p{Attention::of(grid, qkv, table.size(1), scale)};
   Tensor out;
-  dispatch_form(
-      {Attention::of(grid, qkv, table.size(1), scale)}, qkv,
-      [&]<class T, int kHead>(const Problem& p) { out = attend<T, kHead>(p, qkv, table); });
+  dispatch_tuned(qkv.dtype(), [&]<class T>() {
+    out = (p.head_size <= 32   ? attend<T, 32>
+           : p.head_size <= 48 ? attend<T, 48>
+                               : attend<T, 64>)(p, qkv, table);
+  });
   return out;
 }
 
