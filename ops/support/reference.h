@@ -60,7 +60,7 @@ struct EachOutput {
   double* y;         // Forward.
   const double* dy;  // Backward.
 
-  VT_HD void operator()(int64_t place, Lanes = {}, Scatter<double> gradients = {}) const {
+  VT_HD void operator()(int64_t place, Lanes, Scatter<double> gradients) const {
     Output out{{}, 0, dy != nullptr ? dy[place] : 0, gradients};
     for (int64_t axis = 4, rest = place; axis >= 0; rest /= size[axis--])
       out.at[axis] = rest % size[axis];
@@ -91,7 +91,9 @@ Tensor by_reference(std::string_view op, const Formula& formula, const Shape& sh
     return ready;
   };
   const Tensor y = empty(shape, all.options());
-  launch(y.device(), y.numel(), pass(y.mutable_data<double>(), nullptr), 64);
+  // Forward is a scatter to nothing, so that a formula is compiled once.
+  scatter_add<double>(y.device(), {}, {{y.numel(), 1, 64}, y.numel()},
+                      pass(y.mutable_data<double>(), nullptr));
   return record(op, {all}, y, [pass](const Tensor& dy, Gradients& grads) {
     scatter_add<double>(dy.device(), grads.buffer(0), {{dy.numel(), 1}},
                         pass(nullptr, dy.data<double>()));

@@ -1,4 +1,5 @@
 // For any radius and either device: each tap is a sweep along a row, which the CPU vectorises.
+#include <vistape/ops/support/position.h>
 #include <vistape/ops/vision/lga/problem.h>
 #include <vistape/tensor/backend/totals.h>
 
@@ -30,8 +31,9 @@ struct Reach {
   }
 };
 
-// Rows count (sample, disparity, y). The transpose is the gradient of x: each pixel collects from
-// the taps that read it, and keeps what its own stray taps read.
+// Rows count (sample, y, disparity), so that an image row's filters stay in the cache. The
+// transpose is the gradient of x: each pixel collects from the taps that read it, and keeps what
+// its own stray taps read.
 template <class T, bool kTransposed>
 struct Filter {
   using A = Compute<T>;
@@ -40,11 +42,10 @@ struct Filter {
   A* out;
 
   VT_HD void operator()(int64_t row, Lanes lanes) const {
-    const int64_t y = row % v.height;
-    const int64_t d = row / v.height % v.depth;
-    const T* in = x + row * v.width;
-    const T* weights = filters + row / v.height / v.depth * v.taps() * v.plane() + y * v.width;
-    sum_columns(lanes, 0, v.taps(), out + row * v.width, [&](int64_t tap, int64_t column) {
+    const int64_t d = take_coordinate(row, v.depth), y = take_coordinate(row, v.height);
+    const int64_t start = (row * v.depth + d) * v.plane() + y * v.width;
+    const T *in = x + start, *weights = filters + row * v.taps() * v.plane() + y * v.width;
+    sum_columns(lanes, 0, v.taps(), out + start, [&](int64_t tap, int64_t column) {
       const T* weight = weights + tap * v.plane() + column;
       const Reach reach(v, tap, d, y, 1);
       if (!kTransposed) return A(*weight) * reach.read(in, column);
@@ -75,35 +76,35 @@ struct FilterGradient {
   }
 };
 
-}  // namespace
-
-Tensor lga_filter(const LgaVolume& v, bool transposed, const Tensor& x, const Tensor& filters) {
+template <bool kTransposed>
+Tensor filtered(const LgaVolume& v, const Tensor& x, const Tensor& filters) {
   const Tensor y = empty(x.shape(), x.options(compute_dtype(x.dtype())));
   dispatch_float("lga", x.dtype(), [&]<class T>() {
-    const auto run = [&]<bool kTransposed>() {
-      const Filter<T, kTransposed> filter{v, x.data<T>(), filters.data<T>(),
-                                          y.mutable_data<Compute<T>>()};
-      if (x.device().is_cuda())
-        return launch_grid(x.device(), {v.count * v.depth * v.height, v.width, v.taps()}, filter);
-      // All disparities of an image row go together, while its filters are in the cache.
-      run_on_cpu(v.count * v.height, v.depth * v.width * v.taps(), [v, filter](int64_t line) {
-        for (int64_t d = 0; d < v.depth; ++d)
-          filter((line / v.height * v.depth + d) * v.height + line % v.height, {0, v.width, 1});
-      });
-    };
-    transposed ? run.template operator()<true>() : run.template operator()<false>();
+    launch_grid(
+        x.device(), {v.count * v.height * v.depth, v.width, v.taps()},
+        Filter<T, kTransposed>{v, x.data<T>(), filters.data<T>(), y.mutable_data<Compute<T>>()});
   });
   return converted(y, x.dtype());
 }
 
-Tensor lga_filter_gradient(const LgaVolume& v, const Tensor& x, const Tensor& dy) {
-  Tensor dfilters = empty(x.shape().with(-3, v.taps()), x.options(compute_dtype(x.dtype())));
-  dispatch_float("lga", x.dtype(), [&]<class T>() {
-    launch_grid(
-        x.device(), {v.count * v.taps() * v.height, v.width, v.depth},
-        FilterGradient<T>{v, x.data<T>(), dy.data<T>(), dfilters.mutable_data<Compute<T>>()});
-  });
-  return dfilters;
+}  // namespace
+
+Tensor lga_by_functors(const LgaVolume& v, const Tensor& x, const Tensor& filters) {
+  if (x.device().is_cuda()) note_kernel("untuned");
+  return record(
+      "lga", {x, filters}, filtered<false>(v, x, filters),
+      [=](const Tensor& given, Gradients& grads) {
+        const Tensor dy = converted(given, Layout::planar);
+        if (grads.needed(0)) grads.add(0, filtered<true>(v, dy, filters));
+        if (!grads.needed(1)) return;
+        const Tensor dfilters = empty(filters.shape(), x.options(compute_dtype(x.dtype())));
+        dispatch_float("lga", x.dtype(), [&]<class T>() {
+          launch_grid(
+              x.device(), {v.count * v.taps() * v.height, v.width, v.depth},
+              FilterGradient<T>{v, x.data<T>(), dy.data<T>(), dfilters.mutable_data<Compute<T>>()});
+        });
+        grads.add(1, dfilters);
+      });
 }
 
 }  // namespace vt::detail

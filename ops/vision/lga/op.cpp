@@ -3,25 +3,8 @@
 #include <vistape/ops/vision/lga/problem.h>
 
 namespace vt {
-namespace {
 
 using namespace detail;
-
-Tensor one_pass(const LgaVolume& v, const Tensor& x, const Tensor& filters) {
-  if (mode().reference_kernels) return lga_reference(v, x, filters);
-  if constexpr (kWithCuda) {
-    if (lga_cuda_handles(v, x)) return lga_cuda(v, x, filters);
-  }
-  if (x.device().is_cuda()) note_kernel("untuned");
-  return record("lga", {x, filters}, lga_filter(v, false, x, filters),
-                [=](const Tensor& gradient, Gradients& grads) {
-                  const Tensor dy = to(gradient, Layout::planar);
-                  if (grads.needed(0)) grads.add(0, lga_filter(v, true, dy, filters));
-                  if (grads.needed(1)) grads.add(1, lga_filter_gradient(v, x, dy));
-                });
-}
-
-}  // namespace
 
 Tensor lga(const Tensor& input, const Tensor& filters, const LgaOptions& options) {
   constexpr std::string_view kOp = "lga";
@@ -37,6 +20,10 @@ Tensor lga(const Tensor& input, const Tensor& filters, const LgaOptions& options
   require(filters.shape() == input.shape().with(-3, v.taps()), kOp, "radius ", v.radius,
           " needs filters of shape ", input.shape().with(-3, v.taps()), ", got ", filters.shape());
 
+  LgaKernel* one_pass = mode().reference_kernels ? lga_reference : lga_by_functors;
+  if constexpr (kWithCuda) {
+    if (lga_cuda_handles(v, input)) one_pass = lga_cuda;
+  }
   const Tensor weights = to(filters, input.options());
   Tensor x = to(input, Layout::planar);
   for (int64_t pass = 0; pass < options.repeats; ++pass) x = one_pass(v, x, weights);

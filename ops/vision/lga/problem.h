@@ -14,15 +14,9 @@ struct LgaVolume {
   VT_HD int64_t plane() const { return height * width; }
 };
 
-/// Recorded.
-Tensor lga_reference(const LgaVolume& v, const Tensor& x, const Tensor& filters);
-
-/// The transpose, applied to dy, is the gradient of x.
-Tensor lga_filter(const LgaVolume& v, bool transposed, const Tensor& x, const Tensor& filters);
-Tensor lga_filter_gradient(const LgaVolume& v, const Tensor& x, const Tensor& dy);
-
+/// Records one pass.
+using LgaKernel = Tensor(const LgaVolume& v, const Tensor& x, const Tensor& filters);
+LgaKernel lga_reference, lga_by_functors, lga_cuda;
 bool lga_cuda_handles(const LgaVolume& v, const Tensor& x);
-/// Recorded.
-Tensor lga_cuda(const LgaVolume& v, const Tensor& x, const Tensor& filters);
 
 }  // namespace vt::detail

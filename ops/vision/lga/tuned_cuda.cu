@@ -128,12 +128,12 @@ struct Columns {
     if (wanted && exists(1)) to[1] = T(values[1]);
   }
 
-  /// Calls visit(d, its place in the round, value) for each plane, where value(pixel, tap) is what
+  /// Calls visit(d, its place in the round, values) for each plane, where values[tap] is what
   /// a tap of the patch reads. prepare(d) is called a round ahead, to start loads for the planes
   /// from d on.
   template <int kSide, class T, class Prepare, class Visit>
-  __device__ __forceinline__ void walk(const Patch<kSide>& patch, const T* volume,
-                                       const Prepare& prepare, const Visit& visit) const {
+  VT_DEVICE void walk(const Patch<kSide>& patch, const T* volume, const Prepare& prepare,
+                      const Visit& visit) const {
     constexpr int kPitch = kWidth + kSide - 1;
     constexpr int kHalo = kPitch * (kHeight + kSide - 1);
     constexpr int kLoads = (kHalo + kThreads - 1) / kThreads;
@@ -142,7 +142,6 @@ struct Columns {
     // Loads without a condition take fewer instructions, so absent cells read the tile's corner.
     const T* sources[kLoads];
     bool present[kLoads];
-#pragma unroll
     for (int i = 0; i < kLoads; ++i) {
       const int cell = i * kThreads + thread_index();
       const int row = top + patch.top + cell / kPitch;
@@ -153,7 +152,7 @@ struct Columns {
     }
     T coming[kPlanes][kLoads];
     const auto request = [&](int first) {
-#pragma unroll
+      VT_UNROLL
       for (int i = 0; i < kPlanes * kLoads; ++i) {
         const int d = smaller(first + i / kLoads, until - 1);
         coming[i / kLoads][i % kLoads] = sources[i % kLoads][d * plane];
@@ -166,30 +165,26 @@ struct Columns {
     };
     request(from);
     __syncthreads();
-#pragma unroll
     for (int i = 0; i < kPlanes * kLoads; ++i) cell(0, i) = cell(1, i) = 0;
     for (int first = from, which = 0; first < until; first += kPlanes, which ^= 1) {
-#pragma unroll
       for (int i = 0; i < kPlanes * kLoads; ++i)
         if (present[i % kLoads]) cell(which, i) = coming[i / kLoads][i % kLoads];
       __syncthreads();
       request(first + kPlanes);
       const auto visit_plane = [&](int i) {
         const Two* corner = tiles[which][i] + ((y - top) * kPitch + x - left) / 2;
-        Two square[kSide][kSide / 2 + 1];
-#pragma unroll
-        for (int row = 0; row < kSide; ++row) {
-#pragma unroll
-          for (int k = 0; k <= kSide / 2; ++k) square[row][k] = corner[row * kPitch / 2 + k];
+        Two square[kSide * kSide];
+        VT_UNROLL
+        for (int k = 0; k < 2 * kSide * kSide; ++k) {
+          const int tap = k / 2, column = tap % kSide + k % 2;
+          const Two pair = corner[tap / kSide * kPitch / 2 + column / 2];
+          square[tap][k % 2] = pair[column % 2];
         }
-        visit(first + i, i, [&](int pixel, int tap) {
-          const int column = tap % kSide + pixel;
-          return square[tap / kSide][column / 2][column % 2];
-        });
+        visit(first + i, i, square);
       };
       // With two warps to a scheduler, only unrolling hides the start and the end of a plane.
       if (first + kPlanes <= until) {
-#pragma unroll
+        VT_UNROLL
         for (int i = 0; i < kPlanes; ++i) visit_plane(i);
       } else {
 #pragma unroll 1
@@ -201,8 +196,8 @@ struct Columns {
 
 // Gives the output's planes from `begin` up to `end`.
 template <int kSide, bool kTransposed, class T>
-__device__ __forceinline__ void filter(Columns at, int radius, int begin, int end, const T* in,
-                                       const T* filters, T* out) {
+VT_DEVICE void filter(Columns at, int radius, int begin, int end, const T* in, const T* filters,
+                      T* out) {
   constexpr int kTaps = Patch<kSide>::kTaps;
   at.from = larger(begin - 1, 0);
   at.until = smaller(end + 1, at.depth);
@@ -219,12 +214,11 @@ __device__ __forceinline__ void filter(Columns at, int radius, int begin, int en
     const uint32_t wanted[2] = {at.exists(0) ? patch.own_taps() : 0,
                                 at.exists(1) ? patch.own_taps() : 0};
     const uint32_t inside[2] = {at.taps_inside(0, patch), at.taps_inside(1, patch)};
-#pragma unroll
+    VT_UNROLL
     for (int k = 0; k < 3 * kTaps; ++k) {
       const int tap = k / 3, step = k % 3;
       const T* own = own_taps.next(tap, step);
       const T* mirrored = kTransposed ? mirrored_taps.next(tap, step) : nullptr;
-#pragma unroll
       for (int pixel = 0; pixel < 2; ++pixel) {
         float& weight = weights[step][tap][pixel];
         weight = has_bit(wanted[pixel], tap) ? own[pixel] : T{};
@@ -237,7 +231,6 @@ __device__ __forceinline__ void filter(Columns at, int radius, int begin, int en
           weight = has_bit(wanted[pixel] & inside[pixel], tap) ? mirrored[pixel] : T{};
       }
     }
-#pragma unroll
     for (int k = 0; k < 2 * kTaps; ++k)
       weights[1][k / 2][k % 2] += index == 0 && k / 2 == patch.centre() ? stray[k % 2] : 0;
 
@@ -253,29 +246,27 @@ __device__ __forceinline__ void filter(Columns at, int radius, int begin, int en
     const Two past_the_end = landing[2] * at.read(centres + (at.depth - 1) * at.plane);
     Two previous = {};
     Two current = landing[0] * at.read(centres);
+    const auto visit = [&](int d, int, const Two* values) {
+      Two next = {};
+      for (int tap = 0; tap < kTaps; ++tap) {
+        previous += weights[2][tap] * values[tap];
+        current += weights[1][tap] * values[tap];
+        next += weights[0][tap] * values[tap];
+      }
+      finish(d - 1, previous);
+      previous = current;
+      current = next;
+    };
     at.walk(
-        patch, in, [](int) {},
-        [&](int d, int, const auto& value) {
-          Two next = {};
-#pragma unroll
-          for (int k = 0; k < 2 * kTaps; ++k) {
-            const int tap = k / 2, pixel = k % 2;
-            previous[pixel] += weights[2][tap][pixel] * value(pixel, tap);
-            current[pixel] += weights[1][tap][pixel] * value(pixel, tap);
-            next[pixel] += weights[0][tap][pixel] * value(pixel, tap);
-          }
-          finish(d - 1, previous);
-          previous = current;
-          current = next;
-        });
+        patch, in, [](int) {}, visit);
     previous += past_the_end;
     if (end == at.depth) finish(end - 1, previous);
   }
 }
 
 template <int kSide, class T>
-__device__ __forceinline__ void filter_gradient(const Columns& at, int radius, const T* x,
-                                                const T* dy, T* dfilters) {
+VT_DEVICE void filter_gradient(const Columns& at, int radius, const T* x, const T* dy,
+                               T* dfilters) {
   constexpr int kTaps = Patch<kSide>::kTaps;
   __shared__ Two arrived[kPlanes][kThreads];
   dy = in_register(dy + at.start(at.depth));
@@ -292,7 +283,7 @@ __device__ __forceinline__ void filter_gradient(const Columns& at, int radius, c
     Two current = at.read(dy);
     T coming[kPlanes][2] = {};
     const auto prepare = [&](int first) {
-#pragma unroll
+      VT_UNROLL
       for (int i = 0; i < kPlanes; ++i) {
         arrived[i][thread_index()] = {coming[i][0], coming[i][1]};
         const T* given = dy + smaller(first + i + 1, at.depth - 1) * at.plane;
@@ -300,25 +291,22 @@ __device__ __forceinline__ void filter_gradient(const Columns& at, int radius, c
         if (at.exists(1)) coming[i][1] = given[1];
       }
     };
-    at.walk(patch, x, prepare, [&](int d, int in_round, const auto& value) {
+    at.walk(patch, x, prepare, [&](int d, int in_round, const Two* values) {
       const Two next = d + 1 < at.depth ? arrived[in_round][thread_index()] : Two{};
-#pragma unroll
-      for (int k = 0; k < 2 * kTaps; ++k) {
-        const int tap = k / 2, pixel = k % 2;
-        sums[2][tap][pixel] += previous[pixel] * value(pixel, tap);
-        sums[1][tap][pixel] += current[pixel] * value(pixel, tap);
-        sums[0][tap][pixel] += next[pixel] * value(pixel, tap);
+      for (int tap = 0; tap < kTaps; ++tap) {
+        sums[2][tap] += previous * values[tap];
+        sums[1][tap] += current * values[tap];
+        sums[0][tap] += next * values[tap];
       }
       previous = current;
       current = next;
     });
 
-#pragma unroll
     for (int k = 0; k < 2 * kTaps; ++k)
       centre[k % 2] += index == 0 && k / 2 == patch.centre() ? sums[1][k / 2][k % 2] : 0;
     auto taps = at.taps_of(dfilters, patch);
     const uint32_t inside[2] = {at.taps_inside(0, patch), at.taps_inside(1, patch)};
-#pragma unroll
+    VT_UNROLL
     for (int k = 0; k < 3 * kTaps; ++k) {
       const int tap = k / 3, step = k % 3;
       const auto total = [&](int pixel) {

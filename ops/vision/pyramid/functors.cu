@@ -95,7 +95,7 @@ struct PlaceGradients {
         slopes[1] += w == w ? given * taps[tap] * by_y : 0;
       });
     }
-    const int axes = blend.places.levels.down == 1 ? 1 : 2;
+    const int axes = blend.places.levels.along_rows ? 1 : 2;
     for (int axis = 0; axis < axes; ++axis) {
       const A slope = lanes.sum(slopes[axis]);
       if (lanes.leads()) dplaces[pixel * axes + axis] = slope;
@@ -146,15 +146,7 @@ LookUp pyramid_by_functors(const Tensor& a, const Tensor& b,
                            const CorrelationPyramidOptions& options, DType result) {
   const bool along_rows = options.along_rows;
   const Tensor own = cells_of(a, along_rows) / std::sqrt(static_cast<double>(a.size(1)));
-  const int radius = static_cast<int>(options.radius), across = 2 * radius + 2;
-  Levels levels{static_cast<int>(options.levels),
-                radius,
-                across,
-                along_rows ? 1 : across,
-                own.size(0),
-                own.size(1),
-                0,
-                {}};
+  Levels levels{own.size(0), own.size(1), int(options.levels), int(options.radius), along_rows};
   std::vector<Tensor> parts;
   Tensor level = b;
   for (int i = 0; i < levels.count; ++i) {
@@ -166,19 +158,17 @@ LookUp pyramid_by_functors(const Tensor& a, const Tensor& b,
   levels.cells = packed_size(a.device(), a.dtype(), levels.cells);
   const Tensor other = fitted(concat(parts, 1), 1, levels.cells);
 
-  if (a.size(2) * a.size(3) * levels.cells * size_of(a.dtype()) > options.most_bytes) {
-    return [=](const Tensor& given) {
-      const Tensor places = to(given, kNhwc);
-      return blended(levels, computed_taps(levels, own, other, detach(places)), places, result);
-    };
-  }
   // The pairs stay f32, since every lookup adds to their gradient.
-  const ModeScope scope(mode());
-  mode().precision = std::min(mode().precision, Precision::tf32);
-  const Tensor pairs = matmul(own, other, {.transpose_b = true});
+  const Override wide(mode().precision, std::min(mode().precision, Precision::tf32));
+  const bool stores =
+      a.size(2) * a.size(3) * levels.cells * size_of(a.dtype()) <= options.most_bytes;
+  const std::vector<Tensor> kept =
+      stores ? std::vector{matmul(own, other, {.transpose_b = true})} : std::vector{own, other};
   return [=](const Tensor& given) {
     const Tensor places = to(given, kNhwc);
-    return blended(levels, stored_taps(levels, pairs, detach(places)), places, result);
+    const Tensor taps = stores ? stored_taps(levels, kept[0], detach(places))
+                               : computed_taps(levels, kept[0], kept[1], detach(places));
+    return blended(levels, taps, places, result);
   };
 }
 

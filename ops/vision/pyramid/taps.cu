@@ -25,10 +25,11 @@ struct StoredTaps {
 
 // A row is a pixel, and its lanes sweep the channels in packs.
 template <class A, int V>
-struct Products {
+struct ComputedTaps {
   Places<A> places;
   int64_t channels;
-  const A *a, *b;
+  const A *a, *b, *dtaps;
+  A* result;  // The taps; or backward, the gradient of a.
 
   /// Calls visit(place among the taps, where its cell starts in b or -1).
   template <class Visit>
@@ -47,40 +48,29 @@ struct Products {
       }
     }
   }
-};
 
-template <class A, int V>
-struct ComputedTaps {
-  Products<A, V> p;
-  A* taps;
   VT_HD void operator()(int64_t pixel, Lanes lanes) const {
-    p.for_each_tap(pixel, [&](int64_t tap, int64_t cell) {
+    for_each_tap(pixel, [&](int64_t tap, int64_t cell) {
       Pack<A, V> products = {};
       if (cell >= 0) {
         for (const int64_t pack : lanes)
-          products += load<V>(p.a + pixel * p.channels + pack * V) * load<V>(p.b + cell + pack * V);
+          products += load<V>(a + pixel * channels + pack * V) * load<V>(b + cell + pack * V);
       }
       const A total = lanes.sum(products.sum());
-      if (lanes.leads()) taps[tap] = total;
+      if (lanes.leads()) result[tap] = total;
     });
   }
-};
 
-template <class A, int V>
-struct ComputedTapsBackward {
-  Products<A, V> p;
-  const A* dtaps;
-  A* da;
   VT_HD void operator()(int64_t pixel, Lanes lanes, Scatter<A> db) const {
     for (const int64_t pack : lanes) {
-      const Pack<A, V> mine = load<V>(p.a + pixel * p.channels + pack * V);
+      const Pack<A, V> mine = load<V>(a + pixel * channels + pack * V);
       Pack<A, V> total = {};
-      p.for_each_tap(pixel, [&](int64_t tap, int64_t cell) {
+      for_each_tap(pixel, [&](int64_t tap, int64_t cell) {
         if (cell < 0) return;
-        total += load<V>(p.b + cell + pack * V) * dtaps[tap];
+        total += load<V>(b + cell + pack * V) * dtaps[tap];
         if (db.wanted()) db.add(cell + pack * V, mine * dtaps[tap]);
       });
-      store(da + pixel * p.channels + pack * V, total);
+      store(result + pixel * channels + pack * V, total);
     }
   }
 };
@@ -113,28 +103,25 @@ Tensor stored_taps(const Levels& levels, const Tensor& pairs, const Tensor& plac
 }
 
 Tensor computed_taps(const Levels& levels, const Tensor& a, const Tensor& b, const Tensor& places) {
-  const int64_t channels = a.size(2);
-  const auto rows = [=](int width) {
-    return Rows{levels.maps * levels.pixels, channels / width, levels.taps() * width};
-  };
-  const Tensor taps = empty({rows(1).count, levels.taps()}, a.options());
-  dispatch_wide(a.dtype(), channels, [&]<class A, int V>() {
-    launch_rows(
-        a.device(), rows(V),
-        ComputedTaps<A, V>{{{levels, places.data<A>(kNhwc)}, channels, a.data<A>(), b.data<A>()},
-                           taps.mutable_data<A>()});
-  });
-  return record(kTapsOp, {a, b}, taps, [=](const Tensor& dtaps, Gradients& grads) {
-    const Tensor da = empty(a.shape(), a.options());
+  const auto run = [=](const Tensor& dtaps, const Tensor& result, const Tensor& db) {
+    const int64_t channels = a.size(2);
     dispatch_wide(a.dtype(), channels, [&]<class A, int V>() {
-      scatter_add<A>(a.device(), grads.needed(1) ? grads.buffer(1) : Tensor(),
-                     {rows(V), levels.maps},
-                     ComputedTapsBackward<A, V>{
-                         {{levels, places.data<A>(kNhwc)}, channels, a.data<A>(), b.data<A>()},
-                         dtaps.data<A>(),
-                         da.mutable_data<A>()});
+      const Rows rows{levels.maps * levels.pixels, channels / V, levels.taps() * V};
+      const ComputedTaps<A, V> functor{{levels, places.data<A>(kNhwc)},
+                                       channels,
+                                       a.data<A>(),
+                                       b.data<A>(),
+                                       data_or_null<A>(dtaps),
+                                       result.mutable_data<A>()};
+      if (!dtaps.defined()) return launch_rows(a.device(), rows, functor);
+      scatter_add<A>(a.device(), db, {rows, levels.maps}, functor);
     });
-    grads.add(0, da);
+    return result;
+  };
+  const Tensor taps = run({}, empty({levels.maps * levels.pixels, levels.taps()}, a.options()), {});
+  return record(kTapsOp, {a, b}, taps, [=](const Tensor& dtaps, Gradients& grads) {
+    grads.add(
+        0, run(dtaps, empty(a.shape(), a.options()), grads.needed(1) ? grads.buffer(1) : Tensor()));
   });
 }
 

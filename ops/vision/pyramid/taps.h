@@ -10,12 +10,14 @@ namespace vt::detail {
 
 /// The levels lie end to end as one list of cells. Along rows, each row is a map of its own.
 struct Levels {
+  int64_t maps, pixels;
   int count, radius;
-  int across, down;  ///< Taps in a level.
-  int64_t maps, pixels, cells;
+  bool along_rows;
+  int across = 2 * radius + 2, down = along_rows ? 1 : across;  ///< Taps in a level.
+  int64_t cells = 0;
   struct Level {
     int64_t first, height, width;
-  } each[kMostLevels];
+  } each[kMostLevels] = {};
 
   VT_HD int taps() const { return count * across * down; }
 };
@@ -28,10 +30,10 @@ struct Places {
 
   VT_HD static A shrink(int level) { return A(1) / A(1 << level); }
   VT_HD Position<A> x(int64_t pixel, int level) const {
-    return {-levels.radius, values[levels.down == 1 ? pixel : 2 * pixel] * shrink(level)};
+    return {-levels.radius, values[levels.along_rows ? pixel : 2 * pixel] * shrink(level)};
   }
   VT_HD Position<A> y(int64_t pixel, int level) const {
-    if (levels.down == 1) return {0, 0};
+    if (levels.along_rows) return {0, 0};
     return {-levels.radius, values[2 * pixel + 1] * shrink(level)};
   }
   /// -1 outside the level. Taps are ordered (level, row, column).

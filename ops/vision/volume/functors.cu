@@ -1,70 +1,51 @@
 #include <vistape/ops/support/op.h>
 #include <vistape/ops/vision/volume/kernels.h>
-#include <vistape/tensor/backend/totals.h>
 
 namespace vt::detail {
 namespace {
 
+// A row of a forward launch is one row of the volume, which has `cell` channels.
 struct Geometry {
-  int64_t channels, depth, height, width;
+  int64_t channels, cell, depth, height, width;
+
+  VT_HD int64_t disparity(int64_t row) const { return row / height % depth; }
+  /// Where that row starts in the maps.
+  VT_HD int64_t start(int64_t row) const {
+    return (row / height / depth * height + row % height) * width * channels;
+  }
 };
 
+// Its columns are (x, side, pack).
 template <class T, int V>
 struct Pair {
   Geometry g;
   const T *left, *right;
   T* volume;
-  // A row of the launch is one row of the volume; its columns are (x, side, pack).
   VT_HD void operator()(int64_t row, Lanes lanes) const {
     const auto packs = static_cast<int>(g.channels / V);
-    const int64_t d = row / g.height % g.depth;
-    const int64_t start = (row / g.height / g.depth * g.height + row % g.height) * g.width;
+    const int64_t d = g.disparity(row), start = g.start(row);
     lanes.move(
         [&](int64_t i) {
           const int64_t x = i / (2 * packs), pack = i - x * 2 * packs;
-          const T* from = pack < packs ? left + (start + x) * g.channels + pack * V
-                                       : right + (start + x - d) * g.channels + (pack - packs) * V;
+          const T* from = pack < packs ? left + start + x * g.channels + pack * V
+                                       : right + start + (x - d) * g.channels + (pack - packs) * V;
           return load_raw<V>(x >= d ? from : nullptr, 0);
         },
-        [&](int64_t i, const RawPack<T, V>& held) {
-          store(volume + row * g.width * 2 * g.channels + i * V, held.widened());
+        [&](int64_t i, const auto& pack) {
+          store(volume + row * g.width * g.cell + i * V, pack.widened());
         });
   }
 };
 
-template <class T, int V>
-struct PairBackward {
-  Geometry g;
-  bool of_right;
-  const T* dy;
-  T* gradient;
-  VT_HD void operator()(int64_t pixel, Lanes lanes) const {
-    const int64_t plane = g.height * g.width;
-    const int64_t x = pixel % g.width;
-    const T* first = dy + (pixel / plane * g.depth * plane + pixel % plane) * 2 * g.channels +
-                     (of_right ? g.channels : 0);
-    const int64_t step = (of_right ? plane + 1 : plane) * 2 * g.channels;
-    const int64_t seen = smaller(g.depth, of_right ? g.width - x : x + 1);
-    for (const int64_t pack : lanes) {
-      Pack<Compute<T>, V> total = {};
-      for (int64_t d = 0; d < seen; ++d) total += load<V>(first + d * step + pack * V);
-      store(gradient + pixel * g.channels + pack * V, total);
-    }
-  }
-};
-
-// A row of the launch is one row of the volume; its columns are (x, group).
+// Its columns are (x, group).
 template <class T, int V>
 struct Match {
   Geometry g;
-  int groups;
   const T *left, *right;
   T* volume;
   VT_HD void operator()(int64_t row, Lanes lanes) const {
-    const int64_t size = g.channels / groups;
-    const int64_t shift = row / g.height % g.depth * groups;
-    const int64_t start =
-        (row / g.height / g.depth * g.height + row % g.height) * g.width * g.channels;
+    const int64_t size = g.channels / g.cell, shift = g.disparity(row) * g.cell,
+                  start = g.start(row);
     const Compute<T> share = 1 / Compute<T>(size);
     for (const int64_t i : lanes) {
       Compute<T> total = 0;
@@ -72,90 +53,74 @@ struct Match {
         total += load<V>(left + start + i * size + c)
                      .dot(load<V>(right + start + (i - shift) * size + c));
       }
-      volume[row * g.width * groups + i] = T(total * share);
+      volume[row * g.width * g.cell + i] = T(total * share);
     }
   }
 };
 
-template <class T, int V>
-struct MatchBackward {
+// A pixel of one map gathers from the cell that reads it at each disparity.
+template <class T, int V, bool kMultiplies>
+struct MapGradient {
   Geometry g;
-  int groups;
   bool of_right;
   const T *other, *dy;
   T* gradient;
   VT_HD void operator()(int64_t pixel, Lanes lanes) const {
-    const int64_t plane = g.height * g.width;
-    const int64_t size = g.channels / groups;
-    const int64_t seen =
-        smaller(g.depth, of_right ? g.width - pixel % g.width : pixel % g.width + 1);
-    const T* first = dy + (pixel / plane * g.depth * plane + pixel % plane) * groups;
+    const int64_t plane = g.height * g.width, x = pixel % g.width;
+    const int64_t size = kMultiplies ? g.channels / g.cell : 1;
+    const int64_t seen = smaller(g.depth, of_right ? g.width - x : x + 1);
+    const int64_t step = (of_right ? plane + 1 : plane) * g.cell;
+    const T* first = dy + (pixel / plane * g.depth * plane + pixel % plane) * g.cell +
+                     (of_right && !kMultiplies ? g.channels : 0);
     for (const int64_t pack : lanes) {
-      const T* slopes = first + pack * V / size;
+      const T* given = first + pack * V / size;
       Pack<Compute<T>, V> total = {};
       for (int64_t d = 0; d < seen; ++d) {
-        total += load<V>(other + (of_right ? pixel + d : pixel - d) * g.channels + pack * V) *
-                 Compute<T>(slopes[d * (of_right ? plane + 1 : plane) * groups]);
+        const int64_t met = (of_right ? pixel + d : pixel - d) * g.channels + pack * V;
+        total += kMultiplies ? load<V>(other + met) * Compute<T>(given[d * step])
+                             : load<V>(given + d * step);
       }
       store(gradient + pixel * g.channels + pack * V, total * (1 / Compute<T>(size)));
     }
   }
 };
 
-}  // namespace
-
-Tensor correlation_volume_by_functors(const Tensor& left, const Tensor& right, const Shape& shape) {
-  constexpr const char* kOp = "correlation_volume";
-  const Geometry g{left.size(1), shape[2], shape[3], shape[4]};
-  const auto groups = static_cast<int>(shape[1]);
+template <bool kMultiplies>
+Tensor volume_of(std::string_view op, const Tensor& left, const Tensor& right, const Shape& shape) {
+  const Geometry g{left.size(1), shape[1], shape[2], shape[3], shape[4]};
+  const int64_t together = kMultiplies ? g.channels / g.cell : g.channels;
   const Tensor volume = empty(shape, left.options(kNhwc));
-  dispatch_packed(kOp, left.dtype(), g.channels / groups, [&]<class T, int V>() {
+  dispatch_packed(op, left.dtype(), together, [&]<class T, int V>() {
+    using Fill = std::conditional_t<kMultiplies, Match<T, V>, Pair<T, V>>;
     launch_grid(left.device(),
-                {shape[0] * g.depth * g.height, g.width * groups, g.channels / groups},
-                Match<T, V>{g, groups, left.data<T>(kNhwc), right.data<T>(kNhwc),
-                            volume.mutable_data<T>(kNhwc)});
+                {shape[0] * g.depth * g.height, g.width * g.cell / (kMultiplies ? 1 : V),
+                 kMultiplies ? together : V},
+                Fill{g, left.data<T>(kNhwc), right.data<T>(kNhwc), volume.mutable_data<T>(kNhwc)});
   });
-  return record(kOp, {left, right}, volume, [=](const Tensor& gradient, Gradients& grads) {
-    const Tensor dy = channels_last(gradient);
-    for (const int side : {0, 1}) {
-      if (!grads.needed(side)) continue;
-      const Tensor& other = side == 1 ? left : right;
-      const Tensor sums = empty(other.shape(), other.options(kNhwc));
-      dispatch_packed(
-          "correlation_volume.backward", dy.dtype(), g.channels / groups, [&]<class T, int V>() {
-            launch_rows(dy.device(), {sums.numel() / g.channels, g.channels / V, V * g.depth},
-                        MatchBackward<T, V>{g, groups, side == 1, other.data<T>(kNhwc),
-                                            dy.data<T>(kNhwc), sums.mutable_data<T>(kNhwc)});
-          });
-      grads.add(side, sums);
-    }
-  });
+  const Tensor others[2] = {kMultiplies ? right : Tensor(), kMultiplies ? left : Tensor()};
+  return record(
+      op, {left, right}, volume, [=, map = left.shape()](const Tensor& given, Gradients& grads) {
+        const Tensor dy = channels_last(given);
+        for (const int side : {0, 1}) {
+          if (!grads.needed(side)) continue;
+          const Tensor sums = empty(map, dy.options(kNhwc));
+          dispatch_packed(
+              std::string(op) + ".backward", dy.dtype(), together, [&]<class T, int V>() {
+                launch_rows(dy.device(), {map.with(1, 1).numel(), g.channels / V, V * g.depth},
+                            MapGradient<T, V, kMultiplies>{
+                                g, side == 1, data_or_null<T>(others[side], kNhwc),
+                                dy.data<T>(kNhwc), sums.mutable_data<T>(kNhwc)});
+              });
+          grads.add(side, sums);
+        }
+      });
 }
 
-Tensor concat_volume_by_functors(const Tensor& left, const Tensor& right, const Shape& shape) {
-  constexpr const char* kOp = "concat_volume";
-  const Geometry g{left.size(1), shape[2], shape[3], shape[4]};
-  const int64_t pixels = shape[0] * g.height * g.width;
-  const Tensor volume = empty(shape, left.options(kNhwc));
-  dispatch_packed(kOp, left.dtype(), g.channels, [&]<class T, int V>() {
-    launch_grid(
-        left.device(), {shape[0] * g.depth * g.height, g.width * 2 * g.channels / V, V},
-        Pair<T, V>{g, left.data<T>(kNhwc), right.data<T>(kNhwc), volume.mutable_data<T>(kNhwc)});
-  });
-  const auto backward = [=, map = left.shape()](const Tensor& gradient, Gradients& grads) {
-    const Tensor dy = channels_last(gradient);
-    for (const int side : {0, 1}) {
-      if (!grads.needed(side)) continue;
-      const Tensor sums = empty(map, dy.options(kNhwc));
-      dispatch_packed(kOp, dy.dtype(), g.channels, [&]<class T, int V>() {
-        launch_rows(
-            dy.device(), {pixels, g.channels / V, V * g.depth},
-            PairBackward<T, V>{g, side == 1, dy.data<T>(kNhwc), sums.mutable_data<T>(kNhwc)});
-      });
-      grads.add(side, sums);
-    }
-  };
-  return record(kOp, {left, right}, volume, backward);
+}  // namespace
+
+Tensor volume_by_functors(std::string_view op, bool multiplies, const Tensor& left,
+                          const Tensor& right, const Shape& shape) {
+  return (multiplies ? volume_of<true> : volume_of<false>)(op, left, right, shape);
 }
 
 }  // namespace vt::detail

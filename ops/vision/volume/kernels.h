@@ -2,12 +2,11 @@
 
 #include <vistape/tensor/tensor.h>
 
-// Each takes two channels-last maps of one dtype, and the volume's shape.
 namespace vt::detail {
 
-Tensor concat_volume_reference(const Tensor& left, const Tensor& right, const Shape& shape);
-Tensor concat_volume_by_functors(const Tensor& left, const Tensor& right, const Shape& shape);
-Tensor correlation_volume_reference(const Tensor& left, const Tensor& right, const Shape& shape);
-Tensor correlation_volume_by_functors(const Tensor& left, const Tensor& right, const Shape& shape);
+/// Records the volume of two channels-last maps of one dtype: their products, or both side by side.
+using VolumeKernel = Tensor(std::string_view op, bool multiplies, const Tensor& left,
+                            const Tensor& right, const Shape& shape);
+VolumeKernel volume_reference, volume_by_functors;
 
 }  // namespace vt::detail

@@ -6,9 +6,8 @@
 namespace vt {
 namespace {
 
-template <class Kernel>
-Tensor volume_by(Kernel kernel, std::string_view op, const Tensor& left, const Tensor& right,
-                 int64_t channels, int64_t disparities) {
+Tensor cost_volume(std::string_view op, bool multiplies, const Tensor& left, const Tensor& right,
+                   int64_t channels, int64_t disparities) {
   const ProfileRange range(op);
   require(left.shape() == right.shape(), op, "the inputs must have one shape, got ", left.shape(),
           " and ", right.shape());
@@ -16,7 +15,9 @@ Tensor volume_by(Kernel kernel, std::string_view op, const Tensor& left, const T
   const TensorOptions options =
       left.options(detail::float_inputs(op, {left, right}), Layout::channels_last);
   const Shape shape = {left.size(0), channels, disparities, left.size(2), left.size(3)};
-  return to(kernel(to(left, options), to(right, options), shape), options);
+  const auto kernel =
+      mode().reference_kernels ? detail::volume_reference : detail::volume_by_functors;
+  return to(kernel(op, multiplies, to(left, options), to(right, options), shape), options);
 }
 
 }  // namespace
@@ -29,16 +30,12 @@ Tensor correlation_volume(const Tensor& left, const Tensor& right, int64_t dispa
   require(left.size(1) > 0 && left.size(1) % groups == 0, kOp,
           "the channels must be a positive multiple of groups, got ", left.shape(), " in ", groups,
           " group(s)");
-  return volume_by(mode().reference_kernels ? detail::correlation_volume_reference
-                                            : detail::correlation_volume_by_functors,
-                   kOp, left, right, groups, disparities);
+  return cost_volume(kOp, true, left, right, groups, disparities);
 }
 
 Tensor concat_volume(const Tensor& left, const Tensor& right, int64_t disparities) {
   detail::require_rank("concat_volume", "each input", left, 4, "[N, C, H, W]");
-  return volume_by(mode().reference_kernels ? detail::concat_volume_reference
-                                            : detail::concat_volume_by_functors,
-                   "concat_volume", left, right, 2 * left.size(1), disparities);
+  return cost_volume("concat_volume", false, left, right, 2 * left.size(1), disparities);
 }
 
 }  // namespace vt

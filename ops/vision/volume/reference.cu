@@ -14,8 +14,7 @@ struct ConcatFormula {
   }
 };
 
-// y[n, g, d, i, j] = mean over the channels c of group g of left[n, c, i, j] * right[n, c, i, j -
-// d].
+// y[n, g, d, i, j] = mean over group g's channels c of left[n, c, i, j] * right[n, c, i, j - d].
 struct CorrelationFormula {
   int64_t size;  // Of a group.
   VT_HD void operator()(Output& y, const Input* in) const {
@@ -27,13 +26,11 @@ struct CorrelationFormula {
 
 }  // namespace
 
-Tensor concat_volume_reference(const Tensor& left, const Tensor& right, const Shape& shape) {
-  return by_reference("concat_volume", ConcatFormula{}, shape, {left, right});
-}
-
-Tensor correlation_volume_reference(const Tensor& left, const Tensor& right, const Shape& shape) {
-  return by_reference("correlation_volume", CorrelationFormula{left.size(1) / shape[1]}, shape,
-                      {left, right});
+Tensor volume_reference(std::string_view op, bool multiplies, const Tensor& left,
+                        const Tensor& right, const Shape& shape) {
+  return multiplies
+             ? by_reference(op, CorrelationFormula{left.size(1) / shape[1]}, shape, {left, right})
+             : by_reference(op, ConcatFormula{}, shape, {left, right});
 }
 
 }  // namespace vt::detail
