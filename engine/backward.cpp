@@ -70,7 +70,7 @@ void add_to_slot(const Tape& tape, Slot& slot, const Tensor& gradient, std::stri
   // Memory from the forward pass that has been refilled would look like a changed saved tensor.
   const detail::Storage& storage = detail::storage_of(addend);
   if (storage.created < tape.last_recorded && storage.written > tape.id)
-    addend = detail::copied(addend, addend.options(addend.layout()));
+    addend = detail::copied(addend);
   Tensor total = take_gradient(slot, op);
   const bool in_place =
       total.defined() && (detail::is_sole_owner(total) || total.dtype() != slot.options.dtype);

@@ -8,8 +8,6 @@ namespace {
 // Tensors, each with values that it once had.
 using Snapshot = std::vector<std::pair<Tensor, Tensor>>;
 
-Tensor values_of(const Tensor& x) { return detail::copied(x, x.options(x.layout())); }
-
 // Notes what a function changes, such as a generator or running statistics, as it was before.
 struct SideEffects : detail::AccessHook {
   void on_access(const detail::TensorState& x, detail::Access access) override {
@@ -17,7 +15,7 @@ struct SideEffects : detail::AccessHook {
       return;
     const Tensor same(std::make_shared<detail::TensorState>(
         detail::TensorState{x.storage, x.shape, x.dtype, x.layout}));
-    before.emplace_back(same, values_of(same));
+    before.emplace_back(same, detail::copied(same));
   }
   int64_t began = detail::next_tick();
   Snapshot before;
@@ -28,7 +26,7 @@ Snapshot restore(const Snapshot& snapshot) {
   Snapshot replaced;
   for (const auto& [tensor, values] : snapshot) {
     tensor.mutable_bytes();  // Claims it, so that reading it is not taken for misuse.
-    replaced.emplace_back(tensor, values_of(tensor));
+    replaced.emplace_back(tensor, detail::copied(tensor));
     tensor.copy_from(values);
   }
   return replaced;

@@ -2,6 +2,8 @@
 // step.
 #include <iostream>
 
+#include <vistape/vistape.h>
+
 #include "curve.h"
 
 struct Net : vt::Module {

@@ -45,24 +45,19 @@ constexpr bool is_named_with(const char* word) {
 
 // The functor is copied so that the compiler knows that no store changes its fields.
 template <class Functor>
-[[gnu::always_inline]] inline void loop(const void* context, int64_t first, int64_t last) {
+[[gnu::flatten]] void vector_loop(const void* context, int64_t first, int64_t last) {
   const Functor functor = *static_cast<const Functor*>(context);
   for (int64_t index = first; index < last; ++index) functor(index);
 }
 
 template <class Functor>
 [[gnu::cold, gnu::flatten]] void scalar_loop(const void* context, int64_t first, int64_t last) {
-  loop<Functor>(context, first, last);
-}
-
-template <class Functor>
-[[gnu::flatten]] void vector_loop(const void* context, int64_t first, int64_t last) {
-  loop<Functor>(context, first, last);
+  vector_loop<Functor>(context, first, last);
 }
 
 template <class Functor>
 VT_AVX2 void avx2_loop(const void* context, int64_t first, int64_t last) {
-  loop<Functor>(context, first, last);
+  vector_loop<Functor>(context, first, last);
 }
 
 /// Vectorising is most of the compiler's work, so a functor gets it once: with AVX2 in f32, with

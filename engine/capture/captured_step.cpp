@@ -7,10 +7,6 @@ namespace {
 
 constexpr std::string_view kOp = "CapturedStep";
 
-Tensor copy_of(const Tensor& x) {
-  return x.defined() ? detail::copied(x, x.options(x.layout())) : x;
-}
-
 // The memory from before the step that it uses, and that a replay will use again.
 struct Use {
   Shape shape;
@@ -105,7 +101,7 @@ Tensor CapturedStep::operator()() {
   const bool is_watched = detail::is_profiling() || mode().detect_anomalies;
   if (!is_warm_ || is_watched || detail::is_capturing()) {
     Tensor result;
-    bytes_needed_ = detail::bytes_needed_by(device_, [&] { result = copy_of(step_()); });
+    bytes_needed_ = detail::bytes_needed_by(device_, [&] { result = detail::copied(step_()); });
     is_warm_ = true;
     return result;
   }
@@ -115,10 +111,10 @@ Tensor CapturedStep::operator()() {
     recording_ = std::make_unique<Recording>(device_, step_, bytes);
   } else {
     recording_->require_unchanged();
-    if (!device_.is_cuda()) return copy_of(step_());
+    if (!device_.is_cuda()) return detail::copied(step_());
   }
   if (device_.is_cuda()) recording_->replay(device_);
-  return copy_of(recording_->result);
+  return detail::copied(recording_->result);
 }
 
 }  // namespace vt

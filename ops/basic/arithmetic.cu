@@ -113,13 +113,7 @@ Tensor operator/(const Operand& a, const Operand& b) {
         [divisor = b.number](const Tensor& dy, Gradients& grads) { grads.add(0, dy / divisor); });
   }
   const Operands in("divide", a, b);
-  const Tensor quotient = map_as<true>("divide", Divide{}, in.a, in.b);
-  const auto backward = [in](const Tensor& dy, Gradients& grads) {
-    const Tensor share = dy / in.b;
-    if (grads.needed(0)) grads.add(0, sum_to(share, in.a.shape()));
-    if (grads.needed(1)) grads.add(1, -sum_to(share * in.a, in.b.shape()) / in.b);
-  };
-  return to(record("divide", {in.a, in.b}, quotient, backward),
+  return to(pointwise("divide", Divide{}, in.a, in.b),
             is_float(in.result) ? in.result : DType::f32);
 }
 

@@ -59,9 +59,10 @@ struct GatherBackward {
   }
 };
 
-// `indices` broadcast to `shape`, the result's.
-Tensor picked(const char* op, const Tensor& x, int axis, const Tensor& indices,
-              const Shape& shape) {
+}  // namespace
+
+Tensor detail::picked(const char* op, const Tensor& x, int axis, const Tensor& indices,
+                      const Shape& shape) {
   require_same_device(op, {x, indices});
   require(!is_float(indices.dtype()), op, "indices must be integers, got ", indices.dtype());
   const Layout layout = x.layout();
@@ -89,8 +90,6 @@ Tensor picked(const char* op, const Tensor& x, int axis, const Tensor& indices,
     grads.add(0, dx);
   });
 }
-
-}  // namespace
 
 Tensor gather(const Tensor& x, int axis, const Tensor& indices) {
   axis = x.shape().axis("gather", axis);

@@ -88,7 +88,7 @@ Tensor fold_middle_axis(const Tensor& x, int64_t outer, int64_t length, int64_t 
       launch_rows(x.device(), {outer * runs, smaller(length / V, +Runs::kPacks)},
                   Runs{values, totals.mutable_data<Compute<T>>(), length / V, runs});
     } else {
-      walk_columns(x.device(), {length, inner / V, outer}, FoldColumns<T, V, Combine>{values},
+      walk_columns(x.device(), {length, inner / V, outer, 32}, FoldColumns<T, V, Combine>{values},
                    KeepTotals<Totals>{static_cast<Totals*>(totals.mutable_bytes())});
     }
   });

@@ -83,8 +83,8 @@ Tensor batch_norm(const Tensor& input, const Tensor& weight, const Tensor& bias,
   } else {
     // Training may move the running statistics before backward.
     const bool copies = will_record(inputs);
-    normalizer.mean = copies ? copied(mean, mean.options()) : mean;
-    normalizer.variance = copies ? copied(variance, mean.options()) : variance;
+    normalizer.mean = copies ? copied(mean) : mean;
+    normalizer.variance = copies ? copied(variance) : variance;
   }
   const Tensor y = normalizer.output(options.residual, running);
   if (running.mean.defined()) {

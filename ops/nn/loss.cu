@@ -1,8 +1,9 @@
-// The losses of an error's size, each as one pass that also leaves its gradient.
+// A loss of an error's size is one pass that also leaves its gradient. The others are composed.
 #include <cmath>
 
 #include <vistape/engine/ranks.h>
 #include <vistape/ops/ops.h>
+#include <vistape/ops/pointwise.h>
 #include <vistape/ops/support/along.h>
 #include <vistape/tensor/backend/totals.h>
 
@@ -80,15 +81,20 @@ Tensor mask_for(std::string_view op, const Tensor& mask, const Shape& errors, La
   return to(expand(mask.dtype() == DType::u8 ? mask : not_equal(mask, 0), errors), layout);
 }
 
+void require_comparable(std::string_view op, const Tensor& prediction, const Tensor& truth,
+                        const Tensor& mask) {
+  require_same_device(op, {prediction, truth, mask});
+  require(prediction.shape() == truth.shape(), op, "prediction and truth must have one shape, got ",
+          prediction.shape(), " and ", truth.shape());
+}
+
 Tensor error_loss(const ErrorLoss& kind, const Tensor& prediction, const Tensor& truth,
                   const Tensor& mask) {
   const std::string_view op = kind.op;
   const ProfileRange range(op);
   const DType dtype = compute_dtype(float_inputs(op, {prediction, truth}));
-  require_same_device(op, {prediction, mask});
+  require_comparable(op, prediction, truth, mask);
   const Shape& shape = prediction.shape();
-  require(shape == truth.shape(), op, "prediction and truth must have one shape, got ", shape,
-          " and ", truth.shape());
   const Layout layout = prediction.layout();
   const Tensor valid = mask_for(op, mask, kind.per_pixel ? shape.with(1, 1) : shape, layout);
   const TensorOptions options = prediction.options(dtype, layout);
@@ -117,6 +123,26 @@ Tensor error_loss(const ErrorLoss& kind, const Tensor& prediction, const Tensor&
                   grads.add(0, gradient);
                   if (grads.needed(1)) grads.add(1, -gradient);
                 });
+}
+
+struct Surprise {
+  bool from_logits;
+  template <class T>
+  VT_HD T operator()(T x, T truth, T is_valid) const {
+    if (is_valid == 0) return 0;
+    if (from_logits) return truth * softplus(-x) + (1 - truth) * softplus(x);
+    return -truth * maximum(log(x), -100) - (1 - truth) * maximum(log1p(-x), -100);
+  }
+};
+
+Tensor mean_surprise(std::string_view op, bool from_logits, const Tensor& x, const Tensor& truth,
+                     const Tensor& mask) {
+  const DType dtype = compute_dtype(float_inputs(op, {x}));
+  require_comparable(op, x, truth, mask);
+  Tensor valid = isfinite(truth);
+  if (mask.defined()) valid = valid & mask_for(op, mask, x.shape(), x.layout());
+  const Tensor total = sum(pointwise(op, Surprise{from_logits}, to(x, dtype), truth, valid));
+  return total / mean_divisor(sum(valid), dtype);
 }
 
 }  // namespace
@@ -152,6 +178,44 @@ Tensor endpoint_error(const Tensor& prediction, const Tensor& truth, const Tenso
 Tensor detail::endpoint_error_sum(const Tensor& prediction, const Tensor& truth) {
   return error_loss({.op = "endpoint_error", .per_pixel = true, .is_mean = false}, prediction,
                     truth, {});
+}
+
+Tensor binary_cross_entropy(const Tensor& probability, const Tensor& truth, const Tensor& mask) {
+  return mean_surprise("binary_cross_entropy", false, probability, truth, mask);
+}
+
+Tensor binary_cross_entropy_with_logits(const Tensor& logits, const Tensor& truth,
+                                        const Tensor& mask) {
+  return mean_surprise("binary_cross_entropy_with_logits", true, logits, truth, mask);
+}
+
+Tensor cross_entropy(const Tensor& logits, const Tensor& labels, const Tensor& mask,
+                     double label_smoothing) {
+  constexpr const char* kOp = "cross_entropy";
+  const DType dtype = compute_dtype(float_inputs(kOp, {logits}));
+  require_same_device(kOp, {logits, labels, mask});
+  require(logits.rank() >= 2 && logits.size(1) > 0, kOp, "logits must be [N, classes, ...], got ",
+          logits.shape());
+  const Shape samples = logits.shape().sub(0, 1).followed_by(logits.shape().sub(2));
+  require(!is_float(labels.dtype()), kOp, "labels must be integers, got ", labels.dtype());
+  require_shape(kOp, "labels", labels, samples);
+  require_shape(kOp, "the mask", mask, samples);
+  require(label_smoothing >= 0 && label_smoothing <= 1, kOp,
+          "label_smoothing must be from 0 to 1, got ", label_smoothing);
+
+  const auto kept = [&](const Tensor& x) {
+    return mask.defined() ? where(unsqueeze(mask, 1), x, 0) : x;
+  };
+  const Tensor classes = kept(unsqueeze(labels, 1));
+  const Tensor logs = log_softmax(to(kept(logits), dtype), 1);
+  Tensor gains = detail::picked(kOp, logs, 1, classes, classes.shape());
+  // A term with no weight is left out, since it may be minus infinity.
+  if (label_smoothing == 1)
+    gains = mean(logs, 1, true);
+  else if (label_smoothing > 0)
+    gains = (1 - label_smoothing) * gains + label_smoothing * mean(logs, 1, true);
+  if (!mask.defined()) return sum(gains) / -std::max<int64_t>(1, gains.numel());
+  return -sum(kept(gains)) / mean_divisor(sum(to(not_equal(mask, 0), dtype)), dtype);
 }
 
 }  // namespace vt

@@ -22,6 +22,9 @@ inline int64_t shortfall(int64_t size, int64_t multiple) {
   return (multiple - size % multiple) % multiple;
 }
 
+/// gather, in the name of `op`, a literal. `indices` broadcast to `shape`, which is the result's.
+Tensor picked(const char* op, const Tensor& x, int axis, const Tensor& indices, const Shape& shape);
+
 /// concat, with zeros after the parts up to a multiple.
 Tensor joined(const std::vector<Tensor>& parts, int axis, int64_t multiple);
 

@@ -31,6 +31,7 @@ Tensor gathered(const Tensor& x, const View& view, Layout layout);
 
 /// Always a new tensor.
 Tensor copied(const Tensor& x, const TensorOptions& options);
+inline Tensor copied(const Tensor& x) { return x.defined() ? copied(x, x.options(x.layout())) : x; }
 
 /// result = total + addend, for floats of one shape and device. `result` is, or is like, `total`.
 void add_into(const Tensor& result, const Tensor& total, const Tensor& addend);

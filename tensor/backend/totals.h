@@ -53,6 +53,8 @@ struct ReadTotals {
 /// Memory seen as [batches, rows, width]. Columns are counted on through the batches.
 struct ColumnShape {
   int64_t rows, width, batches = 1;
+  /// The most terms that one thread adds in a row. Fewer keep rounding errors smaller.
+  int64_t run = INT32_MAX;
   VT_HD int64_t count() const { return batches * width; }
 };
 
@@ -86,24 +88,24 @@ using ReadBy = decltype(std::declval<Work>().read({}));
 template <class Work>
 using TotalsOf = std::invoke_result_t<Work, Cell, ReadBy<Work>, PreparedBy<Work>>;
 
-// The CPU's task is a tile of the matrix. Its parts are short, which keeps rounding errors small.
+// The CPU's task is a tile of the matrix.
 template <class Work, class Finish>
 struct WalkTile {
-  static constexpr int64_t kHeight = 128, kWidth = 256;
+  static constexpr int64_t kWidth = 256;
   ColumnShape columns;
-  int64_t strips, parts;
+  int64_t strips, parts, height;
   Work work;
   TotalsOf<Work>* of_parts;
   Finish finish;
   void operator()(int64_t index) const {
-    const auto [rows, width, batches] = columns;
+    const auto [rows, width, batches, run] = columns;
     const int64_t left = index % strips * kWidth, count = smaller(kWidth, width - left);
     const int64_t part = index / strips % parts, batch = index / strips / parts;
     const int64_t first = batch * width + left;
     PreparedBy<Work> prepared[kWidth];
     TotalsOf<Work> totals[kWidth];
     for (int64_t i = 0; i < count; ++i) prepared[i] = work.prepare(first + i), totals[i] = {};
-    for (int64_t row = part * kHeight; row < smaller(rows, (part + 1) * kHeight); ++row) {
+    for (int64_t row = part * height; row < smaller(rows, (part + 1) * height); ++row) {
       for (int64_t i = 0; i < count; ++i) {
         const Cell cell{row, first + i, (batch * rows + row) * width + left + i};
         totals[i] += work(cell, work.read(cell), prepared[i]);
@@ -141,7 +143,7 @@ __global__ void __launch_bounds__(kFunctorThreads, 2)
                   TotalsOf<Work>* of_parts, const __grid_constant__ Finish finish) {
   using Totals = TotalsOf<Work>;
   constexpr bool kTotals = !std::is_same_v<Totals, Nothing>;
-  const auto [rows, width, batches] = columns;
+  const auto [rows, width, batches, run] = columns;
   const int down = kFunctorThreads / across;
   const int line = static_cast<int>(threadIdx.x) / across;
   const int part = static_cast<int>(blockIdx.x % parts);
@@ -195,16 +197,17 @@ void walk_columns(Device device, const ColumnShape& columns, const Work& work,
     auto* of_parts = static_cast<Totals*>(scratch.mutable_bytes());
     first_pass(of_parts);
     if constexpr (kTotals)
-      walk_columns(device, {parts, count}, PlainWork<ReadTotals<Totals>>{{of_parts, count}},
-                   finish);
+      walk_columns(device, {parts, count, 1, columns.run},
+                   PlainWork<ReadTotals<Totals>>{{of_parts, count}}, finish);
   };
   if (!device.is_cuda()) {
     using Tile = WalkTile<Work, Finish>;
     const int64_t strips = ceil_div(columns.width, Tile::kWidth);
-    const int64_t parts = larger<int64_t>(1, ceil_div(rows, Tile::kHeight));
+    const int64_t height = smaller<int64_t>(128, columns.run),
+                  parts = larger<int64_t>(1, ceil_div(rows, height));
     return in_parts(parts, [&](Totals* of_parts) {
       run_on_cpu(columns.batches * parts * strips, 8 * (rows / parts) * (columns.width / strips),
-                 Tile{columns, strips, parts, work, of_parts, finish});
+                 Tile{columns, strips, parts, height, work, of_parts, finish});
     });
   }
 #ifdef __CUDACC__
@@ -220,8 +223,9 @@ void walk_columns(Device device, const ColumnShape& columns, const Work& work,
                                         smaller<int64_t>(count, kFunctorThreads)));
   const int64_t strips = ceil_div(count, across);
   const int64_t stretches = ceil_div(rows, kRowsAhead * (kFunctorThreads / across));
+  const int64_t busy = is_one_part ? 1 : smaller(stretches, resident / strips);
   const auto parts =
-      static_cast<int>(is_one_part ? 1 : larger<int64_t>(1, smaller(stretches, resident / strips)));
+      static_cast<int>(std::max({int64_t{1}, busy, ceil_div(stretches * kRowsAhead, columns.run)}));
   in_parts(parts, [&](Totals* of_parts) {
     launch_kernel("launch", device, kernel, {strips * parts, kFunctorThreads}, columns, across,
                   parts, work, of_parts, finish);

@@ -1,7 +1,7 @@
 // Depthwise convolution has no matrix product in it. A thread takes a pack of channels, a strip of
 // pixels in a row and a run of taps, spaced so that pixel i and tap t meet source pixel i + t. It
 // then loads each of those once, and uses it from a register for every tap.
-#include <vistape/ops/nn/conv/depthwise.h>
+#include <vistape/ops/nn/conv/problem.h>
 #include <vistape/ops/support/load_if.h>
 #include <vistape/tensor/backend/totals.h>
 

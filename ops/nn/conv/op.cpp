@@ -2,7 +2,6 @@
 #include <vistape/ops/conv.h>
 #include <vistape/ops/layout.h>
 #include <vistape/ops/nn/bias.h>
-#include <vistape/ops/nn/conv/depthwise.h>
 #include <vistape/ops/nn/conv/problem.h>
 
 namespace vt {

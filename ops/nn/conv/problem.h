@@ -57,6 +57,10 @@ enum class ConvPass { input_gradient, output, weight_gradient };
 
 Tensor conv_by_gemm(ConvPass pass, const ConvProblem& problem, const Tensor& first,
                     const Tensor& second);
+/// A pass of a 1-D or 2-D convolution with one channel to each group, in f32 or bf16. Undefined for
+/// any other, and where cuDNN is faster.
+Tensor conv_depthwise(ConvPass pass, const ConvProblem& problem, const Tensor& first,
+                      const Tensor& second);
 /// Undefined if cuDNN has no way to do it.
 Tensor conv_by_cudnn(ConvPass pass, const ConvProblem& problem, const Tensor& first,
                      const Tensor& second);

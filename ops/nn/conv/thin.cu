@@ -98,10 +98,10 @@ Tensor moved(const Sliding& window, const Taps& taps, bool spreads, const Tensor
   dispatch_float("conv", x.dtype(), [&]<class T>() {
     constexpr int kWidth = 16 / sizeof(T);
     if (!spreads)
-      return launch_on_gpu(x.device(), y.numel(),
-                           Collect<T>{taps, x.data<T>(kNhwc), y.mutable_data<T>(kNhwc)});
-    launch_on_gpu(x.device(), y.numel() / kWidth,
-                  Spread<T, kWidth>{taps, x.data<T>(kNhwc), y.mutable_data<T>(kNhwc)});
+      return launch(x.device(), y.numel(),
+                    Collect<T>{taps, x.data<T>(kNhwc), y.mutable_data<T>(kNhwc)});
+    launch(x.device(), y.numel() / kWidth,
+           Spread<T, kWidth>{taps, x.data<T>(kNhwc), y.mutable_data<T>(kNhwc)});
   });
   note_kernel("conv.thin");
   return record("conv", {input}, y, [=](const Tensor& dy, Gradients& grads) {
