@@ -31,7 +31,7 @@ void set_aside(const std::vector<Path>& files);
 /// fails.
 class WriteQueue {
  public:
-  explicit WriteQueue(int64_t most_threads) : workers_(most_threads) {}
+  explicit WriteQueue(int64_t most_threads = INT64_MAX) : workers_(most_threads) {}
   ~WriteQueue();
 
   int64_t threads() const { return workers_.count(); }

@@ -164,9 +164,8 @@ std::vector<Tensor> GaNetToy::outputs(const Tensor& left, const Tensor& right) c
 
 Tensor GaNetToy::loss_of(const std::vector<Tensor>& outputs, const Tensor& truth) const {
   const Tensor& disparity = outputs.back();
-  const Tensor usable = pad(
-      to(where((truth >= 0) & (truth <= max_disparity_), truth, NAN), disparity.dtype()),
-      {0, disparity.size(2) - truth.size(2), 0, disparity.size(1) - truth.size(1)}, {.value = NAN});
+  const Tensor in_range = where((truth >= 0) & (truth <= max_disparity_), truth, NAN);
+  const Tensor usable = pad_to_multiple(to(in_range, disparity.dtype()), kCoarsest, {.value = NAN});
   // A pixel on the wrong peak can learn nothing from the levels around that peak.
   Tensor total = 0.5 * smooth_l1_loss(disparity, usable, abs(detach(disparity) - usable) < 16);
   for (size_t i = 0; i + 1 < outputs.size(); ++i)

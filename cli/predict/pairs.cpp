@@ -98,7 +98,7 @@ void predict_many(const Model& model, const PredictFlags& flags) {
     ++failures;
   };
   CheckedPredictor predict{model, flags.resize};
-  WriteQueue writes(64);
+  WriteQueue writes;
   double full_scale = 1;  // It only grows, so that a video of the pictures does not flicker.
   const ReadOptions reading{.device = model.device(), .on_damage = report};
   pairs.for_each_batch(reading, [&](const Batch& images, const Sample& pair) {

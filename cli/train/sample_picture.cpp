@@ -1,4 +1,5 @@
 #include <cmath>
+#include <utility>
 
 #include <vistape/data/pictures.h>
 #include <vistape/ops/ops.h>
@@ -26,10 +27,10 @@ Tensor thinned(const Tensor& x) {
 }  // namespace
 
 std::vector<Tensor> SamplePicture::predict(const Model& model) const {
-  std::vector<Tensor> predictions;
-  predictions.reserve(examples.size());
-  for (const Batch& example : examples)
-    predictions.push_back(to(model.predict(example.first, example.second), Device::cpu()));
+  std::vector<Tensor> predictions = std::exchange(*validated, {});
+  for (size_t i = predictions.size(); i < examples.size(); ++i)
+    predictions.push_back(model.predict(examples[i].first, examples[i].second));
+  for (Tensor& prediction : predictions) prediction = to(prediction, Device::cpu());
   return predictions;
 }
 

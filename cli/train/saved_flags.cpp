@@ -37,6 +37,7 @@ void visit_saved_flags(Setup& setup, TrainFlags& flags, const Visitor& visit) {
 }  // namespace
 
 std::string flags_as_json(Setup setup, TrainFlags flags) {
+  setup.seed = setup.seed.value_or(0);
   Json saved = {{"steps", flags.steps}, {"minutes", flags.minutes}};
   for (const auto& [name, data] : {std::pair("data", flags.data), {"validate", flags.validate}}) {
     const bool is_path = !data.empty() && data != "synthetic";

@@ -110,8 +110,9 @@ TrainStatus train_into(RunFolder& folder, const Model& model, const TrainingData
   TrainJob job = data.job;
   std::vector<Tensor> predictions;
   job.validate = [&] {  // Here the model has its averaged weights.
+    Scores scores = data.job.validate ? data.job.validate() : Scores();
     predictions = data.picture.predict(model);
-    return data.job.validate ? data.job.validate() : Scores();
+    return scores;
   };
   job.report = [&](const TrainStatus& status) {
     print_progress(status);

@@ -23,9 +23,9 @@ std::vector<Batch> first_samples(const Model& model, const Dataset& dataset, int
   return first;
 }
 
-// The first samples stay in memory, and the rest are read each time. Empty if none can be read.
-std::function<Scores()> validation_on(Dataset dataset, const Model& model,
-                                      const SceneOptions& size) {
+// The first samples stay in memory, and the rest are read each time.
+void validate_on(Dataset dataset, const Model& model, const SceneOptions& size,
+                 TrainingData& data) {
   constexpr int64_t kPixelsKept = 16 << 20;
   const ReadOptions reading = forgiving_reads(model, size.share.size_in(size.batch));
   std::vector<Batch> kept;
@@ -34,14 +34,19 @@ std::function<Scores()> validation_on(Dataset dataset, const Model& model,
     kept.push_back(batch);
     return (pixels += batch.first.numel() / 3) < kPixelsKept;
   });
-  if (kept.empty()) return {};
+  data.job.validate = {};
+  if (kept.empty()) return;
+  data.picture.examples = first_samples(model, dataset, example_count(model));
   dataset.samples.erase(dataset.samples.begin(), dataset.samples.begin() + read);
-  return [=, &model] {
+  data.job.validate = [=, &model, shown = data.picture.validated] {
+    shown->clear();
     std::vector<Scores> samples;
     const auto add = [&](const Batch& batch, const Sample& = {}) {
       const Tensor prediction = model.predict(batch.first, batch.second);
       for (const Scores& sample : score_samples(model.info().task, prediction, batch.truth))
         samples.push_back(sample);
+      for (int64_t i = 0; i < prediction.size(0) && std::ssize(*shown) < example_count(model); ++i)
+        shown->push_back(slice(prediction, 0, i, i + 1));
       return true;
     };
     for (const Batch& batch : kept) add(batch);
@@ -72,13 +77,9 @@ TrainingData synthetic_data(const Model& model, const SceneOptions& scenes, uint
   SceneOptions shown = {1, std::max(scenes.height, 3 * least), std::max(scenes.width, 4 * least),
                         scenes.reach};
   shown.in_3d = scenes.in_3d;
-  const Generator examples(5, model.device());
-  const auto on_cpu = [](const Tensor& x) { return x.defined() ? to(x, Device::cpu()) : x; };
-  while (std::ssize(data.picture.examples) < example_count(model)) {
-    const Batch scene = synthetic_batch(task, examples, shown);
-    data.picture.examples.push_back(
-        {on_cpu(scene.first), on_cpu(scene.second), on_cpu(scene.truth)});
-  }
+  const Generator examples(5, Device::cpu());
+  while (std::ssize(data.picture.examples) < example_count(model))
+    data.picture.examples.push_back(synthetic_batch(task, examples, shown));
   return data;
 }
 
@@ -129,9 +130,9 @@ TrainingData file_data(const Model& model, const Dataset& dataset, const SceneOp
   if (size.share.index > 0) return data;
   data.picture.icon = first_of_each_class(model, training);
   data.loader = loader;
-  data.job.validate = validation_on(held_out, model, size);
-  data.picture.examples =
-      first_samples(model, data.job.validate ? held_out : training, example_count(model));
+  validate_on(held_out, model, size, data);
+  if (!data.job.validate)
+    data.picture.examples = first_samples(model, training, example_count(model));
   return data;
 }
 
@@ -171,10 +172,9 @@ TrainingData training_data(const Model& model, const std::vector<std::string>& l
   check_truth(model, scored, flags.validate, false);
   if (dataset) warn_of_overlap(scored, dataset->training_part(), flags.validate);
   std::cout << scored.layout << ": " << scored.size() << " sample(s) for validation\n";
-  data.job.validate = validation_on(scored, model, size);
+  validate_on(scored, model, size, data);
   require(scored.size() == 0 || data.job.validate, flags.validate,
           "none of its samples can be read");
-  if (data.job.validate) data.picture.examples = first_samples(model, scored, example_count(model));
   return data;
 }
 

@@ -13,6 +13,8 @@ struct SamplePicture {
   std::vector<Batch> examples = {};
   /// A picture that stands for a class.
   std::function<Tensor(int64_t)> icon = {};
+  /// Where the examples are the validation's first, that leaves its predictions of them here.
+  std::shared_ptr<std::vector<Tensor>> validated = std::make_shared<std::vector<Tensor>>();
 
   std::vector<Tensor> predict(const Model& model) const;
   /// A row for each example. Those of a classifier run across instead, over the icons of their true

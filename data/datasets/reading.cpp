@@ -21,8 +21,7 @@ Batch as_batch(const StoredSample& sample, Task task, Device device) {
     return unsqueeze(stored.decoded(Meaning::colours, device), 0);
   };
   if (task == Task::classes)
-    return {
-        image(sample.first), {}, from_values<int64_t>({sample.label}, {1}, {.dtype = DType::i64})};
+    return {image(sample.first), {}, full({1}, sample.label, {.dtype = DType::i64})};
   Batch batch{image(sample.first), image(sample.second), {}};
   if (sample.truth.rows == 0) return batch;
   const Meaning meaning = task == Task::flow ? Meaning::flow : Meaning::disparity;
@@ -36,7 +35,7 @@ Batch as_batch(const StoredSample& sample, Task task, Device device) {
 template <class Read, class Use>
 int64_t read_ahead(int64_t count, const std::string& what, const Read& read, const Use& use) {
   std::deque<std::future<decltype(read(0))>> coming;
-  Workers workers(std::min<int64_t>(count, 64));
+  Workers workers(count);
   Tally tally(what, count);
   for (int64_t used = 0, started = 0; used < count; coming.pop_front()) {
     tally.show(used);
@@ -99,25 +98,25 @@ int64_t Dataset::for_each_batch(const ReadOptions& options,
     return sample;
   };
   std::vector<Tensor> images, labels;
-  return read_ahead(
-      size(), "samples read", read, [&](int64_t i, std::future<StoredSample>& coming) {
-        std::optional<StoredSample> sample;
-        try {
-          sample = coming.get();
-        } catch (const Error& error) {
-          if (!options.on_damage) throw;
-          options.on_damage(samples[i], error);
-        }
-        if (sample) {
-          const Batch one = as_batch(*sample, task, options.device);
-          if (task != Task::classes) return use(one, samples[i]);
-          images.push_back(one.first);
-          labels.push_back(one.truth);
-        }
-        if (images.empty() || (std::ssize(images) < options.batch && i + 1 < size())) return true;
-        return use({concat(std::exchange(images, {}), 0), {}, concat(std::exchange(labels, {}), 0)},
-                   samples[i]);
-      });
+  const auto take = [&](int64_t i, std::future<StoredSample>& coming) {
+    std::optional<StoredSample> sample;
+    try {
+      sample = coming.get();
+    } catch (const Error& error) {
+      if (!options.on_damage) throw;
+      options.on_damage(samples[i], error);
+    }
+    if (sample) {
+      const Batch one = as_batch(*sample, task, options.device);
+      if (task != Task::classes) return use(one, samples[i]);
+      images.push_back(one.first);
+      labels.push_back(one.truth);
+    }
+    if (images.empty() || (std::ssize(images) < options.batch && i + 1 < size())) return true;
+    return use({concat(std::exchange(images, {}), 0), {}, concat(std::exchange(labels, {}), 0)},
+               samples[i]);
+  };
+  return read_ahead(size(), "samples read", read, take);
 }
 
 Shape Dataset::largest_crop() const {

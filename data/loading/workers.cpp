@@ -6,9 +6,9 @@
 namespace vt::detail {
 
 Workers::Workers(int64_t most) {
+  const int64_t wanted = std::min<int64_t>({most, usable_cores(), 64});
   try {
-    while (count() < std::min<int64_t>(most, usable_cores()))
-      threads_.emplace_back([this] { serve(); });
+    while (count() < wanted) threads_.emplace_back([this] { serve(); });
   } catch (const std::system_error&) {
     // Under a limit on threads or memory, fewer will do.
     if (threads_.empty()) throw;

@@ -14,8 +14,8 @@ namespace vt::detail {
 /// Lasting threads that take jobs in the order given.
 class Workers : Immovable {
  public:
-  /// One for each core that the process may use, up to `most`.
-  explicit Workers(int64_t most = 64);
+  /// One for each core that the process may use, up to `most` and to 64.
+  explicit Workers(int64_t most = INT64_MAX);
   /// Waits for the running jobs, and drops the rest.
   ~Workers();
 
