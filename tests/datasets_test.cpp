@@ -1,6 +1,6 @@
 #include <set>
 
-#include <vistape/data/datasets/tally.h>
+#include <vistape/data/datasets/progress_line.h>
 
 #include "support.h"
 
@@ -169,9 +169,9 @@ TEST_CASE("an image's size is read from its header, upright") {
 TEST_CASE("a long job shows how far it is, and a short one nothing") {
   std::ostringstream shown;
   std::streambuf* before = std::cerr.rdbuf(shown.rdbuf());
-  detail::Tally("files", 9, std::chrono::hours(1)).show(3);
+  detail::ProgressLine("files", 9, std::chrono::hours(1)).show(3);
   const std::string early = shown.str();
-  detail::Tally("files", 9, {}).show(4);
+  detail::ProgressLine("files", 9, {}).show(4);
   std::cerr.rdbuf(before);
   CHECK(early.empty());
   CHECK(has(shown.str(), "4 of 9 files"));

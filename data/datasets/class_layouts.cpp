@@ -4,7 +4,7 @@
 #include <set>
 
 #include <vistape/data/dataset.h>
-#include <vistape/data/datasets/tally.h>
+#include <vistape/data/datasets/progress_line.h>
 #include <vistape/data/idx.h>
 #include <vistape/ops/layout.h>
 
@@ -106,9 +106,9 @@ std::vector<Image> images_in_folders(const std::vector<std::string>& files, cons
   const std::set<std::string> unread = {".bmp", ".gif", ".webp", ".tif", ".tiff", ".heic", ".avif"};
   std::vector<Image> images;
   std::vector<std::string> others;
-  Tally tally("files matched", std::ssize(files));
+  ProgressLine progress("files matched", std::ssize(files));
   for (const std::string& name : files) {
-    tally.show(&name - files.data());
+    progress.show(&name - files.data());
     const Path file = name;
     const Path place = file.lexically_relative(folder).parent_path();
     if (!place.empty() && is_named_as_image(file))

@@ -2,7 +2,7 @@
 #include <set>
 
 #include <vistape/data/dataset.h>
-#include <vistape/data/datasets/tally.h>
+#include <vistape/data/datasets/progress_line.h>
 #include <vistape/tensor/random.h>
 
 namespace vt {
@@ -14,7 +14,7 @@ constexpr size_t kMostFiles = 4'000'000;
 
 // Follows links, since data sets are often linked in, but never back into an enclosing folder.
 void list_files(const Path& folder, std::set<Path> enclosing, std::vector<std::string>& files,
-                Tally& tally) {
+                ProgressLine& progress) {
   std::error_code problem;
   // A training run's pictures are not data.
   if (!enclosing.empty() && fs::exists(folder / "checkpoint.safetensors", problem)) return;
@@ -23,9 +23,9 @@ void list_files(const Path& folder, std::set<Path> enclosing, std::vector<std::s
     const std::string name = entry.path().filename().string();
     if (name.starts_with('.') || name == "__MACOSX") continue;
     std::error_code ignored;
-    entry.is_directory(ignored) ? list_files(entry.path(), enclosing, files, tally)
+    entry.is_directory(ignored) ? list_files(entry.path(), enclosing, files, progress)
                                 : files.push_back(entry.path().string());
-    tally.show(std::ssize(files));
+    progress.show(std::ssize(files));
     require(files.size() <= kMostFiles, folder.string(),
             "holds more than the limit of 4 million files; name the data set's own folder");
   }
@@ -33,9 +33,9 @@ void list_files(const Path& folder, std::set<Path> enclosing, std::vector<std::s
 }
 
 std::vector<std::string> files_under(const Path& folder) {
-  Tally tally("files found");
+  ProgressLine progress("files found");
   std::vector<std::string> files;
-  list_files(folder, {}, files, tally);
+  list_files(folder, {}, files, progress);
   std::sort(files.begin(), files.end());
   return files;
 }

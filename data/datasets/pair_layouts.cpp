@@ -4,7 +4,7 @@
 #include <set>
 
 #include <vistape/data/dataset.h>
-#include <vistape/data/datasets/tally.h>
+#include <vistape/data/datasets/progress_line.h>
 #include <vistape/data/image.h>
 
 namespace vt::detail {
@@ -144,9 +144,9 @@ Dataset find_pairs(const std::vector<std::string>& files, const Path& folder, Ta
   Dataset found{task, "", {}};
   std::set<std::string_view> names;
   std::vector<std::string> orphans;
-  Tally tally("files matched", std::ssize(files));
+  ProgressLine progress("files matched", std::ssize(files));
   for (const std::string& file : files) {
-    tally.show(&file - files.data());
+    progress.show(&file - files.data());
     bool is_truth = false, is_last = false;
     std::string_view taken;
     for (const PairLayout& layout : kLayouts) {

@@ -1,5 +1,5 @@
+#include <vistape/data/datasets/progress_line.h>
 #include <vistape/data/datasets/stored_sample.h>
-#include <vistape/data/datasets/tally.h>
 #include <vistape/data/image.h>
 #include <vistape/data/loading/frame.h>
 #include <vistape/data/loading/workers.h>
@@ -36,9 +36,9 @@ template <class Read, class Use>
 int64_t read_ahead(int64_t count, const std::string& what, const Read& read, const Use& use) {
   std::deque<std::future<decltype(read(0))>> coming;
   Workers workers(count);
-  Tally tally(what, count);
+  ProgressLine progress(what, count);
   for (int64_t used = 0, started = 0; used < count; coming.pop_front()) {
-    tally.show(used);
+    progress.show(used);
     while (started < count && std::ssize(coming) < 2 * workers.count())
       coming.push_back(workers.submit([&read, i = started++] { return read(i); }));
     if (!use(used++, coming.front())) return used;

@@ -2,7 +2,7 @@
 #include <cmath>
 
 #include <vistape/data/datasets/columns.h>
-#include <vistape/data/datasets/tally.h>
+#include <vistape/data/datasets/progress_line.h>
 #include <vistape/data/sample_list.h>
 
 namespace vt {
@@ -43,9 +43,9 @@ std::vector<Sample> detail::read_list(const Path& path, bool files_must_exist) {
   detail::Columns columns;
   int64_t number = 0;
   const std::vector<std::string> lines = read_lines(path);
-  detail::Tally tally("lines checked", std::ssize(lines));
+  detail::ProgressLine progress("lines checked", std::ssize(lines));
   for (const std::string& line : lines) {
-    tally.show(number);
+    progress.show(number);
     require(!samples.empty() || number < 100'000, path.string(),
             "has no sample in its first 100,000 lines");
     require(line.size() < 1 << 16, path.string(), "line ", number + 1,

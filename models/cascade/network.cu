@@ -17,7 +17,7 @@ constexpr int64_t kImageChannels = 8, kNeighbours = 9;
 // Beyond this, lookups are faster computing their own correlations.
 constexpr int64_t kMostPairBytes = 32 << 20;
 
-struct Plan {
+struct LevelPlan {
   int64_t width, descriptor;
   int64_t pyramid_levels, radius;
   int rings;           // Of neighbours whose estimates the cell sees.
@@ -26,7 +26,7 @@ struct Plan {
 };
 
 // From coarse to fine.
-std::vector<Plan> plans_for(bool stereo) {
+std::vector<LevelPlan> plans_for(bool stereo) {
   if (stereo)
     return {{128, 64, 2, 4, 3, 6, {1, 3, 7}},
             {96, 64, 3, 4, 3, 4, {1, 3}},
@@ -76,8 +76,8 @@ std::optional<Conv> bridge(const Scope& scope, int64_t coarser, int64_t width) {
 }
 
 // One level of a U-shaped encoder, which both images go through.
-struct Stage {
-  Stage(const Scope& scope, int64_t finer, int64_t width, int64_t coarser)
+struct EncoderStage {
+  EncoderStage(const Scope& scope, int64_t finer, int64_t width, int64_t coarser)
       : enter(scope / "enter", finer, width, rectified({.kernel_size = 4, .stride = 2})),
         mix(scope / "mix", width, width, rectified()),
         leave(scope / "leave", width, width, rectified({.dilation = coarser > 0 ? 1 : 2})),
@@ -104,7 +104,7 @@ struct State {
 // The recurrent cell of one level.
 class Level {
  public:
-  Level(const Scope& scope, const Plan& plan, int64_t coarser, int64_t axes)
+  Level(const Scope& scope, const LevelPlan& plan, int64_t coarser, int64_t axes)
       : plan_(plan),
         axes_(axes),
         describe_(scope / "describe", plan.width, plan.descriptor, {.kernel_size = 1}),
@@ -163,7 +163,7 @@ class Level {
     return costs + shortfall(costs, 8) + 8 * axes_ * plan_.rings;
   }
 
-  Plan plan_;
+  LevelPlan plan_;
   int64_t axes_;
   Conv describe_, context_, from_clues_, from_hidden_, gate_, fresh_, head_, upsampler_;
   std::optional<Conv> from_coarser_;
@@ -176,7 +176,7 @@ using namespace detail::cascade;
 
 // From coarse to fine.
 struct Cascade::Parts {
-  std::vector<Stage> stages;
+  std::vector<EncoderStage> stages;
   std::vector<Level> levels;
 };
 
@@ -184,7 +184,7 @@ Cascade::Cascade(const Scope& scope, ModelInfo info) : Model(scope, std::move(in
   for (const auto& [name, value] : this->info().options)
     require_option(this->info().name, name, static_cast<int64_t>(value), 1);
   const bool stereo = this->info().task == Task::stereo;
-  const std::vector<Plan> plans = plans_for(stereo);
+  const std::vector<LevelPlan> plans = plans_for(stereo);
   Parts parts;
   for (int64_t i = 0; i < std::ssize(plans); ++i) {
     const int64_t coarser = i == 0 ? 0 : plans[i - 1].width;

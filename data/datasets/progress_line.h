@@ -11,14 +11,14 @@
 namespace vt::detail {
 
 /// Shows on standard error how far a job is, if it takes long enough for anyone to wonder.
-class Tally : Immovable {
+class ProgressLine : Immovable {
  public:
   using Clock = std::chrono::steady_clock;
   /// Prints "12 of 80 files matched", or without the total if that is 0.
-  explicit Tally(const std::string& what, int64_t total = 0,
-                 Clock::duration patience = std::chrono::milliseconds(500))
+  explicit ProgressLine(const std::string& what, int64_t total = 0,
+                        Clock::duration patience = std::chrono::milliseconds(500))
       : what_(total > 0 ? text("of ", total, " ", what) : what), due_(Clock::now() + patience) {}
-  ~Tally() { std::cerr << erasure_; }
+  ~ProgressLine() { std::cerr << erasure_; }
 
   void show(int64_t count) {
     if (Clock::now() < due_) return;
