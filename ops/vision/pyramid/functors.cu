@@ -15,91 +15,72 @@ struct Blend {
   int wide = places.levels.across - 1, high = larger(places.levels.down - 1, 1);
 
   VT_HD int outputs() const { return places.levels.count * wide * high; }
-
-  /// Calls visit(place among the taps, weight, its slopes by x and y) for the output's taps.
-  template <class Visit>
-  VT_HD void for_each_corner(int64_t pixel, int output, const Visit& visit) const {
-    const Levels& levels = places.levels;
-    const int level = output / (wide * high), u = output / high % wide, v = output % high;
-    const A x = places.x(pixel, level).fraction, y = places.y(pixel, level).fraction;
-    const int64_t first = pixel * levels.taps() + (level * levels.down + v) * levels.across + u;
-    VT_UNROLL
-    for (int corner = 0; corner < 4; ++corner) {
-      const int right = corner % 2, below = corner / 2;
-      const A by_x = right != 0 ? x : 1 - x, by_y = below != 0 ? y : 1 - y;
-      if (below < levels.down) {
-        visit(first + below * levels.across + right, by_x * by_y,
-              A(2 * right - 1) * by_y * places.shrink(level),
-              A(2 * below - 1) * by_x * places.shrink(level));
-      }
-    }
+  /// Along one axis, the weight of the lower or of the higher tap.
+  VT_HD static A weight(A fraction, int is_higher) {
+    return is_higher != 0 ? fraction : 1 - fraction;
   }
 };
 
-template <class T>
+template <class T, class A = Compute<T>>
 struct BlendForward {
-  using A = Compute<T>;
-  Blend<A> blend;
+  Blend<A> b;
   const A* taps;
-  T* y;
+  T* out;
   VT_HD void operator()(int64_t pixel, Lanes lanes) const {
-    for (const int64_t output : lanes) {
-      A total = 0;
-      blend.for_each_corner(pixel, static_cast<int>(output),
-                            [&](int64_t tap, A weight, A, A) { total += weight * taps[tap]; });
-      y[pixel * blend.outputs() + output] = static_cast<T>(total);
-    }
-  }
-};
-
-// A tap gathers from the outputs that read it.
-template <class T>
-struct TapGradients {
-  using A = Compute<T>;
-  Blend<A> blend;
-  const T* dy;
-  A* dtaps;
-  VT_HD void operator()(int64_t pixel, Lanes lanes) const {
-    const Levels& levels = blend.places.levels;
+    const Levels& levels = b.places.levels;
     for (const int64_t lane : lanes) {
-      const int tap = static_cast<int>(lane), line = tap / levels.across;
-      const int level = line / levels.down;
-      const A x = blend.places.x(pixel, level).fraction, y = blend.places.y(pixel, level).fraction;
+      const int output = static_cast<int>(lane), level = output / (b.wide * b.high);
+      const int u = output / b.high % b.wide, v = output % b.high;
+      const A x = b.places.x(pixel, level).fraction, y = b.places.y(pixel, level).fraction;
+      const A* first = taps + pixel * levels.taps() + (level * levels.down + v) * levels.across + u;
       A total = 0;
       VT_UNROLL
       for (int corner = 0; corner < 4; ++corner) {
         const int right = corner % 2, below = corner / 2;
-        const int u = tap % levels.across - right, v = line % levels.down - below;
-        if (u < 0 || u >= blend.wide || v < 0 || v >= blend.high) continue;
-        total += (right != 0 ? x : 1 - x) * (below != 0 ? y : 1 - y) *
-                 dy[pixel * blend.outputs() + (level * blend.wide + u) * blend.high + v];
+        if (below < levels.down)
+          total += b.weight(x, right) * b.weight(y, below) * first[below * levels.across + right];
       }
-      dtaps[pixel * levels.taps() + tap] = x == x && y == y ? total : 0;
+      out[pixel * b.outputs() + output] = static_cast<T>(total);
     }
   }
 };
 
-template <class T>
-struct PlaceGradients {
-  using A = Compute<T>;
-  Blend<A> blend;
+// A tap gathers from the outputs that read it, and adds its share to the place's gradient.
+template <class T, class A = Compute<T>>
+struct BlendBackward {
+  Blend<A> b;
   const T* dy;
   const A* taps;
-  A* dplaces;
+  A *dtaps, *dplaces;  // Null if not needed.
   VT_HD void operator()(int64_t pixel, Lanes lanes) const {
-    A slopes[2] = {};
-    for (const int64_t output : lanes) {
-      const A given = dy[pixel * blend.outputs() + output];
-      blend.for_each_corner(pixel, static_cast<int>(output), [&](int64_t tap, A w, A by_x, A by_y) {
-        slopes[0] += w == w ? given * taps[tap] * by_x : 0;
-        slopes[1] += w == w ? given * taps[tap] * by_y : 0;
-      });
+    const Levels& levels = b.places.levels;
+    Pack<A, 2> slopes = {};
+    for (const int64_t lane : lanes) {
+      const int tap = static_cast<int>(lane), line = tap / levels.across,
+                level = line / levels.down;
+      const A x = b.places.x(pixel, level).fraction, y = b.places.y(pixel, level).fraction;
+      A total = 0;
+      Pack<A, 2> by_place = {};
+      VT_UNROLL
+      for (int corner = 0; corner < 4; ++corner) {
+        const int right = corner % 2, below = corner / 2;
+        const int u = tap % levels.across - right, v = line % levels.down - below;
+        if (u < 0 || u >= b.wide || v < 0 || v >= b.high) continue;
+        const A given = dy[pixel * b.outputs() + (level * b.wide + u) * b.high + v];
+        total += b.weight(x, right) * b.weight(y, below) * given;
+        by_place += Pack<A, 2>{A(2 * right - 1) * b.weight(y, below),
+                               A(2 * below - 1) * b.weight(x, right)} *
+                    given;
+      }
+      const bool is_number = x == x && y == y;
+      const int64_t at = pixel * levels.taps() + tap;
+      if (dtaps != nullptr) dtaps[at] = is_number ? total : 0;
+      if (dplaces != nullptr && is_number) slopes += by_place * (taps[at] * b.places.shrink(level));
     }
-    const int axes = blend.places.levels.along_rows ? 1 : 2;
-    for (int axis = 0; axis < axes; ++axis) {
-      const A slope = lanes.sum(slopes[axis]);
-      if (lanes.leads()) dplaces[pixel * axes + axis] = slope;
-    }
+    if (dplaces == nullptr) return;
+    const Pack<A, 2> sums = {lanes.sum(slopes[0]), lanes.sum(slopes[1])};
+    if (lanes.leads())
+      levels.along_rows ? void(dplaces[pixel] = sums[0]) : store(dplaces + 2 * pixel, sums);
   }
 };
 
@@ -115,22 +96,21 @@ Tensor blended(const Levels& levels, const Tensor& taps, const Tensor& places, D
   });
   const Tensor saved = places.requires_grad() ? taps : Tensor();
   return record(kOp, {taps, places}, y, [=](const Tensor& dy, Gradients& grads) {
+    const Tensor dtaps =
+        grads.needed(0) ? empty({rows.count, levels.taps()}, places.options()) : Tensor();
+    const Tensor dplaces =
+        grads.needed(1) ? empty(places.shape(), places.options(kNhwc)) : Tensor();
     dispatch_float("correlation_lookup", dtype, [&]<class T>() {
       using A = Compute<T>;
-      const Blend<A> blend{{levels, places.data<A>(kNhwc)}};
-      if (grads.needed(0)) {
-        const Tensor dtaps = empty({rows.count, levels.taps()}, places.options());
-        launch_grid(dy.device(), {rows.count, levels.taps(), 32},
-                    TapGradients<T>{blend, dy.data<T>(kNhwc), dtaps.mutable_data<A>()});
-        grads.add(0, dtaps);
-      }
-      if (!grads.needed(1)) return;
-      const Tensor dplaces = empty(places.shape(), places.options(kNhwc));
-      launch_rows(dy.device(), rows,
-                  PlaceGradients<T>{blend, dy.data<T>(kNhwc), saved.data<A>(),
-                                    dplaces.mutable_data<A>(kNhwc)});
-      grads.add(1, dplaces);
+      launch_rows(dy.device(), {rows.count, levels.taps(), 32},
+                  BlendBackward<T>{{{levels, places.data<A>(kNhwc)}},
+                                   dy.data<T>(kNhwc),
+                                   data_or_null<A>(saved),
+                                   mutable_data_or_null<A>(dtaps),
+                                   mutable_data_or_null<A>(dplaces, kNhwc)});
     });
+    grads.add(0, dtaps);
+    grads.add(1, dplaces);
   });
 }
 
