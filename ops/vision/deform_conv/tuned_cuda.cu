@@ -21,7 +21,8 @@ using Field = OffsetField<float, int, kAxes>;
 template <int kAxes>
 using Visit = Landing<float, int, kAxes>;  // Its index is -1 past the last row.
 
-// A counting sort. Each row draws a rank in its cell, and goes after the start of that.
+// A counting sort. Each row draws a rank in its cell, and goes after the rows of earlier cells.
+// Their order matters too: near cells share sectors of the patches and the offsets.
 template <int kAxes>
 __global__ void rank_rows(Field<kAxes> f, int* counts, int2* ranks) {
   const int row = block_index() * kThreads + thread_index();
@@ -30,21 +31,31 @@ __global__ void rank_rows(Field<kAxes> f, int* counts, int2* ranks) {
   ranks[row] = {cell, atomicAdd(counts + cell, 1)};
 }
 
-// Replaces the counts by starts. Only neighbouring cells need stay together, so each thread takes
-// the next free stretch of the order for its own, and the last element counts what has been taken.
-using Counts = Pack<int, 32>;
-__global__ void start_cells(Counts* counts, int size) {
+// The counts form levels, each with the totals of every 32 of the one before.
+VT_HD int level_size(int count) { return (count + kThreads - 1) / kThreads * kThreads; }
+
+// Replaces each count with the sum of the earlier ones among its 32.
+__global__ void scan_level(int* counts, int* totals) {
   const int index = block_index() * kThreads + thread_index();
-  if (index >= size) return;
-  const Counts own = counts[index];
-  Counts starts = {atomicAdd(counts[size].values, own.sum())};
-  for (int i = 1; i < 32; ++i) starts[i] = starts[i - 1] + own[i - 1];
-  counts[index] = starts;
+  const int count = counts[index];
+  int end = count;
+  for (int distance = 1; distance < 32; distance *= 2) {
+    const int before = __shfl_up_sync(kWholeWarp, end, distance);
+    if (index % 32 >= distance) end += before;
+  }
+  counts[index] = end - count;
+  if (index % 32 == 31) totals[index / 32] = end;
 }
 
-__global__ void place_rows(int rows, const int* starts, const int2* ranks, int* order) {
+__global__ void place_rows(int rows, int cells, const int* level, const int2* ranks, int* order) {
   const int row = block_index() * kThreads + thread_index();
-  if (row < rows) order[starts[ranks[row].x] + ranks[row].y] = row;
+  if (row >= rows) return;
+  int place = ranks[row].y;
+  for (int cell = ranks[row].x; cells > 1; cell /= 32, cells = (cells + 31) / 32) {
+    place += level[cell];
+    level += level_size(cells);
+  }
+  order[place] = row;
 }
 
 // A cell's corners in a pack of channels, and the sums of their gradients.
@@ -190,8 +201,10 @@ Tensor rows_by_cell_cuda(const Sampling& s, Patches::Chunk chunk) {
   const Device device = s.x.device();
   const int64_t samples =
       ceil_div(chunk.first + chunk.count, window.out_pixels()) - chunk.first / window.out_pixels();
-  const auto size = static_cast<int>(ceil_div(samples * per_sample, 32));
-  const Tensor counts = zeros({size + 1, 32}, {device, DType::i32});
+  const auto cells = static_cast<int>(samples * per_sample);
+  int64_t all_levels = level_size(1);
+  for (int n = cells; n > 1; n = (n + 31) / 32) all_levels += level_size(n);
+  const Tensor counts = zeros({all_levels}, {device, DType::i32});
   const Tensor scratch = empty({rows, 2}, counts.options());
   Tensor order = empty({rows}, counts.options());
   int* starts = counts.mutable_data<int>();
@@ -201,10 +214,13 @@ Tensor rows_by_cell_cuda(const Sampling& s, Patches::Chunk chunk) {
     launch_kernel("deform_conv", device, rank_rows<kAxes>, by_row, Field<kAxes>(s, chunk), starts,
                   ranks);
   });
-  launch_kernel("deform_conv", device, start_cells, {ceil_div(size, kThreads), kThreads},
-                reinterpret_cast<Counts*>(starts), size);
-  launch_kernel("deform_conv", device, place_rows, by_row, static_cast<int>(rows), starts, ranks,
-                order.mutable_data<int>());
+  int* level = starts;
+  for (int n = cells; n > 1; level += level_size(n), n = (n + 31) / 32) {
+    launch_kernel("deform_conv", device, scan_level, {level_size(n) / kThreads, kThreads}, level,
+                  level + level_size(n));
+  }
+  launch_kernel("deform_conv", device, place_rows, by_row, static_cast<int>(rows), cells, starts,
+                ranks, order.mutable_data<int>());
   return order;
 }
 
