@@ -92,10 +92,11 @@ Tensor volume_of(std::string_view op, const Tensor& left, const Tensor& right, c
   const Tensor volume = empty(shape, left.options(kNhwc));
   dispatch_packed(op, left.dtype(), together, [&]<class T, int V>() {
     using Fill = std::conditional_t<kMultiplies, Match<T, V>, Pair<T, V>>;
-    launch_grid(left.device(),
-                {shape[0] * g.depth * g.height, g.width * g.cell / (kMultiplies ? 1 : V),
-                 kMultiplies ? together : V},
-                Fill{g, left.data<T>(kNhwc), right.data<T>(kNhwc), volume.mutable_data<T>(kNhwc)});
+    const int64_t each = kMultiplies ? together : V;  // The maps' elements for a column.
+    launch_grid(
+        left.device(),
+        {shape[0] * g.depth * g.height, g.width * g.channels * (kMultiplies ? 1 : 2) / each, each},
+        Fill{g, left.data<T>(kNhwc), right.data<T>(kNhwc), volume.mutable_data<T>(kNhwc)});
   });
   const Tensor others[2] = {kMultiplies ? right : Tensor(), kMultiplies ? left : Tensor()};
   return record(
