@@ -67,8 +67,8 @@ block()
     if(architectures)
       message(STATUS "vistape: building for this machine's GPUs alone: ${architectures}")
     else()
-      # sm_80 code serves sm_86 and sm_89, and newer cards translate the sm_90 PTX.
-      set(architectures "75-real;80-real;90")
+      # sm_80 code serves sm_86 and sm_89. Jetson Orin translates the sm_80 PTX, and newer cards sm_90's.
+      set(architectures "75-real;80;90")
     endif()
     set(CMAKE_CUDA_ARCHITECTURES "${architectures}" CACHE STRING "CUDA architectures")
   endif()

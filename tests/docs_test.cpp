@@ -10,7 +10,7 @@ std::string without_blanks(std::string text) {
 }
 
 std::vector<Path> pages() {
-  std::vector<Path> found = {"README.md", "CONTRIBUTING.md", "ops/README.md"};
+  std::vector<Path> found = {"README.md", "CHANGELOG.md", "CONTRIBUTING.md", "ops/README.md"};
   for (const auto& entry : std::filesystem::directory_iterator("docs")) {
     if (entry.path().extension() == ".md") found.push_back(entry.path());
   }

@@ -12,27 +12,6 @@ struct Clamp {
   VT_HD auto operator()(auto x) const { return clamp(x, low, high); }
 };
 
-// These have their slope from the output, and save that: the next layer usually keeps it anyway.
-struct Sqrt {
-  VT_HD auto operator()(auto x) const { return std::sqrt(x); }
-  VT_HD auto slope(auto y) const { return 0.5F / y; }
-};
-
-struct Exp {
-  VT_HD auto operator()(auto x) const { return exponential(x); }
-  VT_HD auto slope(auto y) const { return y; }
-};
-
-struct Sigmoid {
-  VT_HD auto operator()(auto x) const { return logistic(x); }
-  VT_HD auto slope(auto y) const { return y * (1 - y); }
-};
-
-struct Tanh {
-  VT_HD auto operator()(auto x) const { return hyperbolic_tangent(x); }
-  VT_HD auto slope(auto y) const { return 1 - y * y; }
-};
-
 template <class Function>
 struct ChainRule {
   Function function;
@@ -49,13 +28,15 @@ Tensor apply(std::string_view op, const Function& function, const Tensor& x) {
 
 }  // namespace
 
-// An op from its formula in x. Those made by a map have no gradient.
-#define VT_UNARY(name, how, formula)                        \
-  namespace {                                               \
-  struct Formula_##name {                                   \
-    VT_HD auto operator()(auto x) const { return formula; } \
-  };                                                        \
-  }                                                         \
+// An op from its formula in x. `pointwise` differentiates that, and a map has no gradient. `apply`
+// has the slope from the output y, and saves that: the next layer usually keeps it anyway.
+#define VT_UNARY(name, how, formula, ...)                                   \
+  namespace {                                                               \
+  struct Formula_##name {                                                   \
+    VT_HD auto operator()(auto x) const { return formula; }                 \
+    VT_HD auto slope([[maybe_unused]] auto y) const { return __VA_ARGS__; } \
+  };                                                                        \
+  }                                                                         \
   Tensor name(const Tensor& x) { return how(#name, Formula_##name{}, x); }
 // clang-format off
 VT_UNARY(abs,      pointwise,     abs(x))
@@ -66,6 +47,10 @@ VT_UNARY(cos,      pointwise,     cos(x))
 VT_UNARY(gelu,     pointwise,     gelu(x))
 VT_UNARY(silu,     pointwise,     silu(x))
 VT_UNARY(softplus, pointwise,     softplus(x))
+VT_UNARY(sqrt,     apply,         std::sqrt(x),          0.5F / y)
+VT_UNARY(exp,      apply,         exponential(x),        y)
+VT_UNARY(sigmoid,  apply,         logistic(x),           y * (1 - y))
+VT_UNARY(tanh,     apply,         hyperbolic_tangent(x), 1 - y * y)
 VT_UNARY(floor,    map_as<false>, std::floor(x))
 VT_UNARY(round,    map_as<false>, std::rint(x))
 VT_UNARY(sign,     map_as<false>, x > 0 ? 1 : (x < 0 ? -1 : x))
@@ -73,10 +58,6 @@ VT_UNARY(isfinite, map_as<false>, std::abs(x) < INFINITY)
 // clang-format on
 #undef VT_UNARY
 
-Tensor sqrt(const Tensor& x) { return apply("sqrt", Sqrt{}, x); }
-Tensor exp(const Tensor& x) { return apply("exp", Exp{}, x); }
-Tensor sigmoid(const Tensor& x) { return apply("sigmoid", Sigmoid{}, x); }
-Tensor tanh(const Tensor& x) { return apply("tanh", Tanh{}, x); }
 Tensor relu(const Tensor& x) { return apply("relu", Activation::relu(), x); }
 
 Tensor leaky_relu(const Tensor& x, double negative_slope) {
