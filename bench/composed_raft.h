@@ -4,7 +4,7 @@
 
 namespace vt::bench {
 
-/// RAFT-small as a newcomer would compose it from the first release's ops. It times the general
+/// RAFT-small as a newcomer would compose it from everyday ops. It times the general
 /// paths, so it must not be tuned.
 class ComposedRaft : public Model {
  public:

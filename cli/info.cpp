@@ -2,7 +2,6 @@
 
 #include <vistape/engine/ranks.h>
 #include <vistape/ops/nn/conv/problem.h>
-#include <vistape/tensor/backend/gpu.h>
 
 #include "commands.h"
 
@@ -15,12 +14,10 @@ void run_info() {
   }
   if (const std::string why = why_no_cuda(); !why.empty())
     std::cout << "cuda: none, as " << why << '\n';
-  const auto or_else = [](const std::string& name, const char* otherwise) {
-    return name.empty() ? otherwise : name;
-  };
-  std::cout << "libraries: " << or_else(detail::gpu::libraries(), "no CUDA") << ", "
-            << or_else(detail::cudnn_name(), "no cuDNN") << ", " << detail::link_libraries()
-            << "\npretrained:";
+  std::string cuda = "no CUDA", cudnn = detail::cudnn_name();
+  if constexpr (detail::kWithCuda) cuda = detail::cuda_libraries();
+  std::cout << "libraries: " << cuda << ", " << (cudnn.empty() ? "no cuDNN" : cudnn) << ", "
+            << detail::link_libraries() << "\npretrained:";
   for (const std::string& name : model_names()) {
     if (is_pretrained(name)) std::cout << ' ' << name;
   }

@@ -53,9 +53,4 @@ inline Ints per_axis(std::string_view op, std::string_view name, const Ints& giv
   return values;
 }
 
-namespace detail {
-using vt::float_inputs, vt::per_axis, vt::require_option, vt::require_rank, vt::require_shape,
-    vt::kLargestOption;
-}
-
 }  // namespace vt

@@ -76,7 +76,7 @@ VT_DUAL_FUNCTION(floor,    std::floor(x),              0)
 VT_DUAL_FUNCTION(relu,     x < 0 ? 0 : x,              x > 0 ? 1 : 0)
 VT_DUAL_FUNCTION(sigmoid,  detail::logistic(x),        y * (1 - y))
 VT_DUAL_FUNCTION(tanh,     detail::hyperbolic_tangent(x), 1 - y * y)
-VT_DUAL_FUNCTION(gelu,     x * detail::normal_cdf(x),  detail::normal_cdf(x) + x * T(0.3989422804014327) * detail::exponential(-x * x / 2))
+VT_DUAL_FUNCTION(gelu,     x * detail::Bell(x).cdf,    detail::Bell(x).cdf + x * detail::Bell(x).density)
 VT_DUAL_FUNCTION(silu,     x * detail::logistic(x),    detail::logistic(x) * (1 + x * (1 - detail::logistic(x))))
 VT_DUAL_FUNCTION(softplus, larger(x, T(0)) + std::log1p(detail::exponential(-std::abs(x))), detail::logistic(x))
 // clang-format on

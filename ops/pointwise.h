@@ -21,7 +21,7 @@ struct ValueOf {
 // Backward, the slope of input k by itself is 1. This gives dy times the result's slopes.
 template <class Functor, size_t... I>
 struct GradientsOf {
-  static constexpr int N = sizeof...(I);
+  static constexpr int N = sizeof...(I), kRoom = std::bit_ceil(sizeof...(I));
   Functor functor;
   template <class A>
   VT_HD static Dual<A, N> input(A value, size_t which) {
@@ -30,7 +30,7 @@ struct GradientsOf {
     return x;
   }
   template <class A, class... Inputs>
-  VT_HD Results<A, N> operator()(A dy, Inputs... x) const {
+  VT_HD Pack<A, kRoom> operator()(A dy, Inputs... x) const {
     const Dual<A, N> found = Dual<A, N>(functor(input(x, I)...)).through(0, dy);
     return {found.slopes[I]...};
   }

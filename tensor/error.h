@@ -56,8 +56,4 @@ void require(bool holds, std::string_view op, const Parts&... parts) {
   if (!holds) detail::throw_error(op, {detail::Passed<Parts>(parts)...});
 }
 
-namespace detail {
-using vt::text;
-}
-
 }  // namespace vt

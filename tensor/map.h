@@ -36,21 +36,7 @@ VT_HD Pack<Compute<T>, V> load_or_repeat(const T* row, int64_t column, int64_t s
   return repeated;
 }
 
-template <class A, int N>
-struct Results {
-  A values[N];
-};
-
-template <class A>
-VT_HD A result_at(A only, int) {
-  return only;
-}
-template <class A, int N>
-VT_HD A result_at(const Results<A, N>& results, int k) {
-  return results.values[k];
-}
-
-/// A functor of the inputs' elements, which gives a number or Results.
+/// A functor of the inputs' elements, which gives a number, or a Pack with kResults of them.
 template <class T, class Out, int kResults, class Functor, size_t... I>
 struct Elementwise {
   static constexpr int V = 16 / sizeof(T);
@@ -59,17 +45,24 @@ struct Elementwise {
   const T* in[sizeof...(I)];
   Out* out[kResults];  // Of several, those that are not wanted are null.
 
+  template <class Y>
+  VT_HD static Out result(const Y& y, [[maybe_unused]] int k) {
+    if constexpr (std::is_class_v<Y> && !std::is_same_v<Y, bf16>)
+      return static_cast<Out>(y[k]);
+    else
+      return static_cast<Out>(y);
+  }
   VT_HD void one(int64_t at, Repeated<A, I>... x) const {
     const auto y = functor(x...);
     for (int k = 0; k < kResults; ++k)
-      if (kResults == 1 || out[k] != nullptr) out[k][at] = static_cast<Out>(result_at(y, k));
+      if (kResults == 1 || out[k] != nullptr) out[k][at] = result(y, k);
   }
   VT_HD void pack(int64_t at, const Pack<A, V> (&x)[sizeof...(I)]) const {
     Pack<Out, V> packs[kResults];
     VT_UNROLL
     for (int i = 0; i < V; ++i) {
       const auto y = functor(x[I][i]...);
-      for (int k = 0; k < kResults; ++k) packs[k][i] = static_cast<Out>(result_at(y, k));
+      for (int k = 0; k < kResults; ++k) packs[k][i] = result(y, k);
     }
     for (int k = 0; k < kResults; ++k)
       if (kResults == 1 || out[k] != nullptr) store(out[k] + at, packs[k]);

@@ -1,40 +1,15 @@
 #include <vistape/engine/capture.h>
 #include <vistape/ops/nn/bias.h>
 #include <vistape/ops/support/special.h>
+#include <vistape/tensor/backend/copy.h>
 #include <vistape/tensor/backend/totals.h>
-#include <vistape/tensor/map.h>
 
 namespace vt::detail {
 namespace {
 
-template <class A>
-struct Normal {
-  A cdf, density;
-};
-
-template <class A>
-VT_HD Normal<A> normal_at(A x) {
-#ifdef __CUDA_ARCH__
-  if constexpr (std::is_same_v<A, float>) {
-    // normal_cdf's series, which shares the density's exponential. erff is slower than the memory.
-    const float density = 0.39894228F * __expf(-0.5F * x * x);
-    const float t = __fdividef(1, 1 + 0.2316419F * std::abs(x));
-    const float series =
-        t * (0.319381530F +
-             t * (-0.356563782F + t * (1.781477937F + t * (-1.821255978F + t * 1.330274429F))));
-    return {x < 0 ? density * series : 1 - density * series, density};
-  }
-#endif
-  return {normal_cdf(x), A(0.3989422804014327) * exponential(-x * x / 2)};
-}
-
-// Like an Activation, but its slope comes from the input.
+// Unlike an Activation's, this slope comes from the input.
 struct Gelu {
-  VT_HD auto operator()(auto x) const { return x * normal_at(x).cdf; }
-  VT_HD auto slope(auto x) const {
-    const auto [cdf, density] = normal_at(x);
-    return cdf + x * density;
-  }
+  VT_HD auto slope(auto x) const { return Bell(x).cdf + x * Bell(x).density; }
 };
 
 template <class T, int V>
@@ -106,8 +81,6 @@ void add_bias(const Tensor& y, const Tensor& bias, Activation activation) {
 Tensor sum_by_channel(const Tensor& dy, int64_t channels) {
   return bias_gradient({}, dy, {}, channels, Activation());
 }
-
-Tensor gelu_of(const Tensor& x) { return map(Gelu{}, x); }
 
 Tensor gelu_backward(const Tensor& x, const Tensor& dy, Gradients& grads) {
   Tensor dx = empty(x.shape(), x.options());

@@ -18,8 +18,6 @@ Tensor sum_by_channel(const Tensor& dy, int64_t channels);
 Tensor add_bias_backward(const Tensor& y, const Tensor& gradient, Activation activation,
                          Gradients& grads);
 
-/// Not recorded.
-Tensor gelu_of(const Tensor& x);
 /// Like add_bias_backward, for the GELU of a matrix x.
 Tensor gelu_backward(const Tensor& x, const Tensor& dy, Gradients& grads);
 

@@ -6,6 +6,7 @@
 #include <vistape/ops/support/derived.h>
 #include <vistape/ops/support/gemm.h>
 #include <vistape/ops/support/op.h>
+#include <vistape/ops/unary.h>
 
 namespace vt {
 namespace {
@@ -72,8 +73,7 @@ Tensor recorded_product(std::string_view op, const Tensor& left, const Tensor& r
       add_weight_gradient(grads, 2, [&] { return detail::sum_by_channel(dc, dc.size(-1)); });
     if (grads.needed(0)) grads.add(0, Product(dc, false, b, !flip_b).in(b.dtype()));
   };
-  return record(op, {a, right, bias, after.residual}, after.gelu ? detail::gelu_of(c) : c,
-                backward);
+  return record(op, {a, right, bias, after.residual}, after.gelu ? gelu(c) : c, backward);
 }
 
 // One matrix for the whole batch makes one large product instead of many small ones.

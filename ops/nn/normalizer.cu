@@ -37,13 +37,8 @@ struct MomentTerms {
 template <class A, int V>
 struct KeepMoments {
   A *mean, *variance, *unbiased;
-  Moments<A, V>* whole = nullptr;  // If not null, they are only stored there.
 
   VT_HD void operator()(int64_t column, const Moments<A, V>& moments) const {
-    if (whole != nullptr) {
-      whole[column] = moments;
-      return;
-    }
     store(mean + column * V, moments.mean);
     store(variance + column * V, moments.squares * (1 / moments.count));
     store(unbiased + column * V, moments.squares * (1 / (moments.count - 1)));
@@ -224,9 +219,7 @@ Tensor Normalizer::measure(const Ranks* ranks) {
     const int64_t width = columns.count();
     const Tensor table = zeros({count, width, sizeof(Part) / sizeof(A)}, mean.options());
     auto* parts = static_cast<Part*>(table.mutable_bytes());
-    KeepMoments<A, V> in_table = finish;
-    in_table.whole = parts + index * width;
-    walk_columns(x.device(), columns, terms, in_table);
+    walk_columns(x.device(), columns, terms, KeepTotals<Part>{parts + index * width});
     ranks->sum({table});
     total_columns(x.device(), count, width, ReadTotals<Part>{parts, width}, finish);
   });

@@ -31,6 +31,8 @@ struct GemmShape {
 void gemm(const GemmShape& shape, const Matrices& a, const Matrices& b, const Matrices& c,
           bool accumulate = false);
 
+/// Such as "CUDA 13.0, cuBLAS 13.1".
+std::string cuda_libraries();
 void gemm_cuda(const GemmShape& shape, const Matrices& a, const Matrices& b, const Matrices& c,
                bool accumulate);
 /// c = a b + bias [n] + residual in one kernel, for one product of whole tensors in f32 or bf16.

@@ -84,6 +84,11 @@ cublasLtMatrixLayoutOpaque_t layout_of(const Matrices& m, int64_t rows, int64_t 
 
 }  // namespace
 
+std::string cuda_libraries() {
+  return text("CUDA ", CUDART_VERSION / 1000, ".", CUDART_VERSION % 1000 / 10, ", cuBLAS ",
+              CUBLAS_VER_MAJOR, ".", CUBLAS_VER_MINOR);
+}
+
 void gemm_cuda(const GemmShape& shape, const Matrices& a, const Matrices& b, const Matrices& c,
                bool accumulate) {
   (a.tensor.dtype() == DType::f64 ? by_cublas<double> : by_cublas<float>)(shape, a, b, c,

@@ -47,21 +47,29 @@ VT_HD T hyperbolic_tangent(T x) {
   return std::tanh(x);
 }
 
-/// The standard normal distribution function.
+/// The standard normal distribution at x.
 template <class T>
-VT_HD T normal_cdf(T x) {
-#ifndef __CUDA_ARCH__
-  if constexpr (std::is_same_v<T, float>) {
-    // Abramowitz and Stegun 26.2.17: the error is under 7.5e-8.
-    const float t = 1 / (1 + 0.2316419F * std::abs(x));
-    const float series =
-        t * (0.319381530F +
-             t * (-0.356563782F + t * (1.781477937F + t * (-1.821255978F + t * 1.330274429F))));
-    const float beyond = 0.39894228F * exponential(-0.5F * x * x) * series;
-    return x < 0 ? beyond : 1 - beyond;
-  }
+struct Bell {
+  T density, cdf;
+
+  VT_HD explicit Bell(T x) : density(T(0.3989422804014327) * exponential(-x * x / 2)) {
+    if constexpr (std::is_same_v<T, float>) {
+      // Abramowitz and Stegun 26.2.17, with an error under 7.5e-8. On a GPU, erff and the exact
+      // forms of these two are slower than the memory.
+#ifdef __CUDA_ARCH__
+      density = 0.39894228F * __expf(-0.5F * x * x);
+      const float t = __fdividef(1, 1 + 0.2316419F * std::abs(x));
+#else
+      const float t = 1 / (1 + 0.2316419F * std::abs(x));
 #endif
-  return (1 + std::erf(x * T(0.7071067811865476))) / 2;
-}
+      const float series =
+          t * (0.319381530F +
+               t * (-0.356563782F + t * (1.781477937F + t * (-1.821255978F + t * 1.330274429F))));
+      cdf = x < 0 ? density * series : 1 - density * series;
+    } else {
+      cdf = (1 + std::erf(x * T(0.7071067811865476))) / 2;
+    }
+  }
+};
 
 }  // namespace vt::detail

@@ -24,8 +24,6 @@ std::string why_unusable(Device device);
 std::string describe(Device device);
 /// Such as 90 for sm_90.
 int card_architecture(Device device);
-/// Such as "CUDA 13.0"; empty without CUDA.
-std::string libraries();
 void synchronize(Device device);
 
 /// Null if the device is full.

@@ -132,10 +132,6 @@ std::string describe(Device device) {
 
 int card_architecture(Device device) { return architecture(device.index()); }
 
-std::string libraries() {
-  return text("CUDA ", CUDART_VERSION / 1000, ".", CUDART_VERSION % 1000 / 10);
-}
-
 void synchronize(Device device) {
   check_cuda(cudaStreamSynchronize(cuda_stream(device)), "synchronize");
 }

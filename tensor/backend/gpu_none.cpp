@@ -13,7 +13,6 @@ const Availability& availability() {
 }
 
 int card_architecture(Device) { return 0; }
-std::string libraries() { return {}; }
 std::string why_unusable(Device) { absent(); }
 std::string describe(Device) { absent(); }
 void synchronize(Device) { absent(); }

@@ -2,7 +2,6 @@
 // channels of one pixel; collecting adds them back into the pixels that they came from.
 #include <vistape/ops/arithmetic.h>
 #include <vistape/ops/nn/conv/problem.h>
-#include <vistape/ops/support/packing.h>
 
 namespace vt::detail {
 namespace {

@@ -9,7 +9,7 @@ Tensor deform_conv(const Tensor& x, const Tensor& offset, const Tensor& weight, 
   const ProfileRange range(kOp);
   require(x.rank() == 4 || x.rank() == 5, kOp,
           "the input must be [N, C, H, W] or [N, C, D, H, W], got ", x.shape());
-  detail::float_inputs(kOp, {x, offset, weight, bias, mask});
+  float_inputs(kOp, {x, offset, weight, bias, mask});
   const auto problem =
       detail::ConvProblem::of(kOp, x.shape(), weight.shape(),
                               {options.stride, options.padding, options.dilation, options.groups});
@@ -18,10 +18,10 @@ Tensor deform_conv(const Tensor& x, const Tensor& offset, const Tensor& weight, 
           "deformable_groups must divide the channels, got ", fields, " for ", x.shape());
   const Shape per_tap = problem.output_shape().with(1, fields * problem.window.taps());
   require(offset.defined(), kOp, "the offset is undefined");
-  detail::require_shape(kOp, "the offset, with deformable_groups * taps * axes channels,", offset,
-                        per_tap.with(1, per_tap[1] * problem.window.rank));
-  detail::require_shape(kOp, "the mask, with deformable_groups * taps channels,", mask, per_tap);
-  detail::require_shape(kOp, "the bias", bias, {problem.out_channels});
+  require_shape(kOp, "the offset, with deformable_groups * taps * axes channels,", offset,
+                per_tap.with(1, per_tap[1] * problem.window.rank));
+  require_shape(kOp, "the mask, with deformable_groups * taps channels,", mask, per_tap);
+  require_shape(kOp, "the bias", bias, {problem.out_channels});
 
   const TensorOptions result =
       x.options(detail::factor_dtype(kOp, x, weight), Layout::channels_last);

@@ -10,7 +10,7 @@ constexpr std::string_view kPyramid = "CorrelationPyramid";
 CorrelationPyramid::CorrelationPyramid(const Tensor& a, const Tensor& b,
                                        const CorrelationPyramidOptions& options) {
   const ProfileRange range(kPyramid);
-  detail::require_rank(kPyramid, "each input", a, 4, "[N, C, H, W]");
+  require_rank(kPyramid, "each input", a, 4, "[N, C, H, W]");
   require(a.shape() == b.shape() && a.size(1) > 0, kPyramid,
           "the inputs must have one shape, with channels; got ", a.shape(), " and ", b.shape());
   require(options.levels >= 1 && options.levels <= detail::kMostLevels && options.radius >= 0 &&
@@ -27,7 +27,7 @@ CorrelationPyramid::CorrelationPyramid(const Tensor& a, const Tensor& b,
 
 Tensor CorrelationPyramid::operator()(const Tensor& places) const {
   const ProfileRange range("correlation_lookup");
-  detail::float_inputs(kPyramid, {places});
+  float_inputs(kPyramid, {places});
   require(places.shape() == places_ && places.device() == result_.device, kPyramid,
           "the places must be ", places_, " on ", result_.device, ", got ", places.shape(), " on ",
           places.device());

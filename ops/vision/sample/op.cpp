@@ -7,8 +7,8 @@ namespace {
 
 void require_image_and_flow(std::string_view op, const Tensor& image, const Tensor& flow,
                             int64_t flow_channels) {
-  detail::float_inputs(op, {image, flow});
-  detail::require_rank(op, "the image", image, 4, "[N, C, H, W]");
+  float_inputs(op, {image, flow});
+  require_rank(op, "the image", image, 4, "[N, C, H, W]");
   require(flow.rank() == 4 && flow.size(0) == image.size(0) && flow.size(1) == flow_channels, op,
           "the flow must be [", image.size(0), ", ", flow_channels, ", H, W], holding ",
           flow_channels == 2 ? "(dx, dy)" : "(dx, dy, sigma) unless options.sigma is set", "; got ",
@@ -29,8 +29,8 @@ Tensor warp(const Tensor& x, const Tensor& flow, const WarpOptions& options) {
 
 Tensor grid_sample(const Tensor& x, const Tensor& grid, const GridSampleOptions& options) {
   constexpr std::string_view kOp = "grid_sample";
-  const TensorOptions exact = x.options(compute_dtype(detail::float_inputs(kOp, {x, grid})));
-  detail::require_rank(kOp, "the image", x, 4, "[N, C, H, W]");
+  const TensorOptions exact = x.options(compute_dtype(float_inputs(kOp, {x, grid})));
+  require_rank(kOp, "the image", x, 4, "[N, C, H, W]");
   require(grid.rank() == 4 && grid.size(0) == x.size(0) && grid.size(3) == 2, kOp,
           "the grid must be [", x.size(0), ", H, W, 2], got ", grid.shape());
   const auto side = [&](int axis) {
@@ -46,8 +46,8 @@ Tensor grid_sample(const Tensor& x, const Tensor& grid, const GridSampleOptions&
 Tensor resample2d(const Tensor& x, const Tensor& flow, const Resample2dOptions& options) {
   constexpr std::string_view kOp = "resample2d";
   const ProfileRange range(kOp);
-  detail::require_option(kOp, "kernel_size", options.kernel_size, 2);
-  detail::require_option(kOp, "dilation", options.dilation, 1);
+  require_option(kOp, "kernel_size", options.kernel_size, 2);
+  require_option(kOp, "dilation", options.dilation, 1);
   require(options.kernel_size % 2 == 0, kOp, "kernel_size must be even, got ", options.kernel_size);
   const double sigma = options.sigma.value_or(0);
   require(sigma >= 0, kOp, "sigma must not be negative, got ", sigma);
