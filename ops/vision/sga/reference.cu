@@ -6,6 +6,8 @@
 // x[p, d] stands in for a term that does not exist, and y is the largest of the four paths. As each
 // pixel needs the one before, a call does a whole line. Its channels go together, so that the CPU
 // vectorises them.
+#include <cmath>
+
 #include <vistape/ops/support/op.h>
 #include <vistape/ops/vision/sga/scan.h>
 
