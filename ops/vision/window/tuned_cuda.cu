@@ -61,14 +61,17 @@ struct Scorer {
   VT_DEVICE Scorer(const Problem& p, const float* table)
       : queries{{p, slot_of(0)}, {p, slot_of(1)}} {
     const int side = p.grid.window, seam = side - p.grid.shift;
-    bias = Scores::of([&](int e) {
-      const Token query = queries[Scores::half(e)], key(p, Scores::column(e));
+    VT_UNROLL
+    for (int e = 0; e < kSlots / 2; ++e) {
+      const Token& query = queries[Scores::half(e)];
+      const Token key(p, Scores::column(e));
+      const int entry = (query.y - key.y + side - 1) * (2 * side - 1) + query.x - key.x + side - 1;
+      bias.values[e] = key.window == query.window
+                           ? kLog2E * table[entry * p.heads + block_index() % p.heads]
+                           : -INFINITY;
       across_row_seam |= static_cast<uint32_t>((query.y >= seam) != (key.y >= seam)) << e;
       across_column_seam |= static_cast<uint32_t>((query.x >= seam) != (key.x >= seam)) << e;
-      const int entry = (query.y - key.y + side - 1) * (2 * side - 1) + query.x - key.x + side - 1;
-      return key.window == query.window ? kLog2E * table[entry * p.heads + block_index() % p.heads]
-                                        : -INFINITY;
-    });
+    }
   }
 
   VT_DEVICE Located locate(const Problem& p, int tile) const {
