@@ -90,7 +90,7 @@ Json measure(const Row& row, const Stopwatch& stopwatch, const Ceilings& ceiling
 }
 
 void print_row(const Row& row, const Json& result) {
-  std::cout << std::left << std::setw(22) << row.name << std::setw(9) << row.variant << std::setw(5)
+  std::cout << std::left << std::setw(24) << row.name << std::setw(9) << row.variant << std::setw(5)
             << mode().precision << std::right << std::fixed;
   for (const auto& [column, decimals] : {std::pair("forward_ms", 3),
                                          {"total_ms", 3},

@@ -27,9 +27,6 @@ struct SamplePatches {
 
   template <bool kBackward>
   VT_HD void sweep(int64_t index, Lanes lanes, Scatter<A> dx) const {
-#ifndef __CUDA_ARCH__
-    if (V == 2) __builtin_trap();  // Only a GPU takes pairs, so the CPU's code can be left out.
-#endif
     const auto row = field.land(index, !kBackward);
     const auto weights = row.weights(1);
     Pack<A, 1 << kAxes> matches = {};
