@@ -102,8 +102,11 @@ struct Elementwise {
         }
       }
 #endif
+      // With several results, the first input is laid out like them.
       for (const int64_t i : lanes)
-        each.one(start[0] + i, each.in[I][start[I + 1] + i * walk.steps[I + 1]]...);
+        each.one(
+            start[0] + i,
+            each.in[I][start[I + 1] + (kResults > 1 && I == 0 ? i : i * walk.steps[I + 1])]...);
     }
   };
 };

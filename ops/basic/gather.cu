@@ -22,17 +22,14 @@ struct Sources {
   VT_HD void for_each(int64_t row, Lanes lanes, const Visit& visit) const {
     int64_t start[3];
     walk.row_starts(row, start);
-    const auto pick = [&](int64_t i, int64_t index, bool is_good) {
-      visit(start[0] + i, start[1] + i * walk.steps[1] + (is_good ? index : 0) * stride, is_good);
+    const auto pick = [&](Lanes columns, int64_t index, int64_t step) {
+      const bool is_good = guard.admits(index, length);
+      const int64_t first = start[1] + (is_good ? index : 0) * stride;
+      for (const int64_t i : columns) visit(start[0] + i, first + i * step, is_good);
     };
-    const int64_t* index = indices + start[2];
-    if (const int64_t first = *index; walk.steps[2] == 0) {
-      const bool is_good = guard.admits(first, length);
-      for (const int64_t i : lanes) pick(i, first, is_good);
-    } else {
-      for (const int64_t i : lanes)
-        pick(i, index[i * walk.steps[2]], guard.admits(index[i * walk.steps[2]], length));
-    }
+    if (walk.steps[1] == 1 && walk.steps[2] == 0) return pick(lanes, indices[start[2]], 1);
+    for (const int64_t i : lanes)
+      pick(Lanes{i, i + 1, 1}, indices[start[2] + i * walk.steps[2]], walk.steps[1]);
   }
 };
 

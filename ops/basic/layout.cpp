@@ -143,7 +143,7 @@ Tensor slice(const Tensor& x, int axis, int64_t start, int64_t stop, int64_t ste
   const auto backward = [=, shape = x.shape()](const Tensor& dy, Gradients& grads) {
     const Tensor dx = empty(shape, dy.options(dy.layout()));
     if (step == 1) {
-      join_strips(dx, axis, {{{}, start}, {dy, length}, {{}, size - start - length}});
+      move_strips(Way::join, dx, axis, {{{}, start}, {dy, length}, {{}, size - start - length}});
     } else {
       dx.fill(0);
       copy_view(dx, part(dx), dy, View::of(dy));
@@ -167,7 +167,7 @@ std::vector<Tensor> split(const Tensor& x, const std::vector<int64_t>& sizes, in
   }
   require(start == x.size(axis), "split", "the sizes add up to ", start, ", not to axis ", axis,
           " of ", x.shape());
-  cut_strips(x, axis, strips);
+  move_strips(Way::cut, x, axis, strips);
   return record_many("split", {x}, pieces, [axis](const std::vector<Tensor>& dy, Gradients& grads) {
     grads.add(0, concat(dy, axis));
   });
@@ -205,7 +205,7 @@ Tensor detail::joined(const std::vector<Tensor>& parts, int axis, int64_t multip
     strips.push_back({converted(part, options.dtype), part.size(axis)});
   strips.push_back({{}, shortfall(total, multiple)});
   const Tensor whole = empty(first.with(axis, total + strips.back().size), options);
-  join_strips(whole, axis, strips);
+  move_strips(Way::join, whole, axis, strips);
   return record("concat", parts, whole, [sizes, axis](const Tensor& dy, Gradients& grads) {
     std::vector<Strip> cuts(sizes.size());
     for (int i = 0; i < std::ssize(sizes); ++i) {
@@ -213,7 +213,7 @@ Tensor detail::joined(const std::vector<Tensor>& parts, int axis, int64_t multip
       if (grads.needed(i))
         cuts[i].part = empty(dy.shape().with(axis, sizes[i]), dy.options(dy.layout()));
     }
-    cut_strips(dy, axis, cuts);
+    move_strips(Way::cut, dy, axis, cuts);
     for (int i = 0; i < std::ssize(sizes); ++i) grads.add(i, std::exchange(cuts[i].part, {}));
   });
 }

@@ -77,7 +77,10 @@ void move_together(const Tensor& whole, int axis, const std::vector<Strip>& stri
   }
 }
 
-void move_strips(const Tensor& whole, int axis, const std::vector<Strip>& strips, bool joins) {
+}  // namespace
+
+void move_strips(Way way, const Tensor& whole, int axis, const std::vector<Strip>& strips) {
+  const bool joins = way == Way::join;
   if (whole.numel() == 0) return;
   if (whole.device().is_cuda()) return move_together(whole, axis, strips, joins);
   int64_t start = 0;
@@ -90,16 +93,6 @@ void move_strips(const Tensor& whole, int axis, const std::vector<Strip>& strips
       copy_view(part, View::of(part), whole, place);
     }
   }
-}
-
-}  // namespace
-
-void join_strips(const Tensor& whole, int axis, const std::vector<Strip>& strips) {
-  move_strips(whole, axis, strips, true);
-}
-
-void cut_strips(const Tensor& whole, int axis, const std::vector<Strip>& strips) {
-  move_strips(whole, axis, strips, false);
 }
 
 }  // namespace vt::detail

@@ -13,8 +13,8 @@ struct Strip {
   int64_t size;
 };
 
-void join_strips(const Tensor& whole, int axis, const std::vector<Strip>& strips);
-/// The parts must have the layout of the whole.
-void cut_strips(const Tensor& whole, int axis, const std::vector<Strip>& strips);
+/// To cut, the parts must have the layout of the whole.
+enum class Way { join, cut };
+void move_strips(Way way, const Tensor& whole, int axis, const std::vector<Strip>& strips);
 
 }  // namespace vt::detail

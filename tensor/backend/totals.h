@@ -91,7 +91,8 @@ using TotalsOf = std::invoke_result_t<Work, Cell, ReadBy<Work>, PreparedBy<Work>
 // The CPU's task is a tile of the matrix.
 template <class Work, class Finish>
 struct WalkTile {
-  static constexpr int64_t kWidth = 256;
+  static constexpr int64_t kWidth =
+      (16 << 10) / (sizeof(PreparedBy<Work>) + sizeof(TotalsOf<Work>));
   ColumnShape columns;
   int64_t strips, parts, height;
   Work work;

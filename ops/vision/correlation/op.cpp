@@ -15,11 +15,15 @@ Tensor box_sums(const Sliding& window, Tensor costs) {
     const int64_t unread = -window.axes[axis].padding;
     if (unread > 0) costs = slice(costs, 1 + axis, unread, window.axes[axis].in - unread);
   }
-  return conv(costs, ones({costs.size(1), 1, down.kernel, across.kernel}, costs.options()), {},
-              {.stride = {down.stride, across.stride},
-               .padding = {larger<int64_t>(down.padding, 0), larger<int64_t>(across.padding, 0)},
-               .dilation = {down.dilation, across.dilation},
-               .groups = costs.size(1)});
+  // The CPU's convolution is several times faster on whole packs.
+  const int64_t count = costs.size(1),
+                packed = count + (costs.device().is_cuda() ? 0 : shortfall(count, 4));
+  const ConvOptions options{{down.stride, across.stride},
+                            {larger<int64_t>(down.padding, 0), larger<int64_t>(across.padding, 0)},
+                            {down.dilation, across.dilation},
+                            packed};
+  const Tensor weight = ones({packed, 1, down.kernel, across.kernel}, costs.options());
+  return fitted(conv(fitted(costs, 1, packed), weight, {}, options), 1, count);
 }
 
 // Any window is a box sum over the costs of single pixels.
