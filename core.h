@@ -19,7 +19,6 @@
 #include <vistape/ops/reduce.h>
 #include <vistape/ops/unary.h>
 #include <vistape/tensor/index_guard.h>
-#include <vistape/tensor/map.h>
 #include <vistape/tensor/memory.h>
 #include <vistape/tensor/random.h>
 #include <vistape/tensor/scatter.h>

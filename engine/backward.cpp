@@ -154,6 +154,10 @@ void Graph::backward(const Tensor& output, const Tensor& output_gradient) {
   require(!tape.is_spent, "backward",
           "this Graph has already run backward and freed what it saved, and there are no second "
           "derivatives; add the losses and call it once, or make a new Graph for each step");
+  require(
+      detail::state_of(output).cut_from != tape.id, "backward",
+      "part of the loss's gradient was dropped, by map or by an op on a thread with no Graph; use "
+      "pointwise, give map's result to record, or detach the input to make it a constant");
   require(output.requires_grad(), "backward",
           "the loss was not recorded; create the Graph before the forward pass, outside any "
           "NoGrad, and mark a leaf with set_requires_grad()");

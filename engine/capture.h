@@ -14,7 +14,7 @@ namespace vt {
 /// copy_from, and set the learning rate, between calls. Random numbers and batch statistics move on
 /// by themselves; host variables keep the values that they had when captured. Reading or uploading
 /// a value inside the step throws, as does calling it after one of its tensors was replaced or the
-/// mode was changed. No other thread may use the GPU during the second call.
+/// mode was changed.
 ///
 /// On the CPU, and under a Profiler or anomaly detection, every call runs the function. The CPU
 /// still checks the rules, so that a program which works there works on a GPU.

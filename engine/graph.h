@@ -89,6 +89,11 @@ std::vector<Tensor> record_many(std::string_view op, const std::vector<Tensor>& 
 /// Whether record() would keep an op on these inputs; if not, there is no need to save anything.
 bool will_record(const std::vector<Tensor>& inputs);
 
+namespace detail {
+/// `result`, marked so that backward refuses a loss that depends on `inputs` through it.
+Tensor without_gradient(Tensor result, const std::vector<Tensor>& inputs);
+}  // namespace detail
+
 using TensorFunction = std::function<Tensor(const std::vector<Tensor>& inputs)>;
 
 /// function(inputs), keeping only the inputs: backward runs the function again. Pass parameters as

@@ -28,6 +28,21 @@ Tape* tape_for(const std::vector<Tensor>& inputs) {
   return nullptr;
 }
 
+// An op's results inherit the mark of without_gradient from its inputs, unless a NoGrad makes them
+// constants on purpose. A thread with no Graph drops the gradient of a recorded value too.
+void pass_on_cuts(const std::vector<Tensor>& inputs, const std::vector<Tensor>& outputs) {
+  const Recorder* recorder = Recorder::newest();
+  if (recorder != nullptr && recorder->tape == nullptr) return;
+  int64_t latest = 0;
+  for (const Tensor& x : inputs) {
+    if (!x.defined()) continue;
+    latest =
+        std::max({latest, state_of(x).cut_from, recorder == nullptr ? state_of(x).slot.tape : 0});
+  }
+  for (const Tensor& y : outputs)
+    if (is_float(y.dtype())) state_of(y).cut_from = latest;
+}
+
 std::vector<Shape> shapes_of(const std::vector<Tensor>& tensors) {
   std::vector<Shape> shapes;
   for (const Tensor& tensor : tensors)
@@ -69,10 +84,18 @@ void Graph::retain_grad(const Tensor& x) {
 
 bool will_record(const std::vector<Tensor>& inputs) { return tape_for(inputs) != nullptr; }
 
+Tensor detail::without_gradient(Tensor result, const std::vector<Tensor>& inputs) {
+  pass_on_cuts(inputs, {result});
+  const Tape* tape = tape_for(inputs);
+  if (tape != nullptr && is_float(result.dtype())) state_of(result).cut_from = tape->id;
+  return result;
+}
+
 std::vector<Tensor> record_many(std::string_view op, const std::vector<Tensor>& inputs,
                                 std::vector<Tensor> outputs, BackwardOfMany backward) {
   require_same_device(op, inputs);
   for (Tensor& output : outputs) output = detach(output);
+  pass_on_cuts(inputs, outputs);
   Tape* tape = tape_for(inputs);
   if (tape == nullptr && detail::TapeHook::newest() == nullptr) return outputs;
 

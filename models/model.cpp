@@ -40,6 +40,7 @@ Tensor Model::operator()(const Tensor& first, const Tensor& second) const {
 Tensor Model::predict(const Tensor& first, const Tensor& second) const {
   const Evaluating evaluating(*this);
   const NoGrad pause;
+  for (const Tensor& image : {first, second}) detail::require_unit_range(image);
   const detail::Override sparing(detail::spares_memory, true);
   return (*this)(to(first, device()), second.defined() ? to(second, device()) : second);
 }

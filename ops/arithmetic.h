@@ -3,7 +3,7 @@
 #include <vistape/tensor/tensor.h>
 
 // Elementwise ops on two or three operands. They broadcast as in NumPy, and the result has the
-// widest of their dtypes. Integers are exact up to 2^53.
+// widest of their dtypes. Integers are exact, but for pow, which works in f64.
 namespace vt {
 
 /// A tensor, or a plain number that takes the dtype and device of the tensor beside it.

@@ -26,7 +26,8 @@ inline DType float_inputs(std::string_view op, const std::vector<Tensor>& inputs
   for (const Tensor& input : inputs) {
     if (!input.defined()) continue;
     require(is_float(input.dtype()), op, "needs f32, f64 or bf16, got ", input.dtype(),
-            "; convert with to(x, DType::f32)");
+            "; convert with to(x, DType::f32)",
+            input.dtype() == DType::u8 ? ", and divide an image's bytes by 255" : "");
     widest = std::max(widest, input.dtype());
   }
   return widest;

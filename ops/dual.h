@@ -1,5 +1,7 @@
 #pragma once
 
+#include <concepts>
+
 #include <vistape/ops/support/special.h>
 
 // Dual numbers: a value that carries its derivatives by N inputs through arithmetic, so that a
@@ -128,5 +130,27 @@ template <class A, class B, class D = detail::DualOf<A, B>>
 VT_HD D minimum(A first, B second) {
   return -maximum(-D(first), -D(second));
 }
+
+// The same on plain numbers, for a functor of map(). Where std has one, it is that very function,
+// so that a program which uses both namespaces finds no ambiguity.
+using std::abs, std::sqrt, std::exp, std::expm1, std::log, std::log1p, std::sin, std::cos,
+    std::atan, std::erf, std::floor, std::tanh, std::isfinite, std::pow, std::atan2;
+#define VT_PLAIN_FUNCTION(name)                                                 \
+  template <std::floating_point T, class... More>                               \
+  requires(std::is_arithmetic_v<More> && ...) VT_HD T name(T x, More... more) { \
+    return name(Dual<T, 0>(x), Dual<T, 0>(more)...).value;                      \
+  }
+// clang-format off
+VT_PLAIN_FUNCTION(square)
+VT_PLAIN_FUNCTION(relu)
+VT_PLAIN_FUNCTION(sigmoid)
+VT_PLAIN_FUNCTION(gelu)
+VT_PLAIN_FUNCTION(silu)
+VT_PLAIN_FUNCTION(softplus)
+VT_PLAIN_FUNCTION(clamp)
+VT_PLAIN_FUNCTION(maximum)
+VT_PLAIN_FUNCTION(minimum)
+// clang-format on
+#undef VT_PLAIN_FUNCTION
 
 }  // namespace vt

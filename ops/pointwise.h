@@ -14,7 +14,8 @@ struct ValueOf {
   Functor functor;
   template <class A, class... More>
   VT_HD A operator()(A first, More... more) const {
-    return Dual<A, 0>(functor(Dual<A, 0>(first), Dual<A, 0>(more)...)).value;
+    return Dual<A, 0>(call_which_needs_VT_HD(functor, Dual<A, 0>(first), Dual<A, 0>(more)...))
+        .value;
   }
 };
 
@@ -31,9 +32,23 @@ struct GradientsOf {
   }
   template <class A, class... Inputs>
   VT_HD Pack<A, kRoom> operator()(A dy, Inputs... x) const {
-    const Dual<A, N> found = Dual<A, N>(functor(input(x, I)...)).through(0, dy);
+    const Dual<A, N> found =
+        Dual<A, N>(call_which_needs_VT_HD(functor, input(x, I)...)).through(0, dy);
     return {found.slopes[I]...};
   }
+};
+
+// Asking a functor whether it is invocable would also say no for a mistake in its body.
+struct NoSuchCall {};
+template <class Functor>
+struct OrNoSuchCall : Functor {
+  using Functor::operator();
+  NoSuchCall operator()(...) const;
+};
+template <class Functor, class... Arguments>
+concept RefusesArguments = !std::is_final_v<Functor> &&
+                           requires(const OrNoSuchCall<Functor> probe, Arguments... arguments) {
+  { probe(arguments...) } -> std::same_as<NoSuchCall>;
 };
 
 // A struct, since nvcc loses a parameter pack that passes through an alias.
@@ -72,6 +87,15 @@ Tensor pointwise_of(std::string_view op, const Functor& functor, const std::vect
 
 inline namespace VT_COMPILER {
 
+/// Applies `template <class T> VT_HD T operator()(T...) const` to each element, with T float or
+/// double. Inputs broadcast and take their widest dtype (f32 if all are integers). The result keeps
+/// their layout, and is a u8 mask if the functor returns bool. It has no gradient until it is given
+/// to record(): backward throws if the loss needed one.
+template <class Functor, class... Tensors>
+Tensor map(const Functor& functor, const Tensors&... inputs) {
+  return detail::without_gradient(detail::map_as<false>("map", functor, inputs...), {inputs...});
+}
+
 /// A differentiable elementwise op from its forward maths alone, as one kernel each way. The
 /// functor has `template <class T> VT_HD T operator()(T...) const`, where T is a Dual: call the
 /// functions of dual.h on it, not those of std. Inputs broadcast and are promoted as in map.
@@ -85,8 +109,8 @@ Tensor pointwise(std::string_view name, const Functor& functor, const Tensors&..
   } else if constexpr (sizeof...(Tensors) == 0 || !(std::is_same_v<Tensors, Tensor> && ...)) {
     static_assert(sizeof(Functor) == 0,
                   "pointwise takes one or more tensors; make plain numbers fields of the functor");
-  } else if constexpr (!std::is_invocable_v<const Functor&,
-                                            typename detail::AsDual<Tensors>::type...>) {
+  } else if constexpr (detail::RefusesArguments<Functor,
+                                                typename detail::AsDual<Tensors>::type...>) {
     static_assert(sizeof(Functor) == 0,
                   "pointwise needs a const, templated operator() with a parameter for each tensor");
   } else {

@@ -24,6 +24,17 @@ namespace detail {
 /// If not null, the stream that takes this thread's work instead of the device's own.
 cudaStream_t& chosen_stream();
 
+/// What a thread needs of its own on a device, such as streams and cuBLAS's handles, is kept in a
+/// kit that it borrows. When it ends, the next new thread gets the kit, so there are only as many
+/// as threads alive at once. None is destroyed, which can crash while the runtime shuts down.
+void*& place_in_kit(Device device, const void* kind);
+template <class T>
+T& from_kit(Device device) {
+  static char kind;
+  void*& place = place_in_kit(device, &kind);
+  return *static_cast<T*>(place != nullptr ? place : place = new T());
+}
+
 /// Makes `device` current too.
 int multiprocessor_count(Device device);
 /// The most shared memory that a block may have.
@@ -47,22 +58,13 @@ __device__ inline void await_earlier_kernels() {
 }
 #endif
 
-template <class Kernel>
-void allow_shared_bytes(std::string_view name, Device device, Kernel kernel, int64_t bytes) {
-  constexpr int64_t kWithoutAsking = 32 << 10;
-  if (bytes <= kWithoutAsking) return;
-  require(bytes <= shared_bytes_limit(device), name, "needs ", bytes,
-          " bytes of shared memory, and this GPU has ", shared_bytes_limit(device));
-  check_cuda(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                  static_cast<int>(bytes)),
-             name);
-}
+void allow_shared_bytes(std::string_view name, Device device, const void* kernel, int64_t bytes);
 
 /// How many blocks of a kernel the whole card runs at once.
 template <class Kernel>
 int64_t resident_blocks(Device device, Kernel kernel, int threads, int64_t shared_bytes = 0) {
   const int64_t multiprocessors = multiprocessor_count(device);
-  allow_shared_bytes("launch", device, kernel, shared_bytes);
+  allow_shared_bytes("launch", device, reinterpret_cast<const void*>(kernel), shared_bytes);
   int each = 0;
   check_cuda(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&each, kernel, threads, shared_bytes),
              "launch");
@@ -91,7 +93,8 @@ void launch_kernel(std::string_view name, Device device, void (*kernel)(Paramete
   config.gridDim = dim3(static_cast<unsigned>(shape.blocks));
   config.blockDim = dim3(static_cast<unsigned>(shape.threads));
   config.dynamicSmemBytes = static_cast<size_t>(shape.shared_bytes);
-  detail::allow_shared_bytes(name, device, kernel, shape.shared_bytes);
+  detail::allow_shared_bytes(name, device, reinterpret_cast<const void*>(kernel),
+                             shape.shared_bytes);
   if (shape.starts_early) detail::allow_early_start(config, reinterpret_cast<const void*>(kernel));
   check_cuda(cudaLaunchKernelEx(&config, kernel, arguments...), name);
   detail::note_kernel(name);

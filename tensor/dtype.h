@@ -93,13 +93,18 @@ void dispatch_float(std::string_view op, DType dtype, const Body& body) {
   fail(op, "needs f32, f64 or bf16, got ", dtype, "; convert with to(x, DType::f32)");
 }
 
+/// Like dispatch_float, and for i64, in which all integers are worked on.
+template <class Body>
+void dispatch_number(std::string_view op, DType dtype, const Body& body) {
+  dtype == DType::i64 ? body.template operator()<int64_t>() : dispatch_float(op, dtype, body);
+}
+
 /// Like dispatch_float, for every dtype.
 template <class Body>
 void dispatch_any(DType dtype, const Body& body) {
   if (dtype == DType::u8) return body.template operator()<uint8_t>();
   if (dtype == DType::i32) return body.template operator()<int32_t>();
-  if (dtype == DType::i64) return body.template operator()<int64_t>();
-  dispatch_float("dispatch", dtype, body);
+  dispatch_number("dispatch", dtype, body);
 }
 
 }  // namespace vt

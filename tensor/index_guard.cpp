@@ -7,8 +7,8 @@
 
 namespace vt {
 
-IndexGuard::IndexGuard(const char* op, Device device)
-    : op_(op), device_(device), fault_(&fault_of(device)) {}
+IndexGuard::IndexGuard(const char* op, Device device, const char* rule)
+    : op_(op), rule_(rule), device_(device), fault_(&fault_of(device)) {}
 
 IndexGuard::Fault& IndexGuard::fault_of(Device device) {
   thread_local Fault on_cpu = {};
@@ -29,6 +29,7 @@ void IndexGuard::throw_if_tripped(Device device) {
   Fault& current = fault_of(device);
   if (current.op == nullptr) return;
   const Fault fault = std::exchange(current, {});
+  if (fault.rule != nullptr) fail(fault.op, fault.rule);
   fail(fault.op, "indices must be from 0 to ", fault.limit - 1, ", got ", fault.index);
 }
 

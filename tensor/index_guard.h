@@ -9,12 +9,12 @@ namespace vt {
 /// The error is thrown by check() on the CPU, and by the next read or synchronize() on a GPU.
 class IndexGuard {
  public:
-  /// `op` must be a string literal.
-  IndexGuard(const char* op, Device device);
+  /// `op` must be a string literal, and so must a `rule` that replaces the usual one in the error.
+  IndexGuard(const char* op, Device device, const char* rule = nullptr);
 
   VT_HD bool admits(int64_t index, int64_t limit) const {
     if (index >= 0 && index < limit) return true;
-    *fault_ = {op_, index, limit};
+    *fault_ = {op_, rule_, index, limit};
     return false;
   }
 
@@ -27,13 +27,13 @@ class IndexGuard {
 
  private:
   struct Fault {
-    const char* op;
+    const char *op, *rule;
     int64_t index;
     int64_t limit;
   };
   static Fault& fault_of(Device device);
 
-  const char* op_;
+  const char *op_, *rule_;
   Device device_;
   Fault* fault_;
 };

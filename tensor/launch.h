@@ -99,6 +99,17 @@ struct Rows {
 
 namespace detail {
 
+/// How our wrappers call a user's functor. If that lacks VT_HD, nvcc would only warn about a call
+/// from a VT_HD function, and not even that in an installed header. From this one, it is an error.
+template <class Functor, class... Arguments>
+#ifdef __CUDA_ARCH__
+__device__ __forceinline__
+#endif
+    auto
+    call_which_needs_VT_HD(const Functor& functor, Arguments&&... arguments) {
+  return functor(arguments...);
+}
+
 template <class Functor>
 struct EachWholeRow {
   Functor functor;
@@ -114,7 +125,8 @@ struct EachStretch {
   VT_HD void operator()(int64_t index, Lanes lanes) const {
     const int64_t row = per_row == 1 ? index : index / per_row;
     const int64_t start = (index - row * per_row) * stretch;
-    functor(row, Lanes{start + lanes.first, smaller(start + stretch, width), lanes.count});
+    call_which_needs_VT_HD(
+        functor, row, Lanes{start + lanes.first, smaller(start + stretch, width), lanes.count});
   }
 };
 

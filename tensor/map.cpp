@@ -2,14 +2,14 @@
 
 namespace vt::detail {
 
-MapPlan::MapPlan(std::string_view op, std::vector<Tensor> given, bool keep_strided)
+MapPlan::MapPlan(std::string_view op, std::vector<Tensor> given, bool keep_strided, bool keep_i64)
     : inputs(std::move(given)), shape(inputs[0].shape()), options(inputs[0].options()) {
   require_same_device(op, inputs);
   for (const Tensor& input : inputs) {
     shape = broadcast_shapes(op, shape, input.shape());
     options.dtype = std::max(options.dtype, input.dtype());
   }
-  if (!is_float(options.dtype)) options.dtype = DType::f32;
+  if (!is_float(options.dtype) && !keep_i64) options.dtype = DType::f32;
 
   const auto leader =
       std::max_element(inputs.begin(), inputs.end(), [](const auto& a, const auto& b) {

@@ -6,24 +6,28 @@
 #include <vistape/tensor/launch.h>
 #include <vistape/tensor/pack.h>
 
-namespace vt {
-namespace detail {
+// The loops of map and pointwise, and of the elementwise ops.
+namespace vt::detail {
 
 struct MapPlan {
   /// Unless `keep_strided`, inputs are expanded and reordered until the plan is aligned.
-  MapPlan(std::string_view op, std::vector<Tensor> given, bool keep_strided);
+  MapPlan(std::string_view op, std::vector<Tensor> given, bool keep_strided, bool keep_i64 = false);
 
   /// Of the result, and then of each input.
   std::vector<View> views() const;
   /// 16 bytes' worth on a GPU if each view's rows are whole packs or repeat one value; otherwise 1.
   int column_width() const;
 
-  std::vector<Tensor> inputs;  ///< In the float dtype of `options`.
+  std::vector<Tensor> inputs;  ///< In the dtype of `options`.
   Shape shape;
   TensorOptions options;
   /// Whether every input lies in memory just as the result does.
   bool aligned = true;
 };
+
+/// Whether a functor asks for i64 inputs as they are, where others get f32.
+template <class Functor>
+concept TakesIntegers = Functor::kTakesIntegers;
 
 template <class T, size_t>
 using Repeated = T;
@@ -53,7 +57,7 @@ struct Elementwise {
       return static_cast<Out>(y);
   }
   VT_HD void one(int64_t at, Repeated<A, I>... x) const {
-    const auto y = functor(x...);
+    const auto y = call_which_needs_VT_HD(functor, x...);
     for (int k = 0; k < kResults; ++k)
       if (kResults == 1 || out[k] != nullptr) out[k][at] = result(y, k);
   }
@@ -61,7 +65,7 @@ struct Elementwise {
     Pack<Out, V> packs[kResults];
     VT_UNROLL
     for (int i = 0; i < V; ++i) {
-      const auto y = functor(x[I][i]...);
+      const auto y = call_which_needs_VT_HD(functor, x[I][i]...);
       for (int k = 0; k < kResults; ++k) packs[k][i] = result(y, k);
     }
     for (int k = 0; k < kResults; ++k)
@@ -121,7 +125,7 @@ void run_map(const Functor& functor, const MapPlan& plan, const Tensor* results,
   const Device device = plan.options.device;
   const int64_t count = plan.shape.numel();
   if (count == 0) return;
-  dispatch_float("map", plan.options.dtype, [&]<class T>() {
+  const auto run = [&]<class T>() {
     using Out = std::conditional_t<kMask, uint8_t, T>;
     using Each = Elementwise<T, Out, kResults, Functor, I...>;
     Each each{functor, {static_cast<const T*>(plan.inputs[I].bytes())...}, {}};
@@ -136,13 +140,17 @@ void run_map(const Functor& functor, const MapPlan& plan, const Tensor* results,
       launch_grid(device, {walk.rows(), walk.width() / width, 2 * kResults},
                   typename Each::Strided{each, walk, width});
     }
-  });
+  };
+  if constexpr (TakesIntegers<Functor>)
+    dispatch_number("map", plan.options.dtype, run);
+  else
+    dispatch_float("map", plan.options.dtype, run);
 }
 
 template <bool kStrided, class Functor, class... Tensors>
 Tensor map_as(std::string_view op, const Functor& functor, const Tensors&... inputs) {
   constexpr bool kMask = std::is_same_v<decltype(functor((void(inputs), 0.0F)...)), bool>;
-  const MapPlan plan(op, {inputs...}, kStrided);
+  const MapPlan plan(op, {inputs...}, kStrided, TakesIntegers<Functor>);
   const auto [device, dtype, layout] = plan.options;
   Tensor result = empty(plan.shape, {device, kMask ? DType::u8 : dtype, layout});
   run_map<kStrided, kMask, 1>(functor, plan, &result, std::index_sequence_for<Tensors...>{});
@@ -150,17 +158,4 @@ Tensor map_as(std::string_view op, const Functor& functor, const Tensors&... inp
 }
 
 }  // namespace VT_COMPILER
-}  // namespace detail
-
-inline namespace VT_COMPILER {
-
-/// Applies `template <class T> VT_HD T operator()(T...) const` to each element, with T float or
-/// double. Inputs broadcast and take their widest dtype (f32 if all are integers). The result keeps
-/// their layout, and is a u8 mask if the functor returns bool. Nothing is recorded.
-template <class Functor, class... Tensors>
-Tensor map(const Functor& functor, const Tensors&... inputs) {
-  return detail::map_as<false>("map", functor, inputs...);
-}
-
-}  // namespace VT_COMPILER
-}  // namespace vt
+}  // namespace vt::detail

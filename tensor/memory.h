@@ -33,6 +33,9 @@ MemoryOptions& memory_options();
 
 namespace detail {
 
+/// The least of the limits that these files set on the process's control groups, or infinity.
+double group_memory_limit(const std::string& root, std::initializer_list<const char*> files);
+
 /// Runs `work`, and returns how far its peak of memory was above what is in use afterwards.
 int64_t bytes_needed_by(Device device, const std::function<void()>& work);
 

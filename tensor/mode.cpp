@@ -29,4 +29,12 @@ Mode& mode() {
   return current;
 }
 
+ModeScope::ModeScope(const ModeChanges& changes)
+    : ModeScope(Mode{changes.precision.value_or(mode().precision),
+                     changes.reference_kernels.value_or(mode().reference_kernels),
+                     changes.workspace_bytes.value_or(mode().workspace_bytes),
+                     changes.deterministic.value_or(mode().deterministic),
+                     changes.detect_anomalies.value_or(mode().detect_anomalies),
+                     changes.cudnn.value_or(mode().cudnn)}) {}
+
 }  // namespace vt

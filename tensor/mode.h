@@ -1,5 +1,7 @@
 #pragma once
 
+#include <concepts>
+#include <optional>
 #include <ostream>
 #include <string_view>
 #include <utility>
@@ -50,10 +52,21 @@ struct Mode {
 
 Mode& mode();
 
-/// Sets the thread's mode while it lives. An op's backward runs in the mode of its forward.
+/// The switches of a Mode that a ModeScope sets. The others stay as they are.
+struct ModeChanges {
+  std::optional<Precision> precision = {};
+  std::optional<bool> reference_kernels = {};
+  std::optional<int64_t> workspace_bytes = {};
+  std::optional<bool> deterministic = {}, detect_anomalies = {}, cudnn = {};
+};
+
+/// Changes the thread's mode while it lives. An op's backward runs in the mode of its forward.
 class ModeScope : detail::Override<Mode> {
  public:
-  explicit ModeScope(const Mode& wanted) : Override(mode(), wanted) {}
+  explicit ModeScope(const ModeChanges& changes);
+  /// Sets every switch. A template, so that braces mean ModeChanges.
+  template <std::same_as<Mode> Whole>
+  explicit ModeScope(const Whole& wanted) : Override(mode(), wanted) {}
 };
 
 namespace detail {

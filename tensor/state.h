@@ -40,6 +40,7 @@ struct TensorState {
   DType dtype = DType::f32;
   Layout layout = Layout::planar;
   TapeSlot slot = {};
+  int64_t cut_from = 0;  ///< The tape, if any, that lacks part of this value's gradient.
   bool is_marked_leaf = false;
   bool retains_grad = false;
   Tensor grad = {};

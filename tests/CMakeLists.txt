@@ -36,11 +36,24 @@ foreach(file IN LISTS suites)
   set_tests_properties(${suite} PROPERTIES SKIP_RETURN_CODE 77)
 endforeach()
 
-add_test(NAME wrong_functors COMMAND ${CMAKE_CXX_COMPILER} -std=c++20 -fsyntax-only -DWRONG
-  -I${PROJECT_BINARY_DIR}/include/core ${CMAKE_CURRENT_SOURCE_DIR}/wrong_functors.cpp)
-set_tests_properties(wrong_functors PROPERTIES
+# It reads the card's free memory.
+set_tests_properties(gpu_large PROPERTIES RUN_SERIAL ON)
+
+# As system headers, like those of an installed package, in which compilers keep quiet.
+set(wrong -std=c++20 -isystem ${PROJECT_BINARY_DIR}/include/core ${CMAKE_CURRENT_SOURCE_DIR}/wrong_functors.cpp)
+add_test(NAME wrong_calls COMMAND ${CMAKE_CXX_COMPILER} -fsyntax-only -DMISTAKES=1 ${wrong})
+set_tests_properties(wrong_calls PROPERTIES
   PASS_REGULAR_EXPRESSION "a parameter for each tensor.*cannot run a lambda"
   FAIL_REGULAR_EXPRESSION "error:.*error:.*error:")
+add_test(NAME wrong_bodies COMMAND ${CMAKE_CXX_COMPILER} -fsyntax-only -DMISTAKES=2 ${wrong})
+set_tests_properties(wrong_bodies PROPERTIES
+  PASS_REGULAR_EXPRESSION "error:[^\n]*tanh.*error:[^\n]*auto" FAIL_REGULAR_EXPRESSION "pointwise needs")
+if(VISTAPE_WITH_CUDA)
+  add_test(NAME wrong_devices COMMAND sh -c [[
+    errors=$("$@" 2>&1 | grep 'error: calling a __host__ function')
+    for name in Pointwise Map Launch Grid Scatter Optimizer; do echo "$errors" | grep -q For$name || exit 1; done
+  ]] sh ${CMAKE_CUDA_COMPILER} -x cu -ptx -DMISTAKES=3 ${wrong})
+endif()
 
 # The shared memory of RTX cards, and of a T4.
 foreach(kib 99 64)

@@ -118,6 +118,67 @@ TEST_CASE("ganet-11, whose guides are made on branches, predicts the same when r
   }
 }
 
+TEST_CASE("random graphs with shared weights and branches replay as they run") {
+  for (const Device device : devices()) {
+    for (int seed = 0; seed < (device.is_cuda() ? 60 : 6); ++seed) {
+      INFO("seed ", seed);
+      const ModeScope scope(
+          {.precision = seed % 2 == 0 ? Precision::bf16 : Precision::tf32, .deterministic = true});
+      const auto trained = [&](bool captured) {
+        manual_seed(seed);
+        const int64_t channels = std::array{3, 8, 12}[seed % 3];
+        const Tensor x = randn({2, channels, 12, 12}, {device});
+        const Inputs weights = {randn({channels, channels, 3, 3}, {device}) / 9,
+                                randn({channels, channels, 1, 1}, {device}) / 3,
+                                randn({channels}, {device}), randn({12, 12}, {device}) / 3,
+                                randn({12}, {device})};
+        for (const Tensor& weight : weights) weight.set_requires_grad();
+        const auto layer = [&](int64_t kind, const Tensor& a, const Tensor& b) {
+          const std::function<Tensor()> kinds[] = {
+              [&] {
+                return conv(a, weights[0], weights[2],
+                            {.padding = 1, .activation = Activation::relu()});
+              },
+              [&] { return conv_transpose(a, weights[0], {}, {.padding = 1}); },
+              [&] { return conv(a, weights[1]) + b; },
+              [&] { return fused_linear(a, weights[3], weights[4], {.residual = b}); },
+              [&] { return layer_norm(a, weights[4], weights[4]); },
+              [&] { return instance_norm(a, weights[2], weights[2]); },
+              [&] { return dropout(tanh(a), 0.2) * b; },
+              [&] { return warp(a, slice(b, 1, 0, 2)); }};
+          return kinds[kind]();
+        };
+        Sgd optimizer(weights);
+        const auto step = [&] {
+          RandomStream draw(20261230, seed);
+          optimizer.zero_grad();
+          Graph graph;
+          Inputs values = {x};
+          const auto grow = [&] {
+            const Tensor a = values[draw.below(std::ssize(values))],
+                         b = values[draw.below(std::ssize(values))];
+            values.push_back(layer(draw.below(8), a, b));
+          };
+          for (int op = 0; op < 10; ++op) draw.below(3) == 0 ? side_by_side(grow) : grow();
+          Tensor loss = mean(square(weights[1]));
+          for (const Tensor& value : values) loss = loss + mean(square(tanh(value)));
+          graph.backward(loss);
+          optimizer.step();
+          return detach(loss);
+        };
+        CapturedStep replayed(device, step);
+        Values seen;
+        for (int call = 0; call < 4; ++call)
+          seen.push_back((captured ? replayed() : step()).item());
+        for (const Tensor& weight : weights)
+          for (const double value : values_of(weight)) seen.push_back(value);
+        return seen;
+      };
+      CHECK((trained(true) == trained(false)));
+    }
+  }
+}
+
 TEST_CASE("a capture that throws in backward leaves the device able to capture") {
   for (const Device device : devices()) {
     const Tensor x = leaf({1, 2}, device);

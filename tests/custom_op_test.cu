@@ -12,6 +12,14 @@ struct Blend {
   }
 };
 
+// Plain numbers and dual ones take the same functions.
+struct Shared {
+  VT_HD auto operator()(auto a, auto b) const {
+    return vt::sigmoid(a) + vt::tanh(b) * vt::gelu(a) + vt::clamp(b, 0, 1) + vt::maximum(a, b) +
+           vt::pow(vt::abs(a), 2);
+  }
+};
+
 // Assumes planar memory, and never asks about layout.
 struct FirstTwo {
   const float* x;
@@ -75,6 +83,40 @@ struct Adam {
 };
 
 }  // namespace
+
+TEST_CASE("a functor's functions serve both map and pointwise") {
+  for (const Device device : devices()) {
+    const Tensor a = randn({40}, {device}), b = randn({40}, {device});
+    CHECK(relative_error(map(Shared{}, a, b), pointwise("shared", Shared{}, a, b)) < 1e-6);
+  }
+}
+
+TEST_CASE("a gradient that map drops is an error, unless the program meant it") {
+  const Tensor x = leaf({1, 2}), one = ones({2});
+  const std::vector<TensorFunction> dropping = {
+      FUNCTION(map(Blend{}, in[0], one) + in[0]), FUNCTION(map(Blend{}, one, square(in[0]))),
+      FUNCTION(in[0] * exp(map(Blend{}, map(Blend{}, in[0], one), one)))};
+  for (const TensorFunction& function : dropping) {
+    const auto train = [&](const TensorFunction& forward) {
+      Graph graph;
+      graph.backward(sum(forward({x})));
+    };
+    CHECK_ERROR(train(function), "pointwise", "record", "detach");
+    CHECK_ERROR(train(FUNCTION(recomputed(function, in))), "pointwise");
+    CHECK_ERROR(vjp(function, {x}).backward(one), "pointwise");
+  }
+  x.zero_grad();
+  const Tensor earlier = [&] {
+    const Graph other;
+    return map(Blend{}, x, one);
+  }();
+  Graph graph;
+  const Tensor mine = record("mine", {x}, map(Blend{}, x, one) - 1,
+                             [](const Tensor& dy, Gradients& grads) { grads.add(0, 2 * dy); });
+  const Tensor constants = map(Blend{}, detach(x), one) + detach(map(Blend{}, x, one)) + earlier;
+  graph.backward(sum(mine + constants + x * (map(Blend{}, x, one) > 0)));
+  CHECK(values_of(x.grad()) == Values{3, 3});
+}
 
 TEST_CASE("pointwise gives gradients in every float type, with and without broadcasting") {
   const TensorFunction function = FUNCTION(pointwise("all", Everything{0.5}, in[0], in[1], in[2]));

@@ -1,4 +1,6 @@
 // Sizes past 2^31 elements and past the limits of a CUDA grid. They need about 8 GB on the GPU.
+#include <vistape/tensor/backend/gpu.h>
+
 #include "trial.h"
 
 TEST_SUITE_BEGIN("gpu_large");
@@ -51,5 +53,23 @@ TEST_CASE("every op takes a batch of 70,000") {
         }
       }
     }
+  }
+}
+
+TEST_CASE("a thousand short-lived threads leave the GPU's memory as one does") {
+  for (const Device gpu : gpus()) {
+    const Tensor x = randn({2, 16, 8, 8}, {gpu}), weight = randn({16, 16, 3, 3}, {gpu});
+    int finite = 0;
+    const auto work = [&](int) {
+      const ModeScope scope({.precision = Precision::tf32});
+      CapturedStep step(gpu, [&] { return sum(matmul(conv(x, weight, {}, {.padding = 1}), x)); });
+      step();
+      finite += std::isfinite(step().item()) ? 1 : 0;
+    };
+    on_threads(1, work);
+    const int64_t before = detail::gpu::free_bytes(gpu);
+    for (int thread = 0; thread < 1000; ++thread) on_threads(1, work);
+    CHECK(finite == 1001);
+    CHECK(before - detail::gpu::free_bytes(gpu) < 16 << 20);
   }
 }

@@ -1,42 +1,9 @@
 // Sequences of public calls that must give the right gradient, or an error.
-#include <thread>
-
 #include <vistape/engine/tape.h>
 
 #include "trial.h"
 
 TEST_SUITE_BEGIN("never_wrong");
-
-namespace {
-
-void on_threads(int count, const std::function<void(int)>& work) {
-  std::vector<std::thread> threads(count);
-  for (int i = 0; i < count; ++i) threads[i] = std::thread(work, i);
-  for (std::thread& thread : threads) thread.join();
-}
-
-}  // namespace
-
-TEST_CASE("threads that predict at once each get the result of the call alone") {
-  for (const Device device : devices()) {
-    const GaNetToy net(device, {16});
-    const Batch batch = stereo_scenes(Generator(0, device), {1, 24, 32, 16});
-    const auto predicted = [&] {
-      const ModeScope scope({Precision::f32});
-      return net.predict(batch.first, batch.second);
-    };
-    const Tensor alone = predicted();
-    const TensorFile before = host_copy(weights_of(net));
-    std::vector<double> errors(3);
-    on_threads(3, [&](int i) {
-      for (int call = 0; call < 5; ++call) errors[i] += relative_error(predicted(), alone);
-    });
-    for (const double error : errors) CHECK(error < 1e-4);
-    CHECK(net.is_training());
-    for (const auto& [name, tensor] : weights_of(net).tensors)
-      CHECK(values_of(tensor) == values_of(before.tensors.at(name)));
-  }
-}
 
 TEST_CASE("recomputing draws the same numbers, and moves nothing twice") {
   for (const Device device : devices()) {
@@ -76,6 +43,103 @@ TEST_CASE("backward runs in the mode of its forward") {
   }();
   graph.backward(y);
   CHECK((seen == chosen && mode().precision == Precision::f32));
+}
+
+TEST_CASE("a ModeScope leaves the switches that it does not name") {
+  const Mode chosen = {Precision::f64, true, 5, true, true, false};
+  const ModeScope outer(chosen);
+  const auto changes = [&](const ModeChanges& named, const auto field, const auto value) {
+    const ModeScope scope(named);
+    Mode expected = chosen;
+    expected.*field = value;
+    return mode() == expected;
+  };
+  CHECK(changes({.precision = Precision::bf16}, &Mode::precision, Precision::bf16));
+  CHECK(changes({.deterministic = false}, &Mode::deterministic, false));
+  CHECK(changes({.workspace_bytes = 9}, &Mode::workspace_bytes, 9));
+  CHECK(changes({.cudnn = true}, &Mode::cudnn, true));
+  {
+    const ModeScope whole(Mode{});
+    CHECK(mode() == Mode{});
+  }
+  CHECK(mode() == chosen);
+}
+
+TEST_CASE("a gradient that a thread with no Graph drops is an error") {
+  const Tensor x = leaf({1, 2});
+  Graph graph;
+  const Tensor y = 2 * x;
+  Tensor elsewhere, constant;
+  on_threads(1, [&](int) { elsewhere = square(y) + 1, constant = square(detach(y)); });
+  CHECK_ERROR(graph.backward(sum(y + elsewhere)), "a thread with no Graph");
+  graph.backward(sum(y + constant));
+  CHECK(values_of(x.grad()) == Values{2, 2});
+}
+
+TEST_CASE("predict refuses floats on another scale than 0 to 1") {
+  for (const Device device : devices()) {
+    const FlowNetToy net(device);
+    const Tensor image = rand({1, 3, 16, 16}, {device});
+    for (const Tensor& wrong : {255 * image, to(65535 * image, DType::f64), 2 * image - 1,
+                                to(255 * image, DType::bf16)}) {
+      CHECK_ERROR(net.predict(wrong, image), "from 0 to 1");
+      CHECK_ERROR(net.predict(image, to(wrong, Device())), "from 0 to 1");
+    }
+    Predictor predictor(net);
+    for (int call = 0; call < 4; ++call) values_of(predictor(1.1 * image - 0.05, image));
+    CHECK_ERROR(values_of(predictor(255 * image, image)), "from 0 to 1");
+    CHECK(all(isfinite(predictor(image, image))));
+    CHECK_ERROR(warp(to(image, DType::u8), zeros({1, 2, 16, 16}, {device})), "by 255");
+  }
+}
+
+TEST_CASE("integers are exact beyond 2^53") {
+  using Integers = std::vector<int64_t>;
+  for (const Device device : devices()) {
+    for (const int64_t big : {int64_t{1} << 53, int64_t{1} << 60, -(int64_t{1} << 55)}) {
+      const auto of = [&](const Integers& values, const Shape& shape) {
+        return from_values(values, shape, {device, DType::i64});
+      };
+      const auto read = [](const Tensor& x) { return x.to_vector<int64_t>(); };
+      const Tensor x = of({big, 1, 1}, {3}), near = of({big, big + 1, big - 1, big}, {2, 2});
+      CHECK(read(cumsum(x, 0)) == Integers{big, big + 1, big + 2});
+      CHECK(read(sum(x)) == Integers{big + 2});
+      CHECK(read(sum(near, 0)) == Integers{2 * big - 1, 2 * big + 1});
+      CHECK(read(3 * (x + 1) - x) == Integers{2 * big + 3, 5, 5});
+      CHECK(read(max(near, 0)) == Integers{big, big + 1});
+      CHECK(read(min(near, 1)) == Integers{big, big - 1});
+      CHECK(read(argmax(near, 1)) == Integers{1, 1});
+      CHECK(read(argmin(near, 0)) == Integers{1, 1});
+      CHECK(read(near > of({big}, {})) == Integers{0, 1, 0, 0});
+      CHECK(read(maximum(near, of({big}, {}))) == Integers{big, big + 1, big, big});
+      CHECK_ERROR(x + big, "under 2^53");
+    }
+  }
+}
+
+TEST_CASE("nearest sampling never blends, and the border has no slope") {
+  for (const Device device : devices()) {
+    const Tensor x = from_values({1, NAN, 3, 4, 5, 6, INFINITY, 8}, {1, 1, 2, 4}, {device});
+    const auto at = [&](const Values& places) {
+      return from_values(places, {1, 1, std::ssize(places) / 2, 2}, {device});
+    };
+    const Tensor identity = permute(pixel_grid(2, 4, {device}), {0, 2, 3, 1}) *
+                                from_values({2.0 / 3, 2}, {2}, {device}) -
+                            1;
+    for (const WarpPadding padding : {WarpPadding::zeros, WarpPadding::border}) {
+      const GridSampleOptions nearest = {Interpolation::nearest, padding, true};
+      for (const DType dtype : {DType::f32, DType::f64, DType::bf16})
+        CHECK(known(grid_sample(to(x, dtype), identity + 0.1, nearest)) == known(x));
+      const bool repeats = padding == WarpPadding::border;
+      CHECK(known(grid_sample(x, at({-3, -1, INFINITY, 1, NAN, 0}), nearest)) ==
+            Values{repeats ? 1.0 : 0, repeats ? 8.0 : 0, -1});
+    }
+    const Tensor grid = at({-1, -1, 1, 1, -1, 0, 0, -1}).set_requires_grad();
+    Graph graph;
+    graph.backward(sum(grid_sample(reshape(arange(8, {device}), x.shape()), grid,
+                                   {Interpolation::linear, WarpPadding::border, true})));
+    CHECK(values_of(grid.grad()) == Values{0, 0, 0, 0, 0, 2, 1.5, 0});
+  }
 }
 
 TEST_CASE("an inner Graph that has run backward passes the outer one's values and leaves on") {

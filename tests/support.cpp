@@ -1,6 +1,7 @@
 #include "support.h"
 
 #include <cstdlib>
+#include <thread>
 
 bool switched_on(const char* variable) {
   const char* value = std::getenv(variable);
@@ -54,4 +55,10 @@ Scratch::~Scratch() {
 Path Scratch::file(const std::string& name, std::string_view contents) const {
   write_file(path_ / name, contents);
   return path_ / name;
+}
+
+void on_threads(int count, const std::function<void(int)>& work) {
+  std::vector<std::thread> threads(count);
+  for (int i = 0; i < count; ++i) threads[i] = std::thread(work, i);
+  for (std::thread& thread : threads) thread.join();
 }

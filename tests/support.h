@@ -31,6 +31,9 @@ std::vector<Device> gpus();
 /// The real data's folder, VISTAPE_DATA or ../shared/data; or empty, and the case is skipped.
 Path real_data();
 
+/// Calls work(i) on `count` threads at once, and waits for them.
+void on_threads(int count, const std::function<void(int)>& work);
+
 inline Values values_of(const Tensor& x) { return x.to_vector<double>(); }
 inline bool all(const Tensor& mask) { return min(mask).item() != 0; }
 inline bool has(const std::string& text, std::string_view part) {

@@ -1,6 +1,3 @@
-#include <array>
-#include <mutex>
-
 #include <vistape/engine/capture/branches.h>
 #include <vistape/tensor/cuda.h>
 
@@ -9,12 +6,14 @@ namespace {
 
 constexpr std::string_view kOp = "CapturedStep";
 
-// They last, since cuBLAS keeps a workspace for each. The device must be current.
-cudaStream_t side_stream(Device device, int side) {
-  static std::mutex mutex;
-  static std::map<int, std::array<cudaStream_t, kStreamOfSums + 1>> streams;
-  const std::lock_guard lock(mutex);
-  cudaStream_t& stream = streams[device.index()][side];
+constexpr int kStreamOfCapture = kStreamOfSums + 1;
+struct OwnStreams {
+  cudaStream_t each[kStreamOfCapture + 1];
+};
+
+cudaStream_t own_stream(Device device, int which) {
+  cuda_stream(device);  // Makes it current.
+  cudaStream_t& stream = from_kit<OwnStreams>(device).each[which];
   if (stream == nullptr) check_cuda(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), kOp);
   return stream;
 }
@@ -23,14 +22,16 @@ cudaStream_t side_stream(Device device, int side) {
 
 gpu::Handle queue_aside(Device device, int side, const std::function<void()>& queue) {
   const gpu::Handle start = gpu::queue_event(device);
-  const Override aside(chosen_stream(), side_stream(device, side));
+  const Override aside(chosen_stream(), own_stream(device, side));
   gpu::queue_wait(device, start);
   queue();
   return gpu::queue_event(device);
 }
 
 gpu::Handle capture_graph(Device device, const std::function<void()>& queue) {
-  cudaStream_t stream = cuda_stream(device);
+  // Not the device's usual stream, where other threads' work would be captured too.
+  cudaStream_t stream = own_stream(device, kStreamOfCapture);
+  const Override capturing(chosen_stream(), stream);
   // Relaxed, since the pool may have to call cudaMalloc.
   check_cuda(cudaStreamBeginCapture(stream, cudaStreamCaptureModeRelaxed), kOp);
   cudaGraph_t graph = nullptr;

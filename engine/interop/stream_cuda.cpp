@@ -26,6 +26,7 @@ class StreamChoice : Immovable {
   }
 
  private:
+  gpu::KeepCurrent callers_device_;
   cudaStream_t ours_, theirs_;
   gpu::Handle handover_;
   Override<cudaStream_t> choice_;

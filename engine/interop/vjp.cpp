@@ -20,6 +20,7 @@ Tensor place_of(const Tensor& output) {
   if (detail::state_of(output).slot.tape == 0) return output;
   Tensor place = empty({0});
   detail::state_of(place).slot = detail::state_of(output).slot;
+  detail::state_of(place).cut_from = detail::state_of(output).cut_from;
   return place;
 }
 
@@ -28,7 +29,8 @@ std::vector<Tensor> gradients_of(Waiting waiting, const Tensor& output_gradient)
           "backward has already run and freed what it saved; call vjp again");
   Graph graph;
   newest_tape() = std::move(waiting.tape);
-  if (waiting.root.requires_grad()) graph.backward(waiting.root, output_gradient);
+  if (waiting.root.requires_grad() || detail::state_of(waiting.root).cut_from == newest_tape().id)
+    graph.backward(waiting.root, output_gradient);
   std::vector<Tensor> gradients;
   for (const Tensor& leaf : waiting.leaves) {
     if (!leaf.defined() || !leaf.requires_grad())

@@ -36,4 +36,7 @@ class TruthPyramid {
   Tensor counts_;  // Of the known pixels behind each mean; undefined while that is the truth.
 };
 
+/// Refuses an image of floats that are not from about 0 to 1.
+void require_unit_range(const Tensor& image);
+
 }  // namespace vt::detail

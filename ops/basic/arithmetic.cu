@@ -24,11 +24,13 @@ struct DivideBy {
 };
 
 struct AddScaled {
+  static constexpr bool kTakesIntegers = true;
   float scale;
-  VT_HD auto operator()(auto a, auto b) const { return a + scale * b; }
+  VT_HD auto operator()(auto a, auto b) const { return a + decltype(b)(scale) * b; }
 };
 
 struct Multiply {
+  static constexpr bool kTakesIntegers = true;
   VT_HD auto operator()(auto a, auto b) const { return a * b; }
 };
 
@@ -60,9 +62,9 @@ bool is_float_with_number(const Operand& x, const Operand& number) {
 }
 
 Tensor affine(std::string_view op, const Tensor& x, double scale, double shift) {
-  return record(op, {x}, map(Affine{scale, shift}, x), [scale](const Tensor& dy, Gradients& grads) {
-    grads.add(0, scale == 1 ? dy : dy * scale);
-  });
+  return record(
+      op, {x}, map_as<false>(op, Affine{scale, shift}, x),
+      [scale](const Tensor& dy, Gradients& grads) { grads.add(0, scale == 1 ? dy : dy * scale); });
 }
 
 Tensor add_scaled(std::string_view op, const Operand& a, const Operand& b, float scale) {
@@ -80,6 +82,8 @@ Tensor add_scaled(std::string_view op, const Operand& a, const Operand& b, float
 
 Tensor extreme(std::string_view op, const Operand& a, const Operand& b, float sign) {
   const Operands in(op, a, b);
+  if (!is_float(in.result))
+    return to(where(sign > 0 ? in.a > in.b : in.a < in.b, in.a, in.b), in.result);
   return to(pointwise(op, Extreme{sign}, in.a, in.b), in.result);
 }
 
@@ -109,10 +113,10 @@ Tensor operator*(const Operand& a, const Operand& b) {
 Tensor operator/(const Operand& a, const Operand& b) {
   if (is_float_with_number(a, b)) {
     return record(
-        "divide", {a.tensor}, map(DivideBy{b.number}, a.tensor),
+        "divide", {a.tensor}, map_as<false>("divide", DivideBy{b.number}, a.tensor),
         [divisor = b.number](const Tensor& dy, Gradients& grads) { grads.add(0, dy / divisor); });
   }
-  const Operands in("divide", a, b);
+  const Operands in("divide", a, b, DType::f64);
   return to(pointwise("divide", Divide{}, in.a, in.b),
             is_float(in.result) ? in.result : DType::f32);
 }
@@ -120,12 +124,12 @@ Tensor operator/(const Operand& a, const Operand& b) {
 Tensor pow(const Operand& base, const Operand& exponent) {
   if (is_float_with_number(base, exponent))
     return pointwise("pow", FixedPower{exponent.number}, base.tensor);
-  const Operands in("pow", base, exponent);
+  const Operands in("pow", base, exponent, DType::f64);
   return to(pointwise("pow", Power{}, in.a, in.b), in.result);
 }
 
 Tensor atan2(const Operand& y, const Operand& x) {
-  const Operands in("atan2", y, x);
+  const Operands in("atan2", y, x, DType::f64);
   return to(pointwise("atan2", Angle{}, in.a, in.b), is_float(in.result) ? in.result : DType::f32);
 }
 

@@ -10,6 +10,7 @@ namespace {
 enum Order { less = 1, same = 2, greater = 4, unordered = 8 };
 
 struct Compare {
+  static constexpr bool kTakesIntegers = true;
   int true_orders;
   VT_HD bool operator()(auto a, auto b) const {
     return (true_orders & (a < b ? less : a == b ? same : a > b ? greater : unordered)) != 0;
@@ -22,6 +23,7 @@ struct CountTrue {
 };
 
 struct Select {
+  static constexpr bool kTakesIntegers = true;
   VT_HD auto operator()(auto condition, auto a, auto b) const { return condition != 0 ? a : b; }
 };
 
@@ -49,7 +51,7 @@ Tensor operator|(const Tensor& a, const Tensor& b) {
 Tensor logical_not(const Tensor& x) { return equal(x, 0); }
 
 Tensor where(const Tensor& condition, const Operand& a, const Operand& b) {
-  const detail::Operands in("where", a, b, condition.device());
+  const detail::Operands in("where", a, b, DType::i64, condition.device());
   const Tensor mask = condition.dtype() == DType::u8 ? condition : not_equal(condition, 0);
   const auto backward = [mask, a = in.a.shape(), b = in.b.shape()](const Tensor& dy,
                                                                    Gradients& grads) {

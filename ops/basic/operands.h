@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <optional>
 
 #include <vistape/ops/arithmetic.h>
@@ -7,14 +8,14 @@
 
 namespace vt::detail {
 
-/// Two operands as tensors of one float dtype. Integers are worked on in f64.
+/// Two operands as tensors of one dtype: a float one, or `whole` for integers.
 struct Operands {
   Tensor a, b;
   DType result;
 
   /// `device` is for when both are plain numbers.
   Operands(std::string_view op, const Operand& first, const Operand& second,
-           std::optional<Device> device = {}) {
+           DType whole = DType::i64, std::optional<Device> device = {}) {
     const Tensor& like = first.tensor.defined() ? first.tensor : second.tensor;
     require(like.defined() || device.has_value(), op, "at least one operand must be a tensor");
     require_same_device(op, {first.tensor, second.tensor});
@@ -29,7 +30,11 @@ struct Operands {
       }
     }
     const TensorOptions work{like.defined() ? like.device() : device.value_or(Device()),
-                             is_float(result) ? result : DType::f64};
+                             is_float(result) ? result : whole};
+    for (const double number : {first.number, second.number})
+      require(is_float(result) || std::abs(number) < 0x1p53, op,
+              "a plain whole number must be under 2^53, got ", number,
+              "; pass it as a tensor, by from_values<int64_t>");
     a = first.tensor.defined() ? to(first.tensor, work.dtype) : full({}, first.number, work);
     b = second.tensor.defined() ? to(second.tensor, work.dtype) : full({}, second.number, work);
   }

@@ -1,4 +1,5 @@
 #include <cmath>
+#include <limits>
 #include <utility>
 
 #include <vistape/ops/arithmetic.h>
@@ -15,7 +16,8 @@ namespace {
 using namespace detail;
 
 struct Sum {
-  static constexpr float kStart = 0;
+  template <class A>
+  static constexpr A kStart = 0;
   template <class A>
   VT_HD A operator()(A a, A b) const {
     return a + b;
@@ -23,7 +25,9 @@ struct Sum {
 };
 
 struct Max {
-  static constexpr float kStart = -INFINITY;
+  template <class A>
+  static constexpr A kStart = std::is_integral_v<A> ? A(INT64_MIN)
+                                                    : -std::numeric_limits<A>::infinity();
   template <class A>
   VT_HD A operator()(A a, A b) const {
     return a >= b || a != a ? a : b;
@@ -34,7 +38,7 @@ template <class A, int V, class Combine>
 struct Folded {
   Pack<A, V> values;
   VT_HD Folded() {
-    for (int i = 0; i < V; ++i) values[i] = Combine::kStart;
+    for (int i = 0; i < V; ++i) values[i] = Combine::template kStart<A>;
   }
   VT_HD Folded(const Pack<A, V>& terms) : values(terms) {}
   VT_HD void operator+=(const Folded& other) {
@@ -78,11 +82,11 @@ Tensor fold_middle_axis(const Tensor& x, int64_t outer, int64_t length, int64_t 
   int64_t runs = 1;
   // The CPU's compiler vectorises plain loops by itself.
   const int64_t neighbours = !x.device().is_cuda() ? 1 : inner > 1 ? inner : length;
-  dispatch_packed("reduce", x.dtype(), neighbours, [&]<class T, int V>() {
+  const auto pass = [&]<class T, int V>() {
     using Runs = FoldRuns<T, V, Combine>;
     using Totals = Folded<Compute<T>, V, Combine>;
     if (inner == 1) runs = larger<int64_t>(1, ceil_div(length / V, Runs::kPacks));
-    totals = empty({outer * runs * inner}, x.options(compute_dtype(x.dtype())));
+    totals = empty({outer * runs * inner}, x.options(dtype_of<Compute<T>>()));
     const T* values = x.data<T>(x.layout());
     if (inner == 1) {
       launch_rows(x.device(), {outer * runs, smaller(length / V, +Runs::kPacks)},
@@ -91,11 +95,14 @@ Tensor fold_middle_axis(const Tensor& x, int64_t outer, int64_t length, int64_t 
       walk_columns(x.device(), {length, inner / V, outer, 32}, FoldColumns<T, V, Combine>{values},
                    KeepTotals<Totals>{static_cast<Totals*>(totals.mutable_bytes())});
     }
-  });
+  };
+  x.dtype() == DType::i64 ? pass.template operator()<int64_t, 1>()
+                          : dispatch_packed("reduce", x.dtype(), neighbours, pass);
   return runs == 1 ? totals : fold_middle_axis<Combine>(totals, outer, runs, 1);
 }
 
-// Folds each stretch of reduced axes that are neighbours in memory. The result is in f32 or f64.
+// Folds each stretch of reduced axes that are neighbours in memory. The result is in i64, f32 or
+// f64.
 template <class Combine>
 Tensor fold(const Tensor& x, const Shape& kept) {
   Ints order;
@@ -141,6 +148,9 @@ struct Reduced {
 };
 
 Tensor as_float(const Tensor& x) { return is_float(x.dtype()) ? x : to(x, DType::f64); }
+Tensor as_number(const Tensor& x) { return is_float(x.dtype()) ? x : to(x, DType::i64); }
+// In the opposite order. The lowest integer has no negative.
+Tensor reversed(const Tensor& x) { return is_float(x.dtype()) ? -x : -1 - as_number(x); }
 
 Tensor scaled_sum(std::string_view op, const Tensor& x, const Shape& kept, double scale) {
   Tensor total = fold<Sum>(x, kept);
@@ -198,7 +208,7 @@ Tensor position_of_largest(std::string_view op, const Tensor& x, int axis, bool 
   require(reduced.count > 0, op, "there is nothing to choose from in ", x.shape());
   const Along along(x, axis);
   const Tensor positions = per_line(x, axis, DType::i64);
-  dispatch_float(op, x.dtype(), [&]<class T>() {
+  dispatch_number(op, x.dtype(), [&]<class T>() {
     launch(x.device(), along.count,
            ArgMax<T>{x.data<T>(x.layout()), positions.mutable_data<int64_t>(x.layout()), along},
            along.length);
@@ -209,9 +219,8 @@ Tensor position_of_largest(std::string_view op, const Tensor& x, int axis, bool 
 }  // namespace
 
 Tensor sum(const Tensor& x, const Ints& axes, bool keepdim) {
-  if (!is_float(x.dtype())) return to(sum(as_float(x), axes, keepdim), DType::i64);
   const Reduced reduced("sum", x.shape(), axes);
-  return reduced.finish(scaled_sum("sum", x, reduced.kept, 1), keepdim);
+  return reduced.finish(scaled_sum("sum", as_number(x), reduced.kept, 1), keepdim);
 }
 
 Tensor mean(const Tensor& x, const Ints& axes, bool keepdim) {
@@ -245,19 +254,19 @@ Tensor norm(const Tensor& x, const Ints& axes, bool keepdim) {
 }
 
 Tensor max(const Tensor& x, const Ints& axes, bool keepdim) {
-  return to(largest("max", as_float(x), axes, keepdim), x.dtype());
+  return to(largest("max", as_number(x), axes, keepdim), x.dtype());
 }
 
 Tensor min(const Tensor& x, const Ints& axes, bool keepdim) {
-  return to(-largest("min", -as_float(x), axes, keepdim), x.dtype());
+  return to(reversed(largest("min", reversed(x), axes, keepdim)), x.dtype());
 }
 
 Tensor argmax(const Tensor& x, int axis, bool keepdim) {
-  return position_of_largest("argmax", as_float(x), axis, keepdim);
+  return position_of_largest("argmax", as_number(x), axis, keepdim);
 }
 
 Tensor argmin(const Tensor& x, int axis, bool keepdim) {
-  return position_of_largest("argmin", -as_float(detach(x)), axis, keepdim);
+  return position_of_largest("argmin", reversed(detach(x)), axis, keepdim);
 }
 
 Tensor sum_to(const Tensor& x, const Shape& shape) {

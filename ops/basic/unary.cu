@@ -20,9 +20,9 @@ struct ChainRule {
 
 template <class Function>
 Tensor apply(std::string_view op, const Function& function, const Tensor& x) {
-  const Tensor y = map(function, x);
+  const Tensor y = map_as<false>(op, function, x);
   return record(op, {x}, y, [function, y](const Tensor& dy, Gradients& grads) {
-    grads.add(0, map(ChainRule<Function>{function}, y, dy));
+    grads.add(0, map_as<false>("backward", ChainRule<Function>{function}, y, dy));
   });
 }
 

@@ -25,11 +25,9 @@ struct Cublas {
   std::map<cudaStream_t, void*> workspaces;
 };
 
-// One for each thread and device. Destroying one while the CUDA runtime shuts down can crash.
 const Cublas& cublas_for(Device device) {
-  thread_local std::map<int, Cublas> all;
   cudaStream_t stream = cuda_stream(device);
-  Cublas& cublas = all[device.index()];
+  Cublas& cublas = from_kit<Cublas>(device);
   if (cublas.handle == nullptr) {
     check_cublas(cublasLtCreate(&cublas.light));
     check_cublas(cublasCreate(&cublas.handle));
@@ -120,10 +118,11 @@ bool gemm_with_bias_cuda(const GemmShape& shape, const Matrices& a, const Matric
   wish(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, kWorkspaceBytes);
   wish(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
        uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
-  // All that wrap() promises.
-  wish(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, uint32_t{16});
-  wish(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, uint32_t{16});
-  if (residual.defined()) wish(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, uint32_t{16});
+  // All that wrap() and a caller's memory promise.
+  for (const auto alignment :
+       {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
+        CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES})
+    wish(alignment, uint32_t{16});
 
   auto first = layout_of(b, shape.k, shape.n);
   auto second = layout_of(a, shape.m, shape.k);

@@ -5,6 +5,7 @@
 #include <string>
 
 #include <vistape/tensor/device.h>
+#include <vistape/tensor/hook.h>
 
 // All that the portable code needs from the CUDA runtime. gpu_cuda.cpp implements it, and
 // gpu_none.cpp stands in where there is no toolkit.
@@ -19,6 +20,14 @@ struct Availability {
 };
 
 const Availability& availability();
+int current_index();
+void restore_index(int index);
+/// Work on a GPU makes it the thread's current one. This puts back the one before.
+struct KeepCurrent : Immovable {
+  ~KeepCurrent() { restore_index(index); }
+  int index = current_index();
+};
+
 /// Empty if our kernels can run on it.
 std::string why_unusable(Device device);
 std::string describe(Device device);

@@ -1,4 +1,5 @@
 #include <cstdlib>
+#include <map>
 #include <mutex>
 #include <vector>
 
@@ -65,6 +66,44 @@ cudaStream_t cuda_stream(Device device) {
   return detail::chosen_stream() != nullptr ? detail::chosen_stream() : usual;
 }
 
+void*& detail::place_in_kit(Device device, const void* kind) {
+  using Kit = std::map<std::pair<int, const void*>, void*>;
+  static auto& mutex = *new std::mutex;
+  static auto& spare = *new std::vector<Kit*>;
+  // Plain, so that it still serves the destructors that run after the loan has ended.
+  thread_local Kit* kit = nullptr;
+  if (kit == nullptr) {
+    struct Loan {
+      ~Loan() {
+        const std::lock_guard lock(mutex);
+        spare.push_back(std::exchange(kit, nullptr));
+      }
+    };
+    thread_local const Loan loan;
+    const std::lock_guard lock(mutex);
+    kit = spare.empty() ? new Kit : spare.back();
+    if (!spare.empty()) spare.pop_back();
+  }
+  return (*kit)[{device.index(), kind}];
+}
+
+// The limit belongs to the function, which other threads launch too, so it goes straight to the
+// top.
+void detail::allow_shared_bytes(std::string_view name, Device device, const void* kernel,
+                                int64_t bytes) {
+  constexpr int64_t kWithoutAsking = 32 << 10;
+  if (bytes <= kWithoutAsking) return;
+  const int64_t limit = shared_bytes_limit(device);
+  require(bytes <= limit, name, "needs ", bytes, " bytes of shared memory, and this GPU has ",
+          limit);
+  cudaFuncAttributes code = {};
+  check_cuda(cudaFuncGetAttributes(&code, kernel), name);
+  if (bytes <= code.maxDynamicSharedSizeBytes) return;
+  const int most = attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, device.index()) -
+                   static_cast<int>(code.sharedSizeBytes);
+  check_cuda(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, most), name);
+}
+
 void detail::allow_early_start(cudaLaunchConfig_t& config, const void* kernel) {
   // Earlier runtimes cannot capture this.
   if (CUDART_VERSION < 12030) return;
@@ -114,7 +153,18 @@ const Availability& availability() {
   return found;
 }
 
+int current_index() {
+  int index = 0;
+  if (availability().count > 0) cudaGetDevice(&index);
+  return index;
+}
+
+void restore_index(int index) {
+  if (current_index() != index) cudaSetDevice(index);
+}
+
 std::string why_unusable(Device device) {
+  const KeepCurrent kept;
   try {
     code_architecture(device);
     return "";

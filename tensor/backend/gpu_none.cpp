@@ -12,6 +12,8 @@ const Availability& availability() {
   return none;
 }
 
+int current_index() { return 0; }
+void restore_index(int) {}
 int card_architecture(Device) { return 0; }
 std::string why_unusable(Device) { absent(); }
 std::string describe(Device) { absent(); }

@@ -28,6 +28,14 @@ int64_t size_class(int64_t bytes) {
   return (bytes + step - 1) / step * step;
 }
 
+// What is installed, or less in a container.
+double host_bytes() {
+  static const double bytes =
+      std::min(static_cast<double>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE)),
+               detail::group_memory_limit("", {"memory.max", "memory.limit_in_bytes"}));
+  return bytes;
+}
+
 // The shared pool keeps whole blocks by size. A private one is an arena, as its size is known
 // ahead.
 class Pool {
@@ -132,7 +140,7 @@ class Pool {
     if (block == nullptr) {
       const int64_t available = device_.is_cuda()
                                     ? detail::gpu::free_bytes(device_)
-                                    : sysconf(_SC_AVPHYS_PAGES) * sysconf(_SC_PAGESIZE);
+                                    : static_cast<int64_t>(host_bytes()) - stats.in_use;
       fail("allocate", device_, " is out of memory: asked for ", bytes, " bytes with ",
            stats.in_use, " in use and ", available, " free");
     }
@@ -142,8 +150,7 @@ class Pool {
   void* ask_system(int64_t bytes) const {
     if (device_.is_cuda()) return detail::gpu::allocate(device_, bytes);
     // Linux promises memory that it lacks, and kills the process that then touches it.
-    static const int64_t installed = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
-    if (bytes > installed - stats.in_use - stats.cached) return nullptr;
+    if (static_cast<double>(stats.in_use + stats.cached + bytes) > host_bytes()) return nullptr;
     void* block = nullptr;
     // Touching a large block for the first time is several times faster in huge pages.
     constexpr int64_t kHugePage = 2 << 20;

@@ -24,16 +24,14 @@ struct Plan {
   int64_t workspace_bytes;
 };
 
-// Never destroyed: doing so while the CUDA runtime shuts down can crash.
 struct Cudnn {
   cudnnHandle_t handle = nullptr;
   std::map<std::vector<int64_t>, std::vector<Plan>> plans;  // One each, or none if there is no way.
 };
 
 Cudnn& cudnn_for(Device device) {
-  thread_local auto& all = *new std::map<int, Cudnn>;
   cudaStream_t stream = cuda_stream(device);
-  Cudnn& cudnn = all[device.index()];
+  Cudnn& cudnn = from_kit<Cudnn>(device);
   if (cudnn.handle == nullptr) check_cudnn(cudnnCreate(&cudnn.handle));
   check_cudnn(cudnnSetStream(cudnn.handle, stream));
   return cudnn;

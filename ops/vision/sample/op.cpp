@@ -18,6 +18,20 @@ void require_image_and_flow(std::string_view op, const Tensor& image, const Tens
           op, "the image's sides must be from 1 to 2^29 - 1, got ", image.shape());
 }
 
+// A gather, since even a weight of zero would spread a neighbour's NaN. `last` is the far corner.
+Tensor nearest_pixels(const Tensor& x, const Tensor& places, const Tensor& last,
+                      WarpPadding padding) {
+  const Tensor wanted = round(places), inside = minimum(where(wanted > 0, wanted, 0), last);
+  const Shape flat = x.shape().sub(0, 2).followed_by(places.shape().sub(2).numel());
+  const std::vector<Tensor> at = split(to(reshape(inside, flat.with(1, 2)), DType::i64), 2, 1);
+  const Tensor pixels = reshape(to(x, Layout::channels_last), flat.with(2, x.size(2) * x.size(3)));
+  const Tensor y = detail::picked("grid_sample", pixels, 2, at[1] * x.size(3) + at[0], flat);
+  const Tensor moved = sum(abs(wanted - inside), 1, true), is_number = equal(moved, moved);
+  return to(where(padding == WarpPadding::zeros ? equal(moved, 0) : is_number,
+                  reshape(y, places.shape().with(1, x.size(1))), where(is_number, 0.0, NAN)),
+            x.options(Layout::channels_last));
+}
+
 }  // namespace
 
 Tensor warp(const Tensor& x, const Tensor& flow, const WarpOptions& options) {
@@ -39,7 +53,11 @@ Tensor grid_sample(const Tensor& x, const Tensor& grid, const GridSampleOptions&
   const Tensor size = concat({side(3), side(2)}, 0);
   Tensor places =
       permute(grid, {0, 3, 1, 2}) * ((size - options.align_corners) / 2) + (size - 1) / 2;
-  if (options.mode == Interpolation::nearest) places = round(places);
+  require_image_and_flow(kOp, x, places, 2);
+  if (options.mode == Interpolation::nearest)
+    return nearest_pixels(x, places, size - 1, options.padding);
+  // As in PyTorch, the border itself counts as outside, where nothing changes.
+  if (options.padding == WarpPadding::border) places = where(places > 0, places, detach(places));
   return warp(x, places - pixel_grid(grid.size(1), grid.size(2), exact), {options.padding});
 }
 
