@@ -5,6 +5,8 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <vistape/tensor/backend/gpu.h>
+
 #include "binding.h"
 
 namespace vt::python {
@@ -42,6 +44,7 @@ struct Predictor {
   }
 
   Floats predict(const Dense& first, const std::optional<Dense>& second) const {
+    const detail::gpu::KeepCurrent callers;
     return floats_from([&] {
       const ModeScope scope({.precision = precision});
       return squeeze(loaded.model->predict(batch_of(first), second ? batch_of(*second) : Tensor()),
@@ -53,7 +56,11 @@ struct Predictor {
 Predictor load(const Path& path, const std::string& device, const std::string& precision_name,
                const std::string& model, const ModelOptions& options) {
   const Precision precision = parse_precision(precision_name);
-  return {load_model(path, Device::parse(device), {parameter_dtype(precision), model, options}),
+  const detail::gpu::KeepCurrent callers;
+  const bool keeps_callers = device == "auto" && cuda_device_count() > 0 &&
+                             detail::gpu::why_unusable(Device::cuda(callers.index)).empty();
+  return {load_model(path, keeps_callers ? Device::cuda(callers.index) : Device::parse(device),
+                     {parameter_dtype(precision), model, options}),
           precision};
 }
 

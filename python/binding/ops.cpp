@@ -38,6 +38,7 @@ Tensor run(const std::string& op, const Numbers& n, std::optional<double> sigma,
   }
   if (op == "sga") return sga(x.at(0), x.at(1), x.at(2), x.at(3), x.at(4));
   if (op == "lga") return lga(x.at(0), x.at(1), {n.at(0), n.at(1)});
+  if (op == "concat_volume") return concat_volume(x.at(0), x.at(1), n.at(0));
   if (op == "resample2d") return resample2d(x.at(0), x.at(1), {n.at(0), n.at(1), sigma});
   if (op == "warp")
     return warp(x.at(0), x.at(1), {n.at(0) != 0 ? WarpPadding::zeros : WarpPadding::border});
@@ -103,6 +104,7 @@ class Visit {
 
 struct Pullback {
   decltype(Vjp::backward) backward;
+  bool reads_output;
 
   std::vector<Result> operator()(const Array& output_gradient, uintptr_t stream,
                                  nb::handle allocate) const {
@@ -127,13 +129,16 @@ std::pair<Result, Pullback> forward(const std::string& op, const Numbers& option
   for (size_t i = 0; i < arrays.size(); ++i)
     inputs.push_back(wrapped(arrays[i]).set_requires_grad(needed.at(i)));
   Vjp pass = vjp([&](const std::vector<Tensor>& x) { return run(op, options, sigma, x); }, inputs);
-  return {visit.result(pass.output), Pullback{std::move(pass.backward)}};
+  const bool reads_output = !detail::is_sole_owner(pass.output);
+  return {visit.result(pass.output), Pullback{std::move(pass.backward), reads_output}};
 }
 
 }  // namespace
 
 void bind_ops(nb::module_& module) {
-  nb::class_<Pullback>(module, "Pullback").def("__call__", &Pullback::operator());
+  nb::class_<Pullback>(module, "Pullback")
+      .def("__call__", &Pullback::operator())
+      .def_ro("reads_output", &Pullback::reads_output);
   module.def("forward", forward, nb::arg("op"), nb::arg("options"), nb::arg("sigma").none(),
              nb::arg("arrays"), nb::arg("needed"), nb::arg("tf32"), nb::arg("deterministic"),
              nb::arg("stream"), nb::arg("allocate"));

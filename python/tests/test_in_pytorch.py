@@ -191,3 +191,56 @@ def test_follows_the_switches(device, monkeypatch):
         assert_close(both_passes(vt.warp, inputs), both_passes(vt.warp, inputs), atol=0, rtol=0)
     finally:
         torch.use_deterministic_algorithms(False)
+
+
+def changed_in_place_and_not(op, inputs):
+    gradients = []
+    for change in (lambda y: y.add_(3), lambda y: y + 3, lambda y: y.mul_(2).relu_(), lambda y: (2 * y).relu()):
+        y = change(op(*inputs))
+        gradients.append(torch.autograd.grad(y.float().square().sum(), inputs))
+    assert_close(gradients[0], gradients[1], rtol=2e-2, atol=2e-2)
+    assert_close(gradients[2], gradients[3], rtol=2e-2, atol=2e-2)
+
+
+@every_case
+def test_a_result_may_be_changed_in_place(case, device):
+    changed_in_place_and_not(case.op, case.inputs(device, torch.float32))
+
+
+@pytest.mark.parametrize("window, shift, dtype", [(12, 0, torch.bfloat16), (16, 8, torch.bfloat16),
+                                                  (12, 6, torch.float32), (4, 2, torch.bfloat16)])
+def test_attention_may_be_changed_in_place(window, shift, dtype, device, monkeypatch):
+    monkeypatch.setattr("vistape.torch._bridge._allows_tf32", lambda: True)
+    qkv = (torch.randn(1, 2 * window, 2 * window, 96, device=device) / 4).to(dtype).requires_grad_()
+    table = torch.randn((2 * window - 1) ** 2, 2, device=device, requires_grad=True)
+    changed_in_place_and_not(lambda x, bias: vt.window_attention(x, bias, 2, window, shift), [qkv, table])
+
+
+def test_loading_and_predicting_keep_the_current_gpu():
+    if torch.cuda.device_count() < 2:
+        pytest.skip("it needs two GPUs")
+    with torch.cuda.device(1):
+        assert vistape.load("flownet-toy").device == "cuda:1"
+        image = torch.rand(32, 32, 3).numpy()
+        vistape.load("flownet-toy", "cuda:0").predict(image, image)
+        assert torch.cuda.current_device() == 1
+
+
+def test_the_published_models_calls(device):
+    x, y = torch.randn(2, 2, 3, 4, 8, device=device)
+    flow = 3 * torch.randn(2, 2, 4, 8, device=device)
+    assert_close(vt.Warp(kernel_size=1)(x, flow), vt.warp(x, flow))
+    assert_close(vt.Warp(1, bilinear=False)(x, flow), vt.warp(x, flow.round()))
+    with pytest.raises(vistape.Error, match="kernel_size"):
+        vt.Warp(2)
+    assert_close(vt.ChannelNorm()(x), x.square().sum(1, keepdim=True).sqrt())
+    volume = vt.GetCostVolume(2)(x, y)
+    assert volume.shape == (2, 6, 3, 4, 8)
+    assert_close(volume[:, :, 2, :, 2:], torch.cat([x[..., 2:], y[..., :-2]], 1))
+    assert not volume[:, :, 2, :, :2].any()
+    assert_close(vt.DisparityRegression(maxdisp=2)(x), x[:, 1] + 2 * x[:, 2])
+    assert_close(vt.MyNormalize(1)(x), torch.nn.functional.normalize(x, 1, 1), rtol=1e-4, atol=1e-5)
+    tokens = x.permute(0, 2, 3, 1)
+    windows = vt.WindowProcess.apply(tokens, 2, 4, 8, 3, -1, 4)
+    assert_close(windows[0], tokens.roll((-1, -1), (1, 2))[0, :, :4])
+    assert_close(vt.WindowProcessReverse.apply(windows, 2, 4, 8, 3, 1, 4), tokens)

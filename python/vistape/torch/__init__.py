@@ -1,6 +1,7 @@
 """vistape's vision ops as differentiable PyTorch functions and modules."""
 
 from .functional import (
+    concat_volume,
     correlation,
     correlation_lookup,
     deform_conv2d,
@@ -22,17 +23,28 @@ from .modules import (
     LGA3D2,
     LGA3D3,
     SGA,
+    AlternateCorrBlock,
+    ChannelNorm,
     CorrBlock,
     CorrBlock1D,
+    CorrBlockFast1D,
     Correlation,
     DeformConv2d,
     DeformConv3d,
+    DisparityRegression,
+    GetCostVolume,
+    MyNormalize,
+    PytorchAlternateCorrBlock1D,
     Resample2d,
     SpatialCorrelationSampler,
     Warp,
+    WindowProcess,
+    WindowProcessReverse,
 )
 
-__all__ = ["LGA", "LGA2", "LGA3", "LGA3D", "LGA3D2", "LGA3D3", "SGA", "CorrBlock", "CorrBlock1D", "Correlation",
-           "DeformConv2d", "DeformConv3d", "Resample2d", "SpatialCorrelationSampler", "Warp", "correlation",
-           "correlation_lookup", "deform_conv2d", "deform_conv3d", "lga", "resample2d", "sga",
-           "spatial_correlation_sample", "warp", "window_attention", "window_merge", "window_partition"]
+__all__ = ["LGA", "LGA2", "LGA3", "LGA3D", "LGA3D2", "LGA3D3", "SGA", "AlternateCorrBlock", "ChannelNorm", "CorrBlock",
+           "CorrBlock1D", "CorrBlockFast1D", "Correlation", "DeformConv2d", "DeformConv3d", "DisparityRegression",
+           "GetCostVolume", "MyNormalize", "PytorchAlternateCorrBlock1D", "Resample2d", "SpatialCorrelationSampler",
+           "Warp", "WindowProcess", "WindowProcessReverse", "concat_volume", "correlation", "correlation_lookup",
+           "deform_conv2d", "deform_conv3d", "lga", "resample2d", "sga", "spatial_correlation_sample", "warp",
+           "window_attention", "window_merge", "window_partition"]

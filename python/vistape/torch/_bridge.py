@@ -123,14 +123,19 @@ class VistapeOp(torch.autograd.Function):
         ctx.call, ctx.needed = call, needed
         ctx.save_for_backward(*inputs)
         output, ctx.pullback = _forward(*call, inputs, ctx.needed)
+        # A detached tensor shares the count of changes in place, and makes no cycle with ctx.
+        ctx.output = output.detach() if ctx.pullback.reads_output else None
+        ctx.version = output._version if any(needed) else 0
         return output
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
         inputs = list(ctx.saved_tensors)
         pullback, ctx.pullback = ctx.pullback, None
+        output, ctx.output = ctx.output, None
+        is_overwritten = output is not None and output._version != ctx.version
         # A pullback serves once, and leaves no trace that would refuse a second derivative.
-        if pullback is None or torch.is_grad_enabled():
+        if pullback is None or is_overwritten or torch.is_grad_enabled():
             gradients = _gradients(*ctx.call, inputs, ctx.needed, dy)
         else:
             gradients = _backward(pullback, dy, inputs, ctx.needed)

@@ -93,6 +93,12 @@ def lga(input: Tensor, filters: Tensor, radius: int = 2, repeats: int = 1) -> Te
     return run("lga", [input, filters], [radius, repeats], lambda: input.shape)
 
 
+def concat_volume(left: Tensor, right: Tensor, disparities: int) -> Tensor:
+    """GA-Net's cost volume [N, 2 C, disparities, H, W], of two maps [N, C, H, W]."""
+    return run("concat_volume", [left, right], [disparities],
+               lambda: [left.shape[0], 2 * left.shape[1], disparities, *left.shape[2:]])
+
+
 def resample2d(input: Tensor, flow: Tensor, kernel_size: int = 2, dilation: int = 1,
                sigma: float | None = None) -> Tensor:
     """A Gaussian-weighted backward warp by (dx, dy, sigma) in pixels, or by (dx, dy) if `sigma` is given."""

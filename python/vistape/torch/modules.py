@@ -57,6 +57,10 @@ class CorrBlock1D(CorrBlock):
         return super().__call__(coords[:, :1])
 
 
+AlternateCorrBlock = CorrBlock
+CorrBlockFast1D = PytorchAlternateCorrBlock1D = CorrBlock1D
+
+
 class DeformConv2d(nn.Module):
     """As torchvision.ops.DeformConv2d, whose weights it loads."""
 
@@ -120,6 +124,39 @@ class LGA3(LGA):
 LGA3D, LGA3D2, LGA3D3 = LGA, LGA2, LGA3
 
 
+class GetCostVolume(nn.Module):
+    """GA-Net's volume of the disparities from 0 to maxdisp."""
+
+    def __init__(self, maxdisp: int) -> None:
+        super().__init__()
+        self.maxdisp = maxdisp + 1
+
+    def forward(self, x: Tensor, y: Tensor) -> Tensor:
+        return functional.concat_volume(x, y, self.maxdisp)
+
+
+class DisparityRegression(nn.Module):
+    """The sum of the disparities from 0 to maxdisp, by weights [N, maxdisp + 1, H, W]."""
+
+    def __init__(self, maxdisp: int) -> None:
+        super().__init__()
+        self.maxdisp = maxdisp + 1
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (x * torch.arange(self.maxdisp, dtype=torch.float32, device=x.device).view(-1, 1, 1)).sum(1)
+
+
+class MyNormalize(nn.Module):
+    """GA-Net's division by the sum of magnitudes along an axis."""
+
+    def __init__(self, dim: int) -> None:
+        super().__init__()
+        self.dim = dim
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x / (x.abs().sum(self.dim, keepdim=True) + 1e-6)
+
+
 class Resample2d(nn.Module):
     """Global-Flow-Local-Attention's Gaussian layer. FlowNet2's layer of this name is Warp."""
 
@@ -133,7 +170,40 @@ class Resample2d(nn.Module):
 
 
 class Warp(nn.Module):
-    """FlowNet2's bilinear Resample2d."""
+    """FlowNet2's Resample2d: bilinear, or else the nearest pixel."""
+
+    def __init__(self, kernel_size: int = 1, bilinear: bool = True) -> None:
+        super().__init__()
+        if kernel_size != 1:
+            raise Error(f"Warp: kernel_size must be 1, as in FlowNet2's networks, got {kernel_size}; "
+                        "Resample2d is the Gaussian layer")
+        self.kernel_size, self.bilinear = kernel_size, bilinear
 
     def forward(self, input1: Tensor, input2: Tensor) -> Tensor:
-        return functional.warp(input1, input2)
+        return functional.warp(input1, input2 if self.bilinear else torch.floor(input2.float() + 0.5))
+
+
+class ChannelNorm(nn.Module):
+    """FlowNet2's length of each pixel's channels, as [N, 1, H, W]."""
+
+    def __init__(self, norm_deg: int = 2) -> None:
+        super().__init__()
+        self.norm_deg = norm_deg
+
+    def forward(self, input1: Tensor) -> Tensor:
+        length: Tensor = torch.linalg.vector_norm(input1, self.norm_deg, 1, keepdim=True)
+        return length
+
+
+class WindowProcess:
+    """Swin's call, whose shift_size is that of torch.roll, and so negative."""
+
+    @staticmethod
+    def apply(input: Tensor, B: int, H: int, W: int, C: int, shift_size: int, window_size: int) -> Tensor:
+        return functional.window_partition(input.reshape(B, H, W, C), window_size, -shift_size)
+
+
+class WindowProcessReverse:
+    @staticmethod
+    def apply(input: Tensor, B: int, H: int, W: int, C: int, shift_size: int, window_size: int) -> Tensor:
+        return functional.window_merge(input.reshape(-1, window_size, window_size, C), window_size, H, W, shift_size)
