@@ -26,9 +26,9 @@ struct Sample {
 };
 
 /// A text file with one `first second truth [scale]` a line, whose paths are relative to the list.
-/// Blanks, tabs, commas or semicolons separate; quotes protect them; # starts a comment. Headings
-/// are passed over. An error names the line, and every listed file must exist. The truth is
-/// on every line or on none.
+/// Blanks, tabs, commas or semicolons separate; quotes protect them; # starts a comment, except in
+/// a cell. Headings are passed over. An error names the line, and every listed file must exist. The
+/// truth is on every line or on none.
 std::vector<Sample> read_sample_list(const Path& path);
 
 namespace detail {

@@ -21,22 +21,29 @@ std::string take_quoted(const std::string& where, std::string_view& line) {
     line.remove_prefix(close + 1);
     if (line.starts_with(quote)) field += quote;
   } while (line.starts_with(quote));
+  // A stray quote must not swallow the rows up to the next one.
+  require(field.find('\n') == kNowhere || line.find_first_not_of(kAnySeparator) != 0, where,
+          "a quote is not closed");
   return field;
 }
 
+// Among the first `cells`, an empty one counts and # is data. After them, # starts a comment if it
+// stands apart or blanks separate.
 std::vector<std::string> split_at(const std::string& where, std::string_view line,
-                                  std::string_view separators, bool keeps_empty = false) {
+                                  std::string_view separators, size_t cells = 0) {
   std::vector<std::string> fields;
-  const std::string skipped =
-      keeps_empty && separators.size() == 1 ? " " : text(separators, kBlanks);
-  for (size_t start = 0;
-       (start = line.find_first_not_of(skipped)) != kNowhere && line[start] != '#';) {
+  const std::string skipped = cells > 0 && separators.size() == 1 ? " " : text(separators, kBlanks);
+  for (size_t start = 0; (start = line.find_first_not_of(skipped)) != kNowhere;) {
     line.remove_prefix(start);
+    const bool is_mark =
+        line == "#" || line.starts_with("# ") || (line[0] == '#' && separators == kSeparators[3]);
+    if (is_mark && fields.size() >= std::max<size_t>(cells, 1)) break;
     if (line[0] == '"' || (line[0] == '\'' && line.find('\'', 1) != kNowhere)) {
       fields.push_back(take_quoted(where, line));
     } else {
+      const size_t comment = fields.size() + 1 < cells ? kNowhere : line.find(" # ");
       const std::string_view field =
-          line.substr(0, std::min(line.find_first_of(separators), line.find(" # ")));
+          line.substr(0, std::min(line.find_first_of(separators), comment));
       fields.emplace_back(field.substr(0, field.find_last_not_of(kBlanks) + 1));
       line.remove_prefix(field.size());
     }
@@ -75,9 +82,25 @@ Path listed_path(const Path& folder, std::string name) {
   return folder / name;
 }
 
+bool ends_inside_quotes(std::string_view line) {
+  bool is_inside = false, may_open = true;
+  for (const char letter : line) {
+    const bool counts = letter == '"' && (is_inside || may_open);
+    is_inside = is_inside != counts;
+    if (letter != ' ') may_open = counts || kAnySeparator.find(letter) != kNowhere;
+  }
+  return is_inside;
+}
+
+bool Columns::is_row_without_leading_path(std::string_view line) const {
+  return line.find_first_of(separators_) != kNowhere && places_[0][0] > 0 && places_[1][0] > 0 &&
+         places_[2][0] > 0;
+}
+
 void Columns::take_heading(const std::string& where, std::string_view line) {
   for (const std::string_view separators : kSeparators) {
-    const std::vector<std::string> names = split_at(where, line, separators, true);
+    const std::vector<std::string> names =
+        split_at(where, line, separators, separators.size() == 1 ? SIZE_MAX : 1);
     for (const char least_digit : {'0', '1'}) {
       decltype(places_) places;
       for (size_t i = 0; i < names.size(); ++i)
@@ -91,6 +114,7 @@ void Columns::take_heading(const std::string& where, std::string_view line) {
       // A scale may follow such a header without being named in it.
       if (names.size() == 3 && places[0][0] == 0 && places[1][0] == 1) return;
       separators_ = separators;
+      cells_ = names.size();
       places_ = places;
       return;
     }
@@ -113,7 +137,7 @@ std::vector<std::string> Columns::fields_of(const std::string& where, std::strin
     return fields;
   }
   if (!separators_.empty()) {
-    const std::vector<std::string> cells = split_at(where, line, separators_, true);
+    const std::vector<std::string> cells = split_at(where, line, separators_, cells_);
     std::vector<std::string> fields;
     for (const std::vector<size_t>& place : places_)
       if (!place.empty() && place[0] < cells.size() && !cells[place[0]].empty())

@@ -34,6 +34,19 @@ bool is_heading(const Path& folder, const std::vector<std::string>& fields) {
   return true;
 }
 
+// A line that starts with # is no comment if that is a column's name, a cell, or a file's name.
+bool is_comment(std::string_view line, const Path& folder, const detail::Columns& columns,
+                bool has_samples) {
+  line.remove_prefix(std::min(line.find_first_not_of(" \t,;"), line.size()));
+  if (!line.starts_with('#')) return false;
+  const size_t end = line.find_first_of(",;\t");
+  if (end == 1 && !has_samples && is_heading(folder, {std::string(line)})) return false;
+  if (columns.is_row_without_leading_path(line))
+    return is_heading(folder, {std::string(line)}) && !detail::ends_inside_quotes(line);
+  return !detail::is_file(folder / line.substr(0, end)) &&
+         !detail::is_file(folder / line.substr(0, line.find(' ')));
+}
+
 }  // namespace
 
 std::vector<Sample> read_sample_list(const Path& path) { return detail::read_list(path, true); }
@@ -44,13 +57,18 @@ std::vector<Sample> detail::read_list(const Path& path, bool files_must_exist) {
   int64_t number = 0;
   const std::vector<std::string> lines = read_lines(path);
   detail::ProgressLine progress("lines checked", std::ssize(lines));
-  for (const std::string& line : lines) {
+  while (number < std::ssize(lines)) {
+    std::string line = lines[number];
     progress.show(number);
     require(!samples.empty() || number < 100'000, path.string(),
             "has no sample in its first 100,000 lines");
     require(line.size() < 1 << 16, path.string(), "line ", number + 1,
             " is over the limit of 64 KiB");
     const std::string where = text(path.string(), " line ", ++number);
+    if (is_comment(line, path.parent_path(), columns, !samples.empty())) continue;
+    while ((samples.empty() || columns.has_header()) && ends_inside_quotes(line) &&
+           number < std::ssize(lines) && line.size() < 1 << 16)
+      line += '\n' + lines[number++];
     std::vector<std::string> fields = columns.fields_of(where, line);
     if (fields.empty()) continue;
     if (samples.empty() && is_heading(path.parent_path(), fields)) {
