@@ -67,7 +67,7 @@ void run_convert(const ConvertFlags& flags) {
     if (!flags.output.empty())
       write_disparity(flags.output, values, scales_output ? flags.scale.value_or(256) : 256);
   } else {
-    values = raster.decoded(Meaning::colours);
+    values = as_image(flags.input, raster).decoded(Meaning::colours);
     // In a .npy, one channel would read back as disparity.
     if (raster.channels < 3 && format != ".npy" && format != ".pfm")
       values = slice(values, 0, 0, 1);

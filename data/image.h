@@ -6,8 +6,8 @@
 namespace vt {
 
 /// PNG, JPEG, PGM, PPM, PFM or .npy as RGB [3, H, W] from 0 to 1, on the CPU, at the file's full
-/// depth. Grey is repeated, alpha is dropped, and EXIF's orientation is applied. At most 2^28
-/// pixels.
+/// depth. Grey is repeated, transparency is laid on grey, and EXIF's orientation is applied. At
+/// most 2^28 pixels. Floats far outside 0 to 1 are an error.
 Tensor read_image(const Path& path);
 
 /// The {height, width} that read_image would give, from the header alone.
@@ -19,7 +19,8 @@ struct ImageOptions {
 };
 
 /// Writes [3, H, W] or [1, H, W], from 0 to 1, as .png, .jpg, .pgm, .ppm, .pfm or .npy. Only the
-/// last two keep values outside that range; the others clamp them, with a warning.
+/// last two keep values outside that range; the others clamp a few, with a warning, and
+/// refuse what read_image would.
 void write_image(const Path& path, const Tensor& image, const ImageOptions& options = {});
 
 }  // namespace vt

@@ -129,7 +129,10 @@ TEST_CASE("convert keeps values and what is unknown, and says when it cannot") {
   user.succeeds("convert d.npy e.pgm --scale 10");
   CHECK(known(read_disparity(user.folder / "e.pgm", 1)) == Values{-1, 15});
 
-  CHECK(has(user.run("convert d.npy white.png --kind image").err, "were clamped"));
+  write_npy(user.folder / "bright.npy", from_values({0.5, 1.5}, {1, 2}));
+  CHECK(has(user.run("convert bright.npy white.png --kind image").err, "were clamped"));
+  write_npy(user.folder / "bright.npy", from_values({0, 255}, {1, 2}));
+  user.fails("convert bright.npy white.png --kind image", "floats from 0 to 1");
   user.succeeds("convert a.png a.ppm");
   CHECK(values_of(read_image(user.folder / "a.ppm")) ==
         values_of(read_image(user.folder / "a.png")));

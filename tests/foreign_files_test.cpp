@@ -58,7 +58,9 @@ TEST_CASE("whole numbers are scaled by their type in an image, and are pixels in
                             {"<i8", packed<int64_t>({0, 255})}}) {
     const Path path = file(entry.first, entry.second);
     CHECK_ERROR(read_pair(path, path), "a.npy", "its values go from");
+    CHECK_ERROR(read_image(path), "a.npy", "its values go from");
   }
+  CHECK_ERROR(write_image(scratch / "a.png", 255 * rand({3, 4, 4})), "a.png", "divide");
   const Path unknown = file("<f4", packed<float>({0, NAN}));
   CHECK_ERROR(read_pair(unknown, unknown), "a.npy", "not finite");
 }
@@ -193,6 +195,66 @@ TEST_CASE("lists from a spreadsheet") {
   CHECK_ERROR(read("x.png,y.png,z.png\na.png,b.png,c.png"), "line 1", "x.png");
   CHECK_ERROR(read("left,right,disp0,disp1\na.png,b.png,c.png,c.png"), "line 1", "several columns");
   CHECK_ERROR(read("a.png,b.png,c.png\nleft,right,truth"), "line 2");
+}
+
+TEST_CASE("in a table, a cell is data") {
+  const Scratch scratch;
+  for (const char* name : {"a.png", "b.png", "c.png", "#1.png"}) scratch.file(name, "");
+  const auto scales = [&](const std::string& text) {
+    Values found;
+    for (const Sample& sample : read_sample_list(scratch.file("list.csv", text)))
+      found.push_back(sample.scale.value_or(0));
+    return found;
+  };
+  for (const std::string text :
+       {"id,left,right,truth,scale\n#1,a.png,b.png,c.png,2\n# Later, at night\n# "
+        "2,a.png,b.png,c.png,4",
+        "#;left;right;truth;scale\n1;a.png;b.png;c.png;2\n#2;a.png;b.png;c.png;4 # checked",
+        "left,right,truth,take,scale\na.png,b.png,c.png,#2,2\n#a.png,b.png,c.png,,3\na.png,b.png,c."
+        "png,take # 3,4",
+        "left\tright\ttruth\tscale\n#1.png\tb.png\tc.png\t2\na.png\tb.png\tc.png\t4",
+        "id left right truth scale\n#1 a.png b.png c.png 2\n# At night\n#2 a.png b.png c.png 4",
+        "left right truth take scale\na.png b.png c.png #1 2\na.png b.png c.png # 4 #last",
+        "note,left,right,truth,\"scale\n(levels)\"\n\"one,\r\n\n# "
+        "\"\"two\"\"\",a.png,b.png,c.png,2\n5\" disc,a.png,b.png,c.png,4",
+        "#no header, \"really\n#1.png b.png c.png 2 #first\n#a.png b.png c.png "
+        "3\na.png,b.png,c.png,4 # last"}) {
+    INFO(text);
+    CHECK(scales(text) == Values{2, 4});
+  }
+  for (const std::string header : {"left,right,truth,scale\n", "left,right,truth\n", ""}) {
+    for (const std::string cell : {"#N/A", "#DIV/0!", " #REF!"})
+      CHECK_ERROR(scales(text(header, "a.png,b.png,c.png,", cell)), "the scale must be", "#");
+  }
+  CHECK_ERROR(scales("scale,left,right,truth\n2,a.png,b.png,c.png\n#N/A,a.png,b.png,c.png"),
+              "#N/A");
+  const std::string noted = "left,right,truth,note\na.png,b.png,c.png,\"open\na.png,b.png,c.png,";
+  CHECK_ERROR(scales(noted), "line 2", "not closed");
+  CHECK_ERROR(scales(noted + "\"shut\""), "line 2", "not closed");
+  CHECK_ERROR(scales(noted + "\"\nx.png,b.png,c.png,"), "line 4", "x.png");
+}
+
+TEST_CASE("what is transparent lies on grey") {
+  const Scratch scratch;
+  // One row of three pixels; `more` are chunks before the data.
+  const auto reds = [&](char bits, char colour_type, const std::string& row,
+                        const std::string& more = "") {
+    const Path file = scratch.file(
+        "a.png", "\x89PNG\r\n\x1A\n" +
+                     png_chunk("IHDR\0\0\0\3\0\0\0\1"s + bits + colour_type + "\0\0\0"s) + more +
+                     png_chunk("IDAT" + detail::deflated('\0' + row, false)) + png_chunk("IEND"));
+    return values_of(round(4 * slice(read_image(file), 0, 0, 1)));
+  };
+  CHECK(reds(8, 6, "\0\0\0\0\0\0\0\x80\0\0\0\xFF"s) == Values{2, 1, 0});
+  CHECK(reds(8, 4, "\xFF\0\xFF\x80\xFF\xFF"s) == Values{2, 3, 4});
+  CHECK(reds(16, 4, "\0\0\0\0\0\0\x80\0\0\0\xFF\xFF"s) == Values{2, 1, 0});
+  CHECK(reds(8, 3, "\0\1\2"s, png_chunk("PLTE" + std::string(9, 0)) + png_chunk("tRNS\0\x80"s)) ==
+        Values{2, 1, 0});
+  CHECK(reds(8, 0, "\0\1\xFF"s, png_chunk("tRNS\0\0"s)) == Values{2, 0, 4});
+  CHECK(reds(8, 4, "\0\0\x40\0\xFF\0"s) == Values{0, 1, 4});  // A blank channel hides nothing.
+  write_npy(scratch / "a.npy",
+            concat({zeros({5, 2, 3}), expand(reshape(arange(2), {2, 1}), {5, 2, 1})}, 2));
+  CHECK(mean(read_pair(scratch / "a.npy", scratch / "a.npy").first).item() == 0.25);
 }
 
 TEST_CASE("tiny flow is drawn nearly white") {

@@ -8,6 +8,10 @@ TEST_CASE("every sample format opens, and twins agree") {
   const Path formats = real_data() / "formats";
   for (const auto& file : std::filesystem::recursive_directory_iterator(formats)) {
     if (!file.is_regular_file()) continue;
+    if (file.path().stem().string().starts_with("hopper") && file.path().extension() == ".pfm") {
+      CHECK_ERROR(read_image(file.path()), "its values go from 1 to 255");
+      continue;
+    }
     const Tensor image = read_image(file.path());
     CHECK_MESSAGE((image.size(0) == 3 && max(image).item() > min(image).item()),
                   file.path().string());
@@ -21,7 +25,8 @@ TEST_CASE("every sample format opens, and twins agree") {
   for (const int turn : {3, 6, 8})
     CHECK(difference("jpeg/hopper.jpg", text("jpeg/hopper_orientation_", turn, ".jpg")) < 5);
   CHECK(difference("jpeg/video-001.q50.420.jpeg", "jpeg/video-001.q50.420.progressive.jpeg") == 0);
-  CHECK(difference("pfm/hopper.pfm", "pfm/hopper_be.pfm") == 0);
+  CHECK(values_of(read_disparity(formats / "pfm/hopper.pfm")) ==
+        values_of(read_disparity(formats / "pfm/hopper_be.pfm")));
   const Values deep = values_of(read_image(formats / "png/basn0g16.png"));
   CHECK(std::set(deep.begin(), deep.end()).size() > 256);
   const Scratch scratch;

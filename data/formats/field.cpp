@@ -1,4 +1,5 @@
 #include <cmath>
+#include <span>
 
 #include <vistape/data/field.h>
 #include <vistape/data/formats/elements.h>
@@ -10,20 +11,32 @@ namespace {
 
 using namespace detail;
 
-// Beyond (u, v) there may be zeros, or a mask, which is passed over as NaN says what is unknown.
-void require_two_channels(const std::string& source, const Pixels& flow) {
+// Beyond (u, v) there may be zeros, or a mask that is 0 where the flow is unknown.
+void apply_third_channel(const std::string& source, Raster& flow) {
+  float* const start = static_cast<float*>(flow.samples.get());
+  float* const end = start + flow.size_in_bytes() / 4;
   bool has_u = false, has_third = false, is_mask = true;
-  for (int64_t i = 0; i < int64_t{flow.rows} * flow.columns; ++i) {
-    const float third = flow.stored(0, i, 2);
-    has_u |= std::abs(flow.stored(0, i, 0)) > 0;
-    if (third == 0 || !std::isfinite(third)) continue;
+  for (const float* pixel = start; pixel != end; pixel += flow.channels) {
+    has_u |= std::abs(pixel[0]) > 0;
+    if (pixel[2] == 0 || !std::isfinite(pixel[2])) continue;
     has_third = true;
-    is_mask &= third == 1;
+    is_mask &= pixel[2] == 1 || pixel[2] == 255;
   }
   require(!has_third || (is_mask && has_u), source,
-          "its third channel is not zero, so it does not hold (u, v, 0)",
+          "its third channel is neither zero nor a mask, so it does not hold (u, v, 0) or (u, v, "
+          "valid)",
           has_u ? "" : "; OpenCV reverses the channels, so give it (0, v, u) to write");
-  if (has_third) print_warning(source, "its third channel is not zero, and is passed over");
+  for (float* pixel = start; has_third && pixel != end; pixel += flow.channels)
+    if (!(pixel[2] > 0)) pixel[0] = NAN;
+}
+
+// Sparse disparity has 0 or -1 in its gaps. A known 0 is written as -0, unless all is negative.
+void mark_gaps(Raster& disparity) {
+  float* const start = static_cast<float*>(disparity.samples.get());
+  for (float& value : std::span(start, disparity.size_in_bytes() / 4)) {
+    if (disparity.unit < 0 ? value == 0 : value == -1 || (value == 0 && !std::signbit(value)))
+      value = NAN;
+  }
 }
 
 Tensor clamped_to_16_bits(const Path& path, const Tensor& levels, const Tensor& known, int lowest) {
@@ -53,7 +66,7 @@ Raster detail::read_stored_flow(const Path& path) {
       file.name(), "is a picture, not a flow file: KITTI flow is a 16-bit RGB PNG");
   require(channels >= 2, file.name(), "has one channel, and is not a flow file");
   Raster raster = header.read();
-  if (raster.white == 0 && channels > 2) require_two_channels(file.name(), raster.pixels());
+  if (raster.white == 0 && channels > 2) apply_third_channel(file.name(), raster);
   return raster;
 }
 
@@ -94,6 +107,7 @@ Raster detail::read_stored_disparity(const Path& path, std::optional<double> sca
           "a list file after the three paths");
   if (raster.white != 0 || scale != -1) require_scale(path, scale.value_or(1));
   raster.unit = static_cast<float>(scale.value_or(1));
+  if (raster.white == 0) mark_gaps(raster);
   return raster;
 }
 
@@ -108,9 +122,13 @@ void write_disparity(const Path& path, const Tensor& disparity, double scale) {
   const std::string format = output_format(path, "disparity");
   const Tensor values = unsqueeze(to(detach(disparity), TensorOptions{}), 2);
   const Tensor known = isfinite(values);
-  if (format == ".pfm" || format == ".npy")
-    return write_raster(path, where(known, values, format == ".npy" ? NAN : INFINITY));
-  // 0 would mean unknown.
+  // In every format, a plain 0 would mean unknown.
+  if (format == ".pfm" || format == ".npy") {
+    // Ops do not keep the sign of a zero.
+    std::vector<float> stored = where(known, values, format == ".npy" ? NAN : INFINITY).to_vector();
+    std::replace(stored.begin(), stored.end(), 0.F, -0.F);
+    return write_raster(path, wrap(stored.data(), values.shape()));
+  }
   write_raster(path, clamped_to_16_bits(path, round(values * scale), known, 1), 65535);
 }
 

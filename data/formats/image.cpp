@@ -6,7 +6,7 @@
 namespace vt {
 
 Tensor read_image(const Path& path) {
-  return detail::read_raster(path, false).decoded(detail::Meaning::colours);
+  return detail::read_raster(path).decoded(detail::Meaning::colours);
 }
 
 Shape read_image_size(const Path& path) {
@@ -28,6 +28,9 @@ void write_image(const Path& path, const Tensor& image, const ImageOptions& opti
   const std::string format = output_format(path, "image");
   Tensor samples = permute(to(detach(image), TensorOptions{}), {1, 2, 0});
   if (format == ".pfm" || format == ".npy") return detail::write_raster(path, samples);
+  require(mean((samples < -0.25) | (samples > 2)).item() <= 0.01, path.string(),
+          "an image goes from 0 to 1, and this one from ", min(samples).item(), " to ",
+          max(samples).item(), "; divide it by its white, such as 255");
   if (const double outside = sum((samples < -0.01) | (samples > 1.01)).item(); outside > 0) {
     print_warning(path.string(),
                   text(static_cast<int64_t>(outside), " value(s) outside 0 to 1 were clamped"));

@@ -67,8 +67,9 @@ Raster decode_with_stb(std::string_view source, std::string_view bytes);
 std::string encode_jpeg(const Tensor& pixels);
 std::string encode_png(const Shape& shape, int white, const std::string& samples);
 
-/// An image for a model. Values far outside 0 to 1 are an error, or else a warning.
-Raster read_raster(const Path& path, bool range_is_error = true);
+/// Lays any transparency on grey, in place. Values far outside 0 to 1 are an error.
+Raster as_image(std::string_view source, Raster image);
+Raster read_raster(const Path& path);
 /// These check that the file holds such a field, as Pixels reads it.
 Raster read_stored_flow(const Path& path);
 Raster read_stored_disparity(const Path& path, std::optional<double> scale);

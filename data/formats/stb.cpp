@@ -50,12 +50,12 @@ Raster decode_with_stb(std::string_view source, std::string_view bytes) {
           " bytes cannot hold ", width, "x", height, " pixels");
 
   const bool deep = stbi_is_16_bit_from_memory(start, length) != 0;
-  const int wanted = channels;
-  void* samples = deep ? static_cast<void*>(stbi_load_16_from_memory(start, length, &width, &height,
-                                                                     &channels, wanted))
-                       : stbi_load_from_memory(start, length, &width, &height, &channels, wanted);
+  // Asking for no number of channels lets a transparent colour become alpha.
+  void* samples = deep ? static_cast<void*>(
+                             stbi_load_16_from_memory(start, length, &width, &height, &channels, 0))
+                       : stbi_load_from_memory(start, length, &width, &height, &channels, 0);
   if (samples == nullptr) damaged();
-  return Raster::of({height, width, wanted}, deep ? 65535 : 255, {samples, stbi_image_free});
+  return Raster::of({height, width, channels}, deep ? 65535 : 255, {samples, stbi_image_free});
 }
 
 std::string encode_jpeg(const Tensor& pixels) {
