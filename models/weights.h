@@ -17,8 +17,8 @@ TensorFile trained_weights(const TensorFile& checkpoint);
 
 /// Copies weights into a module. Unless every name and shape matches it throws, naming `source`,
 /// and changes nothing. A prefix that all names share, PyTorch's bookkeeping buffers and a
-/// checkpoint's training state are passed over, and the names of the public Swins are mapped to
-/// ours.
+/// checkpoint's training state are passed over, and the names of the public Swins and of RAFT's
+/// authors are mapped to ours.
 void load_weights(const Module& module, const TensorFile& file,
                   std::string_view source = "load_weights");
 /// Copies those whose names and shapes match, and returns the names of the module's other tensors,

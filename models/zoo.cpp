@@ -75,7 +75,7 @@ const std::vector<BuiltIn>& built_ins() {
        "those of timm's, Microsoft's, torchvision's or Hugging Face's Swin-T"},
       {"raft-small", Task::flow, built<RaftSmall, RaftSmallOptions>,
        {{2, 64, 96, 24}, 4e-4}, {1, 160, 224, 64}, {{8, 368, 496, 64}, 4e-4},
-       "those of torchvision's raft_small"},
+       "those of torchvision's raft_small, or of its authors' raft-small"},
       {"cascade-flow", Task::flow, built<CascadeFlow, CascadeFlowOptions>,
        {in_3d({2, 64, 96, 24}), 2e-3, {}, true}, in_3d({1, 160, 224, 64}), {in_3d({12, 320, 448, 160}), 2.5e-3, {}, true}},
       {"cascade-stereo", Task::stereo, built<CascadeStereo, CascadeStereoOptions>,
@@ -88,7 +88,7 @@ const std::vector<BuiltIn>& built_ins() {
 const BuiltIn& built_in(std::string_view name) {
   std::string known;
   for (const BuiltIn& model : built_ins()) {
-    if (model.name == name) return model;
+    if (model.name == full_model_name(std::string(name))) return model;
     known += text(" ", model.name);
   }
   fail("model", "there is no '", name, "'; choose from", known);
@@ -100,6 +100,10 @@ std::vector<std::string> model_names() {
   std::vector<std::string> names;
   for (const BuiltIn& model : built_ins()) names.emplace_back(model.name);
   return names;
+}
+
+std::string full_model_name(const std::string& name) {
+  return name == "flow" || name == "stereo" ? "cascade-" + name : name;
 }
 
 Task task_of(std::string_view name) { return built_in(name).task; }

@@ -8,6 +8,9 @@ namespace vt {
 /// The names of the built-in models.
 std::vector<std::string> model_names();
 
+/// "flow" and "stereo" stand for the best model of each task. Any other name is returned as it is.
+std::string full_model_name(const std::string& name);
+
 /// Throws, listing the names, for any other.
 Task task_of(std::string_view name);
 

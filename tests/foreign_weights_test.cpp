@@ -87,6 +87,39 @@ TEST_CASE("the public Swins") {
   user.fails("predict swin-t a.png", "huggingface.co/microsoft/swin-tiny-patch4-window7-224");
 }
 
+TEST_CASE("the small RAFT under its authors' names") {
+  const auto raft = make_model("raft-small", Device::cpu());
+  const TensorFile theirs = renamed(
+      weights_of(*raft), {{"_encoder.conv.(weight|bias)", "_encoder.conv2.$1"},
+                          {"convnormrelu.0", "conv1"},
+                          {"convnormrelu(\\d).0", "conv$1"},
+                          {"feature_encoder", "fnet"},
+                          {"context_encoder", "cnet"},
+                          {"motion_encoder.conv(?:(c)orr|(f)low|)(\\d?).0", "encoder.conv$1$2$3"},
+                          {"recurrent_block.convgru1", "gru"}});
+  for (const char* name : {"fnet.conv1.bias", "cnet.conv2.weight", "fnet.layer2.0.conv3.weight",
+                           "cnet.layer3.0.downsample.0.bias", "update_block.encoder.convc1.weight",
+                           "update_block.encoder.convf2.bias", "update_block.encoder.conv.bias",
+                           "update_block.gru.convq.weight", "update_block.flow_head.conv2.bias"})
+    CHECK_MESSAGE(theirs.tensors.contains(name), name);
+  for (const char* prefix : {"", "module.", "model.", "flownet."})
+    check_loads(*raft, renamed(theirs, {{"^", prefix}}));
+}
+
+TEST_CASE("flow and stereo name a model wherever one is asked for") {
+  const Shell user;
+  const std::string small = " --crop 32 --batch 1 --iterations 1 --steps 1 --data list.txt";
+  write_disparity(user.folder / "d.pfm", ones({21, 30}));
+  user.folder.file("list.txt", "a.png b.png d.pfm");
+  CHECK(has(user.succeeds("train stereo --init stereo" + small), "training cascade-stereo"));
+  CHECK(has(user.succeeds("train stereo --resume"), "already finished"));
+  user.fails("train flow --init stereo" + small, "not of cascade-flow");
+  CHECK(
+      load_model(user.folder / "runs/cascade-stereo", {}, {.model = "stereo"}).model->info().name ==
+      "cascade-stereo");
+  CHECK(make_model("flow", Device::cpu())->info().name == "cascade-flow");
+}
+
 TEST_CASE("any prefix that all names share is passed over") {
   const auto model = make_model("flownet-toy", Device::cpu(), {{"width", 8}});
   for (const char* prefix : {"_orig_mod.", "module._orig_mod.", "state_dict.net.", "ema_"})

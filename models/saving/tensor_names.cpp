@@ -27,6 +27,12 @@ const Naming kNamings[] = {
      {"features.3", "layers.1.blocks"}, {"features.4", "layers.2.downsample"},
      {"features.5", "layers.2.blocks"}, {"features.6", "layers.3.downsample"},
      {"features.7", "layers.3.blocks"}, {"mlp.0", "mlp.fc1"}, {"mlp.3", "mlp.fc2"}, {"head.", "head.fc."}},
+    // RAFT's authors'. Only the flow head keeps its conv1 and conv2.
+    {{"net.conv1", "net.convnormrelu.0"}, {"net.conv2", "net.conv"}, {"fnet.", "feature_encoder."}, {"cnet.", "context_encoder."},
+     {".conv1", ".convnormrelu1.0"}, {".conv2", ".convnormrelu2.0"}, {".conv3", ".convnormrelu3.0"},
+     {"head.convnormrelu1.0", "head.conv1"}, {"head.convnormrelu2.0", "head.conv2"},
+     {"block.encoder.conv.", "block.encoder.conv.0."}, {"convc1", "convcorr1.0"}, {"convf1", "convflow1.0"}, {"convf2", "convflow2.0"},
+     {"block.encoder", "block.motion_encoder"}, {"block.gru", "block.recurrent_block.convgru1"}},
     // clang-format on
 };
 

@@ -72,7 +72,7 @@ TensorFile copy_of_weights(const Module& module) {
 
 TensorFile trained_weights(const TensorFile& checkpoint) {
   TensorFile weights{{}, checkpoint.metadata};
-  weights.metadata.erase("training");
+  for (const char* key : {"training", "optimizer"}) weights.metadata.erase(key);
   for (const auto& [name, tensor] : checkpoint.tensors) {
     const auto average = checkpoint.tensors.find(text(kAveragePrefix, name));
     if (!name.starts_with(kTrainingPrefix))
@@ -126,10 +126,9 @@ void save_model(const Path& path, const Model& model, const std::vector<std::str
 LoadedModel load_model(const Path& path, Device device, const LoadOptions& options) {
   const Path file = is_file(path / "model.safetensors") ? path / "model.safetensors" : path;
   const std::vector<std::string> names = model_names();
-  if (!is_file(file) && std::count(names.begin(), names.end(), path.string()) > 0)
-    return shipped_model(path.string(), device, options);
-  if (!is_file(file) && (path == "flow" || path == "stereo"))
-    return shipped_model("cascade-" + path.string(), device, options);
+  const std::string name = full_model_name(path.string());
+  if (!is_file(file) && std::count(names.begin(), names.end(), name) > 0)
+    return shipped_model(name, device, options);
   LoadedModel loaded = model_from_file(file.string(), load_safetensors(file), device, options);
   const ModelInfo& info = loaded.model->info();
   const Path config = file.parent_path() / "config.json";
@@ -145,13 +144,13 @@ LoadedModel model_from_file(const std::string& source, TensorFile file, Device d
   require(file.metadata["vistape_format"] == kFormatVersion, source, "is in format ",
           file.metadata["vistape_format"], ", and this vistape reads format ", kFormatVersion,
           "; use a newer one");
-  if (options.partial && !options.model.empty() && file.metadata["model"] != options.model)
-    file.metadata.clear();
+  const std::string given = full_model_name(options.model);
+  if (options.partial && !given.empty() && file.metadata["model"] != given) file.metadata.clear();
   const std::string& saved = file.metadata["model"];
-  require(!saved.empty() || !options.model.empty(), source,
+  require(!saved.empty() || !given.empty(), source,
           "does not name its model; say which with --model");
-  require(saved.empty() || options.model.empty() || saved == options.model, source,
-          "holds weights of ", saved, ", not of ", options.model);
+  require(saved.empty() || given.empty() || saved == given, source, "holds weights of ", saved,
+          ", not of ", given);
 
   ModelOptions settings = options.options;
   std::string changes;
@@ -165,10 +164,10 @@ LoadedModel model_from_file(const std::string& source, TensorFile file, Device d
   for (const auto& [name, tensor] : file.tensors) {
     const bool is_head = name.ends_with("head.fc.bias") || name.ends_with("head.bias") ||
                          name.ends_with("classifier.bias");
-    if (is_head && options.model.starts_with("swin")) settings.emplace("classes", tensor.numel());
+    if (is_head && given.starts_with("swin")) settings.emplace("classes", tensor.numel());
   }
-  LoadedModel loaded{
-      make_model(saved.empty() ? options.model : saved, {device, options.dtype}, settings), {}};
+  LoadedModel loaded{make_model(saved.empty() ? given : saved, {device, options.dtype}, settings),
+                     {}};
   read_saved(source, file, "labels", [&](const Json& names) {
     for (const Json& name : names) loaded.labels.push_back(name_in_json(name));
   });

@@ -1,4 +1,7 @@
+#include <typeinfo>
+
 #include <vistape/models/training/state.h>
+#include <vistape/ops/ops.h>
 #include <vistape/tensor/state.h>
 
 namespace vt::detail {
@@ -10,6 +13,13 @@ std::string random_name(size_t generator) { return saved_name(text("random/", ge
 // The optimiser numbers its parameters. A file names them, so that their order is free to change.
 std::string moment_name(const std::string& key, const std::vector<std::string>& parameters) {
   return saved_name(text(key.substr(key.find('.') + 1), "/", parameters[std::stoul(key)]));
+}
+
+// Two rules may keep moments of the same shapes. A program's own goes by the name of its type.
+std::string optimizer_name(const Optimizer& optimizer) {
+  const std::type_info& type = typeid(optimizer);
+  if (type == typeid(Sgd)) return "sgd";
+  return type == typeid(AdamW) ? "adamw" : type == typeid(Muon) ? "muon" : type.name();
 }
 
 }  // namespace
@@ -29,7 +39,7 @@ std::vector<std::string> TrainingState::parameter_names() const {
 }
 
 TensorFile TrainingState::saved() const {
-  TensorFile file = weights_of(module);
+  TensorFile file{weights_of(module).tensors, {{"optimizer", optimizer_name(optimizer)}}};
   for (const auto& [key, moment] : optimizer.state())
     file.tensors[moment_name(key, names)] = moment;
   if (average) {
@@ -44,6 +54,11 @@ TensorFile TrainingState::saved() const {
 }
 
 void TrainingState::restore(const TensorFile& file) const {
+  if (const auto saved = file.metadata.find("optimizer"); saved != file.metadata.end()) {
+    require(saved->second == optimizer_name(optimizer), "resume", "the checkpoint's optimiser is ",
+            saved->second, ", not ", optimizer_name(optimizer),
+            "; use that, or load_weights and start a new run");
+  }
   const auto part = [&](const std::string& name, const Shape& shape) {
     const auto found = file.tensors.find(name);
     require(found != file.tensors.end() && found->second.shape() == shape, "resume",
@@ -63,7 +78,10 @@ void TrainingState::restore(const TensorFile& file) const {
   };
   require(std::count_if(file.tensors.begin(), file.tensors.end(), is_moment) == std::ssize(moments),
           "resume", "the checkpoint has more state than this optimiser; is it of another?");
-  for (size_t i = 0; i < generators.size(); ++i) part(random_name(i), {1});
+  // A generator that the run did not have before starts afresh.
+  std::vector<Tensor> counters = {part(random_name(0), {1})};
+  while (counters.size() < generators.size() && file.tensors.contains(random_name(counters.size())))
+    counters.push_back(part(random_name(counters.size()), {1}));
 
   if (average) {
     load_weights(module, trained_weights(file), "resume");
@@ -71,8 +89,7 @@ void TrainingState::restore(const TensorFile& file) const {
   }
   load_weights(module, file, "resume");
   optimizer.load_state(moments);
-  for (size_t i = 0; i < generators.size(); ++i)
-    generators[i].state().copy_from(part(random_name(i), {1}));
+  for (size_t i = 0; i < counters.size(); ++i) generators[i].state().copy_from(counters[i]);
   status.step = static_cast<int64_t>(step);
   status.seconds = seconds;
 }
