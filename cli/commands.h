@@ -54,8 +54,12 @@ struct TrainFlags {
   bool no_capture = false;
   bool resume = false;
   bool profile = false;
-  /// Not a flag: the size of the data set, which --resume checks.
+  bool unchecked = false;
+  /// Not flags, but saved with them: the size of the data set, the held-out samples' split_name,
+  /// and whether the run began by splitting the data by place, as the first release did.
   int64_t samples = 0;
+  std::optional<std::vector<std::string>> held_out;
+  bool splits_by_place = false;
   /// Nor this: the command as typed, which all processes must share.
   std::string typed;
   ModelOptions options;
@@ -79,6 +83,7 @@ struct EvalFlags {
   std::string data;
   std::string pictures;
   bool json = false;
+  bool unchecked = false;
 };
 
 struct ConvertFlags {

@@ -80,7 +80,10 @@ void add_tuning_flags(CLI::App& command, TrainFlags& flags) {
 void add_train(CLI::App& app, Setup& setup, TrainFlags& flags) {
   CLI::App& command = *app.add_subcommand("train", "Train a model");
   command.footer("Example: vistape train flownet-toy --minutes 2 --out runs/flow");
-  command.add_option("MODEL", flags.model, CLI::detail::join(model_names(), ", "))->required();
+  command
+      .add_option("MODEL", flags.model, "flow, stereo, " + CLI::detail::join(model_names(), ", "))
+      ->required()
+      ->transform(full_model_name);
   command.add_option("--data", flags.data,
                      "A data set's folder, a list file, or synthetic (the default)");
   CLI::Option* steps = add_number(command, "--steps", flags.steps, int64_t{1}, int64_t{1} << 40,
@@ -107,6 +110,9 @@ void add_train(CLI::App& app, Setup& setup, TrainFlags& flags) {
       command, "--cache-gb", flags.cache_gb, 0.0, 1e9,
       "Keep up to this much of the decoded data in memory (default: half of what is usable, or "
       "a quarter on the CPU)");
+  command.add_flag(
+      "--unchecked", flags.unchecked,
+      "Take truth that does not fit its images, and --validate data that is trained on");
   command.add_flag("--no-augment", flags.no_augment, "Only crop the data");
   command.add_flag("--no-mirror", flags.no_mirror, "Never mirror the data");
   command.add_flag("--no-capture", flags.no_capture, "Launch each step's kernels one by one");
@@ -180,6 +186,7 @@ void add_eval(CLI::App& app, Setup& setup, EvalFlags& flags) {
       ->required();
   command.add_option("--pictures", flags.pictures,
                      "Draw each sample's image, truth, error and prediction into this folder");
+  command.add_flag("--unchecked", flags.unchecked, "Take truth that does not fit its images");
   command.add_flag("--json", flags.json, "Print JSON instead of a table");
   add_setup_flags(command, setup, "tf32");
   command.callback([&] { run_eval(setup, flags); });

@@ -45,8 +45,8 @@ struct Dataset {
   /// has none.
   Dataset training_part() const;
   Dataset test_part() const;
-  /// The rest, and about `count` samples picked at random, the same every time. Samples that share
-  /// their truth stay together, and the rest is never empty.
+  /// The rest, and about `count` samples, both shuffled. Their names decide, and not their order.
+  /// Samples that share their truth stay together, and the rest is never empty.
   std::pair<Dataset, Dataset> hold_out(int64_t count) const;
 };
 
@@ -74,6 +74,11 @@ bool is_named_as_image(const Path& file);
 /// A line for each layout.
 std::string pair_layouts(Task task);
 std::string class_layouts();
+
+/// What decides a sample's side: the path of its truth, or else its name, in a normal form.
+std::string split_name(const Sample& sample);
+/// Dataset::hold_out, or `by_place` as the first release did it, which its checkpoints rely on.
+std::pair<Dataset, Dataset> hold_out(const Dataset& whole, int64_t count, bool by_place);
 
 /// 0 to count - 1, in an order that the key and the round decide.
 std::vector<int64_t> shuffled(int64_t count, uint64_t key, int64_t round);

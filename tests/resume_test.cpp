@@ -1,7 +1,10 @@
 // A run that is stopped in any way goes on to the bits of one that was not.
 #include <sys/stat.h>
+#include <sys/wait.h>
 
 #include <csignal>
+
+#include <vistape/data/formats/json.h>
 
 #include "shell.h"
 
@@ -46,6 +49,36 @@ std::string training_on_files(const Shell& user, Device device) {
       "--batch 2 --steps 60 --deterministic --device ",
       device);
 }
+
+// Each sample has a truth of its own, so the scores and losses show which were used.
+void write_numbered_list(const Shell& user, const std::vector<int>& numbers,
+                         const std::string& folder = "") {
+  std::string image = "P2 16 8 255", list;
+  for (int i = 0; i < 128; ++i) image += text(" ", 7 * i * i % 251);
+  user.folder.file("a.pgm", image);
+  for (const int number : numbers) {
+    std::string truth = "P2 16 8 255";
+    for (int i = 0; i < 128; ++i) truth += text(" ", number % 12 + 1);
+    user.folder.file(text(number, ".pgm"), truth);
+    list += text(folder, "a.pgm a.pgm ", folder, number, ".pgm 2\n");
+  }
+  user.folder.file("list.txt", list);
+}
+
+std::vector<int> numbers_from(int first, int count, int step = 1) {
+  std::vector<int> numbers(count);
+  for (int i = 0; i < count; ++i) numbers[i] = first + i * step;
+  return numbers;
+}
+
+std::set<std::string> held_out_in(const Shell& user, const std::string& run) {
+  const TensorFile checkpoint = load_safetensors(user.folder / run / "checkpoint.safetensors");
+  return detail::parse_json(run, checkpoint.metadata.at("training")).at("held_out");
+}
+
+const std::string kOnList =
+    "train ganet-toy --data list.txt --width 4 --max-disparity 8 --batch 2 --device cpu ";
+const std::string kResume = "train ganet-toy --resume --device cpu --out run ";
 
 }  // namespace
 
@@ -126,4 +159,127 @@ TEST_CASE("a checkpoint in format 1 opens whole and resumes") {
                    read_file("tests/reference/checkpoint-format-1.safetensors"));
   CHECK(has(user.succeeds("train ganet-toy --resume --out run --steps 3"), "trained for 3 steps"));
   CHECK(has(read_file(user.folder / "run/metrics.csv"), "\n1,"));
+}
+
+TEST_CASE("one of the first release on files goes on with the samples that it began with") {
+  const Shell user;
+  user.folder.file("run/checkpoint.safetensors",
+                   read_file("tests/reference/checkpoint-format-1-files.safetensors"));
+  write_numbered_list(user, numbers_from(0, 13));
+  user.fails(kResume + "--data list.txt --steps 5", "has 13 samples and had 12");
+  write_numbered_list(user, numbers_from(0, 12));
+  user.fails(kResume + "--data list.txt --steps 5 --optimizer adamw", "state of muon");
+  user.succeeds(kResume + "--data list.txt --steps 5");
+  // As that release goes on from this file.
+  const Values last = values_of(slice(
+      load_safetensors(user.folder / "run/checkpoint.safetensors").tensors.at("training/history"),
+      0, 4, 5));
+  CHECK(last[4] == doctest::Approx(5.58936).epsilon(1e-3));
+  CHECK(last[5] == doctest::Approx(2.10801).epsilon(1e-3));
+
+  const std::set<std::string> held = held_out_in(user, "run");
+  write_numbered_list(user, numbers_from(13, 14, -1));
+  user.succeeds(kResume + "--steps 6");
+  CHECK((held.size() == 3 && held_out_in(user, "run") == held));
+}
+
+TEST_CASE("a sample's name decides its side, and a run keeps its sides") {
+  const Shell user;
+  write_numbered_list(user, numbers_from(0, 60));
+  user.succeeds(kOnList + "--steps 1 --out run");
+  const std::set<std::string> held = held_out_in(user, "run");
+  CHECK(held.size() == 3);
+  write_numbered_list(user, numbers_from(59, 60, -1), ".\\");
+  user.succeeds(kOnList + "--steps 1 --out reversed");
+  CHECK(held_out_in(user, "reversed") == held);
+  CHECK(are_equal(user, "run/model.safetensors", "reversed/model.safetensors"));
+  for (const int count : {61, 200}) {
+    write_numbered_list(user, numbers_from(count - 1, count, -1));
+    CHECK(has(user.succeeds(text(kResume, "--steps ", count == 61 ? 2 : 3)),
+              text(count - 3, " sample(s) for training")));
+    CHECK(held_out_in(user, "run") == held);
+  }
+  user.fails(kResume + "--steps 4 --validation 4", "trained on all but 3");
+  user.succeeds(kResume + "--steps 4 --validation 2");
+  const std::set<std::string> fewer = held_out_in(user, "run");
+  CHECK((fewer.size() == 2 && std::includes(held.begin(), held.end(), fewer.begin(), fewer.end())));
+  write_numbered_list(user, numbers_from(1000, 5));
+  user.fails(kResume + "--steps 5", "none of the samples that the run held out");
+}
+
+TEST_CASE("no optimiser takes another's state") {
+  const Shell user;
+  write_numbered_list(user, {0, 1});
+  for (const auto& [began, other] : {std::pair("muon", "adamw"), {"adamw", "muon"}}) {
+    user.succeeds(text(kOnList, "--steps 1 --out run --optimizer ", began));
+    const std::string checkpoint = read_file(user.folder / "run/checkpoint.safetensors");
+    user.fails(text(kResume, "--steps 3 --optimizer ", other), "--init");
+    CHECK((read_file(user.folder / "run/checkpoint.safetensors") == checkpoint));
+  }
+  const Linear net(Device::cpu(), 16, 16);
+  TensorFile saved;
+  TrainJob job = {.loss = [&] { return sum(net.weight); },
+                  .save = [&](const TensorFile& file) { saved = file; }};
+  train(net, job, {.steps = 1, .muon = true});
+  job.resume = saved;
+  CHECK_ERROR(train(net, job, {.steps = 2}), "muon, not adamw");
+  AdamW own(net.parameters());
+  job.optimizer = &own;
+  CHECK_ERROR(train(net, job, {.steps = 2}), "muon, not adamw");
+}
+
+TEST_CASE("resuming loses nothing to a damaged best, less validation or other data") {
+  const Shell user;
+  write_numbered_list(user, numbers_from(0, 6));
+  user.succeeds(kOnList + "--steps 1 --out run");
+  const std::vector<std::string> rows = read_lines(user.folder / "run/metrics.csv");
+  const std::string whole = read_file(user.folder / "run/best.safetensors");
+  int steps = 1;
+  for (const std::string& damaged :
+       {whole.substr(0, 999), std::string(), read_file("tests/reference/everyday.safetensors")}) {
+    user.folder.file("run/best.safetensors", damaged);
+    user.succeeds(text(kResume, "--steps ", ++steps));
+    CHECK(load_model(user.folder / "run/best.safetensors", {}).model->info().name == "ganet-toy");
+  }
+  CHECK((read_file(user.folder / "run/earlier/best.safetensors") == whole.substr(0, 999)));
+  for (const std::string flags : {"--validation 0", "", "--data synthetic", "--data list.txt"}) {
+    user.succeeds(text(kResume, flags, " --steps ", ++steps));
+    const std::vector<std::string> now = read_lines(user.folder / "run/metrics.csv");
+    CHECK((std::ssize(now) == steps + 1 && now[0] == rows[0] && now[1] == rows[1]));
+  }
+}
+
+TEST_CASE("a run whose folder is deleted still writes all that it says") {
+  const Shell user;
+  write_numbered_list(user, numbers_from(0, 6));
+  // At this rate, nothing beats the starting weights.
+  const int process = user.start(
+      "train ganet-toy --init ganet-toy --data list.txt --max-disparity 8 --batch 1 --freeze-norm "
+      "--lr 1e-12 --minutes 0.03 --out run");
+  while (!exists(user.folder / "run/samples.png")) usleep(500);
+  std::filesystem::rename(user.folder / "run", user.folder / "gone");
+  CHECK(has(user.finish(process).out, "best.safetensors"));
+  CHECK(exists(user.folder / "run/best.safetensors"));
+}
+
+TEST_CASE("repeated signals leave a checkpoint, and only a later Ctrl-C ends the run at once") {
+  const Shell user;
+  std::filesystem::create_directory(user.folder / "run");
+  // Nobody reads this pipe, so the run is still writing when each signal comes.
+  REQUIRE(mkfifo((user.folder / "run/loss.svg").c_str(), 0600) == 0);
+  const int process =
+      user.start("train flownet-toy --crop 16 --batch 1 --width 8 --steps 100 --out run");
+  while (!exists(user.folder / "run/checkpoint.safetensors")) usleep(500);
+  for (const int signal : {SIGHUP, SIGHUP, SIGTERM, SIGTERM, SIGINT, SIGINT, SIGUSR1, SIGUSR1}) {
+    kill(process, signal);
+    usleep(5'000);
+  }
+  usleep(1'100'000);
+  for (const int signal : {SIGHUP, SIGTERM}) kill(process, signal);
+  usleep(50'000);
+  CHECK(waitpid(process, nullptr, WNOHANG) == 0);
+  kill(process, SIGINT);
+  CHECK(user.finish(process).status == -1);
+  CHECK(load_safetensors(user.folder / "run/checkpoint.safetensors")
+            .tensors.contains("training/step"));
 }

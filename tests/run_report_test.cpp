@@ -75,11 +75,23 @@ TEST_CASE("a separate validation set is matched to the classes by name, and chec
   const Outcome outcome = user.run(train + "other --steps 60");
   CHECK((has(outcome.out, "18 sample(s) for training") && has(outcome.out, "accuracy 100.000")));
   CHECK((has(outcome.out, "batches of 9x8x8") && has(outcome.err, "cut.png")));
-  CHECK(has(user.run(train + "train --steps 1").err, "18 of its samples are trained on too"));
+  CHECK(outcome.err.find("cut.png") == outcome.err.rfind("cut.png"));
+  user.fails(train + "train --steps 1", "18 of its samples are trained on too");
+  user.succeeds(train + "train --steps 1 --unchecked");
   user.fails(train + "missing", "no such file");
   user.fails(train + "synthetic", "not the classes");
   write_image(user.folder / "other/new/0.png", rand({3, 8, 8}));
   user.fails(train + "other", "not trained on the class 'new'");
+}
+
+TEST_CASE("a damaged pair among the validation's is reported once") {
+  const Shell user;
+  user.folder.file("cut.flo", "PIEH");
+  user.folder.file("both.txt",
+                   "a.png b.png cut.flo\n" + read_file(user.folder / predicted_pair(user)));
+  const Outcome run =
+      user.run("train flownet-toy --steps 2 --crop 16 --width 8 --validate both.txt");
+  CHECK((has(run.err, "cut.flo") && run.err.find("cut.flo") == run.err.rfind("cut.flo")));
 }
 
 TEST_CASE("the default crop fits every image") {

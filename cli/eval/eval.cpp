@@ -58,8 +58,8 @@ void make_way(const Path& folder, int64_t count, const std::function<Shape(int64
 Results score_dataset(const LoadedModel& loaded, const EvalFlags& flags) {
   const Model& model = *loaded.model;
   const Dataset whole = open_dataset(flags.data, model.info().task);
-  require_truth(whole, flags.data);
   Dataset dataset = whole.test_part();
+  check_truth(model, dataset, flags.data, false, flags.unchecked);
   if (dataset.size() < whole.size())
     std::cerr << "vistape: scoring the test part, " << dataset.size() << " of " << whole.size()
               << " samples\n";
@@ -68,19 +68,16 @@ Results score_dataset(const LoadedModel& loaded, const EvalFlags& flags) {
   for (const Sample& sample : dataset.samples) results.names.push_back(sample.name);
   const auto size = [&](int64_t i) { return read_image_size(dataset.samples[i].first); };
   if (!flags.pictures.empty()) make_way(flags.pictures, dataset.size(), size, files_of(whole));
-  TruthCheck check(model);
   const ReadOptions reading{.framing = model.framing(), .batch = 32};
   dataset.for_each_batch(reading, [&](const Batch& batch, const Sample& sample) {
     const Tensor prediction = results.score(model, batch, flags.pictures);
     if (dataset.task == Task::classes) return true;
     if (std::isnan(results.scores.back()[0].second))
       print_warning(sample.truth.string(), "has no known pixel");
-    check.add(batch.truth);
     results.benchmarks.add(dataset.task, sample.layout, prediction, batch.truth,
                            results.scores.back());
     return true;
   });
-  check.conclude(flags.data, false);
   return results;
 }
 

@@ -20,10 +20,8 @@ std::vector<Batch> held_out_scenes(const Model& model, const SceneOptions& scene
   return batches;
 }
 
-ReadOptions forgiving_reads(const Model& model, int64_t batch) {
-  return {{}, model.framing(), batch, [](const Sample&, const Error& error) {
-            print_warning("left out a sample", error.what());
-          }};
+ReadOptions quiet_reads(const Model& model) {
+  return {.framing = model.framing(), .on_damage = [](const Sample&, const Error&) {}};
 }
 
 void renumber_classes(Dataset& dataset, const Model& model,

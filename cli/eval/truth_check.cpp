@@ -1,68 +1,66 @@
 #include <cmath>
-#include <iomanip>
+
+#include <vistape/data/datasets/truth_verdict.h>
+#include <vistape/ops/ops.h>
 
 #include "scoring.h"
 
 namespace vt::cli {
 
-TruthCheck::TruthCheck(const Model& model)
-    : range_(model.info().task == Task::stereo ? model.info().options.at("max_disparity") : 0) {}
-
-void TruthCheck::add(const Tensor& truth) {
-  pixels_ += static_cast<double>(truth.numel());
-  for (const double value : truth.to_vector()) {
-    if (!std::isfinite(value)) continue;
-    ++known_;
-    if (range_ == 0) continue;
-    negative_ += value < 0 ? 1 : 0;
-    beyond_ += value > range_ ? 1 : 0;
-    largest_ = std::max(largest_, value);
-  }
-}
-
-void TruthCheck::conclude(const std::string& source, bool is_for_training) const {
-  const auto share = [&](double count) {
-    return text(std::fixed, std::setprecision(0), 100 * count / known_,
-                " % of the known truth is ");
-  };
-  std::string problem;
-  if (known_ == 0 && pixels_ > 0)
-    problem =
-        "100 % of the truth is unknown: NaN, infinite, or 0 in an image; check how it was saved";
-  if (negative_ > 0.02 * known_) {
-    problem = share(negative_) +
-              "negative, and disparity is positive here. For files that store it negative, as the "
-              "FlyingThings3D subset does, give a list with the scale -1, or convert them with "
-              "--scale -1";
-  }
-  if (beyond_ > 0.02 * known_) {
-    problem +=
-        text(problem.empty() ? "" : ". ", share(beyond_), "over the model's range of ", range_,
-             " pixels, up to ", largest_, "; raise --max-disparity, or check the truth's scale");
-  }
-  if (problem.empty()) return;
-  const bool is_hopeless =
-      negative_ > known_ / 2 || (is_for_training && negative_ + beyond_ >= 0.9 * known_);
-  is_hopeless ? fail(source, problem) : print_warning(source, problem);
-}
-
-void require_truth(const Dataset& dataset, const std::string& source) {
-  require(dataset.task == Task::classes || dataset.size() == 0 || !dataset.samples[0].truth.empty(),
-          source, "lists no truth; expected 'first second truth [scale]'");
-}
-
 void check_truth(const Model& model, const Dataset& dataset, const std::string& source,
-                 bool is_for_training) {
-  if (dataset.task == Task::classes) return;
-  require_truth(dataset, source);
-  const Dataset some = dataset.hold_out(0).first;  // All of them, shuffled.
-  TruthCheck check(model);
-  int64_t checked = 0;
-  some.for_each_batch(forgiving_reads(model), [&](const Batch& batch, const Sample&) {
-    check.add(batch.truth);
-    return ++checked < 32;
+                 bool is_for_training, bool is_unchecked) {
+  if (dataset.task == Task::classes || dataset.size() == 0) return;
+  require(!dataset.samples[0].truth.empty(), source,
+          "lists no truth; expected 'first second truth [scale]'");
+  if (is_unchecked) return;
+  const bool is_stereo = dataset.task == Task::stereo;
+  const double range = is_stereo ? model.info().options.at("max_disparity") : 0;
+  double known = 0, negative = 0, beyond = 0;
+  int read = 0, judged = 0, unexplained = 0;
+  std::vector<std::string> mistakes;
+  const Dataset shuffled = dataset.hold_out(0).first;
+  shuffled.for_each_batch(quiet_reads(model), [&](const Batch& pair, const Sample& sample) {
+    known += sum(isfinite(pair.truth)).item();
+    if (is_stereo) negative += sum(pair.truth < -1).item();
+    if (is_stereo) beyond += sum(pair.truth > range).item();
+    const detail::TruthVerdict verdict = detail::judge_truth(pair);
+    judged += verdict.is_judged ? 1 : 0;
+    unexplained += verdict.is_judged && !verdict.explains_images ? 1 : 0;
+    if (!verdict.mistake.empty())
+      mistakes.push_back(text(sample.truth.string(), " seems to be ", verdict.mistake));
+    return ++read < 32;
   });
-  check.conclude(source, is_for_training);
+
+  const auto refuse = [&](const auto&... cause) {
+    fail(source, cause..., ". If the data is right as it is, add --unchecked");
+  };
+  const auto share = [&](double count) {
+    return text(std::round(100 * count / known), " % of the known truth is ");
+  };
+  if (read > 0 && known == 0)
+    refuse(
+        "100 % of the truth is unknown: NaN, infinite, or a disparity of 0; check how it was "
+        "saved");
+  if (negative > 0.02 * known) {
+    refuse(share(negative),
+           "negative, and disparity is positive here. Store gaps as 0 or NaN. For files that store "
+           "it negative, as the FlyingThings3D subset does, give a list with the scale -1, or "
+           "convert them with --scale -1");
+  }
+  // Fog, blur or glass can defeat the truth of a few pairs in a sound data set.
+  constexpr const char* kCause = "warping by the truth does not explain the images of ";
+  if (8 * std::ssize(mistakes) > judged)
+    refuse(kCause, mistakes.size(), " of the ", judged, " pairs tried: ", mistakes[0]);
+  if (2 * unexplained > judged) {
+    refuse(kCause, unexplained, " of the ", judged, " pairs tried. It must be the first image's ",
+           is_stereo ? "disparity in pixels, and not depth; check its scale"
+                     : "flow (u, v) in pixels; check its unit",
+           " and the order of the files");
+  }
+  if (beyond <= 0.02 * known) return;
+  const std::string problem =
+      text(share(beyond), "over the model's range of ", range, " pixels; raise --max-disparity");
+  is_for_training&& beyond > known / 2 ? refuse(problem) : print_warning(source, problem);
 }
 
 }  // namespace vt::cli

@@ -15,6 +15,13 @@ double figure_of(const TrainStatus& row, size_t figure) {
   return row.is_checkpoint && figure < row.validation.size() ? row.validation[figure].second : NAN;
 }
 
+// Those of the latest row that has any, since a resumed run may have stopped validating.
+const Scores& figures_in(const std::vector<TrainStatus>& history) {
+  const auto has_figures = [](const TrainStatus& row) { return !row.validation.empty(); };
+  const auto found = std::find_if(history.rbegin(), history.rend(), has_figures);
+  return (found == history.rend() ? history.back() : *found).validation;
+}
+
 std::string cell(double value) { return std::isnan(value) ? "" : text(value); }
 
 // A line through the rows that have a value, with its title and its axis on one side of the plot.
@@ -61,7 +68,7 @@ std::string curve(const std::vector<TrainStatus>& history, const std::string& ti
 }  // namespace
 
 std::string metrics_csv(const std::vector<TrainStatus>& history) {
-  const Scores& figures = history.back().validation;
+  const Scores& figures = figures_in(history);
   std::ostringstream csv;
   csv << "step,seconds,lr,loss";
   for (const auto& [name, value] : figures) csv << ",val_" << name;
@@ -82,13 +89,13 @@ std::string loss_plot(const std::vector<TrainStatus>& history) {
         << (history.back().step * tick + 2) / 4 << "</text>\n";
   }
   svg << curve(history, "Training loss by step", false);
-  if (const Scores& figures = history.back().validation; !figures.empty())
+  if (const Scores& figures = figures_in(history); !figures.empty())
     svg << curve(history, "Validation " + figures[0].first, true);
   return svg.str() + "</svg>\n";
 }
 
 void add_history(TensorFile& checkpoint, const std::vector<TrainStatus>& history) {
-  const Scores& figures = history.back().validation;
+  const Scores& figures = figures_in(history);
   std::vector<double> table;
   for (const TrainStatus& row : history) {
     table.insert(table.end(),
@@ -99,18 +106,22 @@ void add_history(TensorFile& checkpoint, const std::vector<TrainStatus>& history
       table, {std::ssize(history), kFixedColumns + std::ssize(figures)}, {.dtype = DType::f64});
 }
 
-std::vector<TrainStatus> history_in(const TensorFile& checkpoint) {
+std::vector<TrainStatus> history_in(const TensorFile& checkpoint, Task task) {
   const auto found = checkpoint.tensors.find(kHistory);
   if (found == checkpoint.tensors.end() || found->second.rank() != 2 ||
       found->second.size(1) < kFixedColumns)
     return {};
   const std::vector<double> table = found->second.to_vector<double>();
   const int64_t columns = found->second.size(1);
+  // The table has no names, but scoring anything gives them.
+  const Tensor blank = zeros(detail::truth_shape(task, {1, 3, 1, 1}));
+  const Scores figures =
+      score_samples(task, task == Task::classes ? zeros({1, 1}) : blank, blank)[0];
   std::vector<TrainStatus> history;
   for (auto row = table.begin(); row != table.end(); row += columns) {
     history.push_back({std::llround(row[0]), row[1], row[2], row[3], row[4], {}, true});
-    for (int64_t i = kFixedColumns; i < columns; ++i)
-      history.back().validation.emplace_back("", row[i]);
+    for (int64_t i = 0; i < std::min(columns - kFixedColumns, std::ssize(figures)); ++i)
+      history.back().validation.emplace_back(figures[i].first, row[kFixedColumns + i]);
   }
   return history;
 }

@@ -11,6 +11,6 @@ std::string loss_plot(const std::vector<TrainStatus>& history);
 
 /// A checkpoint carries the history, so that a resumed run's files show all of it.
 void add_history(TensorFile& checkpoint, const std::vector<TrainStatus>& history);
-std::vector<TrainStatus> history_in(const TensorFile& checkpoint);
+std::vector<TrainStatus> history_in(const TensorFile& checkpoint, Task task);
 
 }  // namespace vt::cli

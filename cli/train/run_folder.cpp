@@ -19,7 +19,7 @@ RunFolder::RunFolder(Path path, const Model& model, const std::vector<std::strin
       metadata_(metadata_of(model, labels)),
       picture_(picture),
       is_ours_(!checkpoint.tensors.empty()),
-      history_(history_in(checkpoint)) {
+      history_(history_in(checkpoint, model.info().task)) {
   // What a killed run was writing.
   for (const fs::directory_entry& entry : fs::directory_iterator(path_)) {
     const std::string name = entry.path().filename().string();
@@ -61,7 +61,7 @@ void RunFolder::save(TensorFile state, const std::string& flags, std::vector<Ten
             "; try a lower learning rate");
   }
   if (!std::exchange(is_ours_, true)) set_earlier_run_aside();
-  state.metadata = metadata_;
+  state.metadata.insert(metadata_.begin(), metadata_.end());
   state.metadata["training"] = flags;
   add_history(state, history_);
 
@@ -80,7 +80,9 @@ void RunFolder::write_waiting() {
   lock.unlock();
   if (files.history.empty()) return;
   // Before the checkpoint, since a run that resumes from that would not come by these again.
-  if (!files.best.tensors.empty()) save_safetensors(path_ / kBest, files.best);
+  if (!files.best.tensors.empty()) best_ = files.best;
+  if (!files.best.tensors.empty() || (!best_.tensors.empty() && !fs::exists(path_ / kBest)))
+    save_safetensors(path_ / kBest, best_);
   save_safetensors(path_ / kCheckpoint, files.checkpoint);
   save_safetensors(path_ / kModel, trained_weights(files.checkpoint));
   write_file(path_ / "metrics.csv", metrics_csv(files.history));

@@ -48,6 +48,7 @@ class RunFolder {
   bool is_ours_;
   std::vector<TrainStatus> history_;
   Scores best_scores_;
+  TensorFile best_;  // The writing thread's, in case its file is deleted.
 
   std::mutex mutex_;
   Files waiting_;

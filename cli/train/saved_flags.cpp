@@ -43,6 +43,12 @@ std::string flags_as_json(Setup setup, TrainFlags flags) {
     const bool is_path = !data.empty() && data != "synthetic";
     saved[name] = detail::json_of_name(is_path ? std::filesystem::absolute(data).string() : data);
   }
+  saved["unchecked"] = flags.unchecked;
+  saved["splits_by_place"] = flags.splits_by_place;
+  if (flags.held_out) {
+    Json& names = saved["held_out"] = Json::array();
+    for (const std::string& name : *flags.held_out) names.push_back(detail::json_of_name(name));
+  }
   visit_saved_flags(setup, flags, [&]<class T>(const char* name, const T& value) {
     if constexpr (!OptionalFlag<T>) {
       saved[name] = value;
@@ -67,8 +73,22 @@ bool fill_in_flags(const std::string& source, const TensorFile& checkpoint, Setu
   };
   try {
     visit_saved_flags(setup, flags, fill_in);
-    for (const auto& [name, data] : {std::pair("data", &flags.data), {"validate", &flags.validate}})
-      if (data->empty() && saved.contains(name)) *data = detail::name_in_json(saved[name]);
+    bool has_same_data = true;
+    for (const auto& [name, data] :
+         {std::pair("data", &flags.data), {"validate", &flags.validate}}) {
+      const std::string before = saved.contains(name) ? detail::name_in_json(saved[name]) : "";
+      std::error_code ignored;
+      if (data->empty()) *data = before;
+      has_same_data &= *data == before || std::filesystem::equivalent(*data, before, ignored);
+    }
+    // The first release saved none of these, and its runs go on as they began.
+    flags.unchecked |= has_same_data && saved.value("unchecked", true);
+    flags.splits_by_place = saved.value("splits_by_place", true);
+    if (saved.contains("held_out")) {
+      flags.held_out.emplace();
+      for (const Json& name : saved["held_out"])
+        flags.held_out->push_back(detail::name_in_json(name));
+    }
     if (flags.steps == 0 && flags.minutes == 0) {
       fill_in("steps", flags.steps);
       fill_in("minutes", flags.minutes);

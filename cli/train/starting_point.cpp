@@ -28,7 +28,9 @@ StartingPoint starting_point(const Path& folder, Setup& setup, TrainFlags& flags
     require(std::filesystem::exists(flags.init), "--resume", "there is no ", flags.init,
             "; name the run's folder with --out");
     start.checkpoint = load_safetensors(flags.init);
-    const std::vector<TrainStatus> history = history_in(start.checkpoint);
+    const std::vector<TrainStatus> history = history_in(start.checkpoint, task_of(flags.model));
+    Setup unused;
+    fill_in_flags(flags.init, start.checkpoint, unused, start.before.emplace());
     start.is_finished = fill_in_flags(flags.init, start.checkpoint, setup, flags) &&
                         !history.empty() && history.back().progress >= 1;
   }
@@ -71,12 +73,7 @@ TrainingRecipe settled_recipe(TrainFlags& flags, Device device, const LoadedMode
   if (flags.optimizer.empty()) flags.optimizer = recipe.muon ? "muon" : "adamw";
   flags.accumulate = std::max<int64_t>(flags.accumulate, 1);
   if (flags.steps == 0 && flags.minutes == 0) flags.minutes = 2;
-  const int64_t samples = dataset ? dataset->size() : 0;
-  if (const int64_t before = std::exchange(flags.samples, samples);
-      before != 0 && before != samples) {
-    print_warning(flags.data, text("has ", samples, " samples and had ", before,
-                                   ", so their order and the validation split change"));
-  }
+  flags.samples = dataset ? dataset->size() : 0;
   return recipe;
 }
 

@@ -9,6 +9,8 @@ struct StartingPoint {
   Device device;
   TensorFile checkpoint = {};
   LoadedModel saved = {};
+  /// To resume, the flags as the checkpoint has them.
+  std::optional<TrainFlags> before = {};
   bool is_finished = false;
 };
 
@@ -30,6 +32,13 @@ TrainingRecipe settled_recipe(TrainFlags& flags, Device device, const LoadedMode
 std::unique_ptr<Model> starting_model(const TrainFlags& flags, const TrainingRecipe& recipe,
                                       Device device, const LoadedModel& start,
                                       const std::vector<std::string>& labels);
+
+/// The samples for training, and those for validation, which it names in `flags`; both are empty
+/// without a data set. A resumed run keeps the sides that it had `before`, and is refused here if
+/// it cannot go on from there.
+std::pair<Dataset, Dataset> continued_split(const std::optional<TrainFlags>& before,
+                                            const std::optional<Dataset>& dataset,
+                                            const SceneOptions& size, TrainFlags& flags);
 
 /// Applies --freeze and --freeze-norm.
 void freeze_parts(const Model& model, const TrainFlags& flags);

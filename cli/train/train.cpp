@@ -1,6 +1,7 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <chrono>
 #include <cmath>
 #include <csignal>
 #include <iomanip>
@@ -20,11 +21,24 @@ namespace {
 
 std::atomic<bool> signalled = false;
 
-// A second signal ends the program at once, and leaves the last checkpoint whole.
+// A closing terminal and `timeout` repeat their signals at once, so only a second Ctrl-C, a second
+// or more after the first, ends the program. The last checkpoint then stays whole.
+void note_signal(int signal) {
+  using Clock = std::chrono::steady_clock;
+  static constinit std::atomic<Clock::time_point> first_ctrl_c = Clock::time_point::max();
+  signalled = true;
+  if (signal != SIGINT) return;
+  Clock::time_point first = Clock::time_point::max();
+  if (first_ctrl_c.compare_exchange_strong(first, Clock::now())) return;
+  if (Clock::now() - first < std::chrono::seconds(1)) return;
+  std::signal(SIGINT, SIG_DFL);
+  std::raise(SIGINT);
+}
+
 void finish_on_signals() {
   struct sigaction action = {};
-  action.sa_handler = [](int) { signalled = true; };
-  action.sa_flags = SA_RESETHAND | SA_RESTART;
+  action.sa_handler = note_signal;
+  action.sa_flags = SA_RESTART;
   for (const int signal : {SIGINT, SIGTERM, SIGHUP, SIGUSR1}) {
     struct sigaction before = {};
     sigaction(signal, nullptr, &before);
@@ -75,8 +89,13 @@ std::string main_figure(const Scores& scores) {
 void score_starting_weights(const Model& model, const TrainJob& job, const Path& path, bool resumes,
                             RunFolder& folder) {
   const Path best = path / RunFolder::kBest;
-  if (resumes && std::filesystem::exists(best))
-    load_weights(model, load_safetensors(best), best.string());
+  try {
+    if (resumes && std::filesystem::exists(best))
+      load_weights(model, load_safetensors(best), best.string());
+  } catch (const Error& error) {
+    print_warning("the best weights so far are lost", error.what());
+    set_aside({best});
+  }
   const Scores scores = job.validate();
   folder.start_best(scores);
   if (resumes) return;
@@ -152,12 +171,13 @@ bool train_among(const Ranks& ranks, Setup& setup, TrainFlags& flags) {
 
   TrainingRecipe recipe = settled_recipe(flags, start.device, start.saved, dataset, ranks.share());
   ranks.require_same("data", text(flags.samples, " samples, with crops of ", flags.crop));
+  const auto parts = continued_split(start.before, dataset, recipe.scenes, flags);
   const std::unique_ptr<Model> model =
       starting_model(flags, recipe, start.device, std::exchange(start.saved, {}), labels);
   freeze_parts(*model, flags);
   if (task == Task::stereo) recipe.scenes.reach = model->info().options.at("max_disparity");
   const TrainingData data =
-      training_data(*model, labels, dataset, recipe.scenes, setup.seed.value_or(0), flags);
+      training_data(*model, labels, parts, recipe.scenes, setup.seed.value_or(0), flags);
   std::cout << "training " << flags.model << " (" << model->parameter_count() << " parameters) on "
             << start.device << " (" << describe(start.device) << ") in " << setup.precision
             << ", batches of " << flags.batch << "x" << flags.crop

@@ -16,7 +16,7 @@ int64_t example_count(const Model& model) {
 
 std::vector<Batch> first_samples(const Model& model, const Dataset& dataset, int64_t count) {
   std::vector<Batch> first;
-  dataset.for_each_batch(forgiving_reads(model), [&](const Batch& one, const Sample&) {
+  dataset.for_each_batch(quiet_reads(model), [&](const Batch& one, const Sample&) {
     first.push_back(one);
     return std::ssize(first) < count;
   });
@@ -27,7 +27,11 @@ std::vector<Batch> first_samples(const Model& model, const Dataset& dataset, int
 void validate_on(Dataset dataset, const Model& model, const SceneOptions& size,
                  TrainingData& data) {
   constexpr int64_t kPixelsKept = 16 << 20;
-  const ReadOptions reading = forgiving_reads(model, size.share.size_in(size.batch));
+  const auto warn_once = [told = std::make_shared<std::set<std::string>>()](const Sample&,
+                                                                            const Error& error) {
+    if (told->insert(error.what()).second) print_warning("left out a sample", error.what());
+  };
+  const ReadOptions reading{{}, model.framing(), size.share.size_in(size.batch), warn_once};
   std::vector<Batch> kept;
   int64_t pixels = 0;
   const int64_t read = dataset.for_each_batch(reading, [&](const Batch& batch, const Sample&) {
@@ -83,27 +87,6 @@ TrainingData synthetic_data(const Model& model, const SceneOptions& scenes, uint
   return data;
 }
 
-// The samples for training, and those for validation.
-std::pair<Dataset, Dataset> split(const Dataset& dataset, const SceneOptions& size,
-                                  const TrainFlags& flags) {
-  const Dataset usable = dataset.training_part();
-  const int64_t most = dataset.task == Task::classes
-                           ? std::clamp<int64_t>((16 << 20) / size.height / size.width, 1, 2000)
-                           : 16;
-  const int64_t held = flags.validation.value_or(std::min((usable.size() + 15) / 20, most));
-  std::pair<Dataset, Dataset> parts = usable.hold_out(flags.validate.empty() ? held : 0);
-  std::cout << dataset.layout << ": " << parts.first.size() << " sample(s) for training";
-  if (flags.validate.empty()) std::cout << " and " << parts.second.size() << " for validation";
-  if (usable.size() < dataset.size())
-    std::cout << "; " << dataset.size() - usable.size() << " are left for eval";
-  for (size_t i = 0; i < std::min<size_t>(dataset.class_names.size(), 10); ++i) {
-    std::cout << (i == 0 ? text("\n", dataset.class_names.size(), " classes: ") : ", ")
-              << dataset.class_names[i];
-  }
-  std::cout << (dataset.class_names.size() > 10 ? "...\n" : "\n");
-  return parts;
-}
-
 std::function<Tensor(int64_t)> first_of_each_class(const Model& model, const Dataset& dataset) {
   std::map<int64_t, Sample> firsts;
   for (const Sample& sample : dataset.samples) firsts.try_emplace(sample.label, sample);
@@ -115,10 +98,11 @@ std::function<Tensor(int64_t)> first_of_each_class(const Model& model, const Dat
   };
 }
 
-TrainingData file_data(const Model& model, const Dataset& dataset, const SceneOptions& size,
-                       uint64_t seed, const TrainFlags& flags) {
-  const auto [training, held_out] = split(dataset, size, flags);
-  check_truth(model, training, flags.data, true);
+TrainingData file_data(const Model& model, const Dataset& training, const Dataset& held_out,
+                       const SceneOptions& size, uint64_t seed, const TrainFlags& flags) {
+  Dataset both = training;
+  both.samples.insert(both.samples.end(), held_out.samples.begin(), held_out.samples.end());
+  check_truth(model, both, flags.data, true, flags.unchecked);
   const bool varies = !flags.no_augment;
   const AugmentOptions augment{varies, varies && !flags.no_mirror, varies};
   const LoaderOptions loading{size.batch, size.height, size.width,     seed,
@@ -136,7 +120,7 @@ TrainingData file_data(const Model& model, const Dataset& dataset, const SceneOp
   return data;
 }
 
-void warn_of_overlap(const Dataset& validation, const Dataset& training, const std::string& name) {
+void refuse_overlap(const Dataset& validation, const Dataset& training, const std::string& name) {
   const auto place_of = [](const Sample& sample) {
     return std::filesystem::absolute(sample.first).lexically_normal();
   };
@@ -148,16 +132,18 @@ void warn_of_overlap(const Dataset& validation, const Dataset& training, const s
       std::count_if(training.samples.begin(), training.samples.end(), [&](const Sample& sample) {
         return !sample.first.empty() && places.erase(place_of(sample)) > 0;
       });
-  if (shared > 0) print_warning(name, text(shared, " of its samples are trained on too"));
+  require(shared == 0, name, shared,
+          " of its samples are trained on too; take them out of --data, or add --unchecked");
 }
 
 }  // namespace
 
 TrainingData training_data(const Model& model, const std::vector<std::string>& labels,
-                           const std::optional<Dataset>& dataset, const SceneOptions& size,
+                           const std::pair<Dataset, Dataset>& parts, const SceneOptions& size,
                            uint64_t seed, const TrainFlags& flags) {
-  TrainingData data =
-      dataset ? file_data(model, *dataset, size, seed, flags) : synthetic_data(model, size, seed);
+  TrainingData data = flags.data == "synthetic"
+                          ? synthetic_data(model, size, seed)
+                          : file_data(model, parts.first, parts.second, size, seed, flags);
   if (flags.validate.empty() || size.share.index > 0) return data;
   if (flags.validate == "synthetic") {
     require(model.info().task != Task::classes || labels == shape_names(), "--validate",
@@ -167,10 +153,10 @@ TrainingData training_data(const Model& model, const std::vector<std::string>& l
   }
   Dataset scored = open_dataset(flags.validate, model.info().task).test_part();
   if (flags.validation.value_or(INT64_MAX) < scored.size())
-    scored = scored.hold_out(*flags.validation).second;
+    scored = detail::hold_out(scored, *flags.validation, flags.splits_by_place).second;
   renumber_classes(scored, model, labels);
-  check_truth(model, scored, flags.validate, false);
-  if (dataset) warn_of_overlap(scored, dataset->training_part(), flags.validate);
+  check_truth(model, scored, flags.validate, false, flags.unchecked);
+  if (!flags.unchecked) refuse_overlap(scored, parts.first, flags.validate);
   std::cout << scored.layout << ": " << scored.size() << " sample(s) for validation\n";
   validate_on(scored, model, size, data);
   require(scored.size() == 0 || data.job.validate, flags.validate,

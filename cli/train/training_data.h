@@ -30,10 +30,10 @@ struct TrainingData {
   std::shared_ptr<const Loader> loader = {};
 };
 
-/// From `dataset`, or else synthetic scenes, and from --validate. Says how it splits the data.
+/// From the `parts` for training and validation, or else synthetic scenes, and from --validate.
 /// Beyond the first share, it has only the job.
 TrainingData training_data(const Model& model, const std::vector<std::string>& labels,
-                           const std::optional<Dataset>& dataset, const SceneOptions& size,
+                           const std::pair<Dataset, Dataset>& parts, const SceneOptions& size,
                            uint64_t seed, const TrainFlags& flags);
 
 }  // namespace vt::cli

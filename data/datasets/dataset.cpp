@@ -1,3 +1,4 @@
+#include <map>
 #include <numeric>
 #include <set>
 
@@ -71,23 +72,42 @@ std::vector<int64_t> detail::shuffled(int64_t count, uint64_t key, int64_t round
 Dataset Dataset::training_part() const { return part_of(*this, false); }
 Dataset Dataset::test_part() const { return part_of(*this, true); }
 
-std::pair<Dataset, Dataset> Dataset::hold_out(int64_t count) const {
-  std::vector<std::vector<int64_t>> groups;
-  for (int64_t i = 0; i < size(); ++i) {
-    if (i == 0 || samples[i].truth.empty() || task == Task::classes ||
-        samples[i].truth != samples[i - 1].truth)
-      groups.emplace_back();
-    groups.back().push_back(i);
+std::string detail::split_name(const Sample& sample) {
+  std::string name = sample.name;
+  std::replace(name.begin(), name.end(), '\\', '/');
+  if (sample.truth.empty()) return name.empty() ? text(sample.first.string(), sample.row) : name;
+  const auto place = [](const Path& path) { return fs::absolute(path).lexically_normal(); };
+  const Path way = place(sample.truth).lexically_relative(place(sample.first).parent_path());
+  return (Path(name).parent_path() / way).lexically_normal().string();
+}
+
+std::pair<Dataset, Dataset> detail::hold_out(const Dataset& whole, int64_t count, bool by_place) {
+  std::map<std::pair<uint64_t, std::string>, std::vector<const Sample*>> groups;
+  uint64_t place = 0;
+  const Sample* last = nullptr;
+  for (const Sample& sample : whole.samples) {
+    place += last == nullptr || sample.truth.empty() || sample.truth != last->truth ? 1 : 0;
+    const std::string name = by_place ? "" : split_name(sample);
+    uint64_t hash = 0;
+    for (const uint8_t letter : name) hash = RandomStream::mix(hash + letter);
+    groups[{by_place ? place : hash, name}].push_back(last = &sample);
   }
-  std::pair<Dataset, Dataset> parts(*this, *this);
+  std::vector<std::vector<const Sample*>> sorted;
+  for (auto& [key, group] : groups) sorted.push_back(std::move(group));
+  const std::vector<int64_t> order = shuffled(std::ssize(sorted), 0, 0);
+  std::pair<Dataset, Dataset> parts(whole, whole);
   auto& [rest, held] = parts;
   rest.samples.clear();
   held.samples.clear();
-  for (const int64_t group : shuffled(std::ssize(groups), 0, 0)) {
+  for (size_t i = 0; i < sorted.size(); ++i) {
     Dataset& part = held.size() < count && !rest.samples.empty() ? held : rest;
-    for (const int64_t i : groups[group]) part.samples.push_back(samples[i]);
+    for (const Sample* sample : sorted[by_place ? order[i] : i]) part.samples.push_back(*sample);
   }
   return parts;
+}
+
+std::pair<Dataset, Dataset> Dataset::hold_out(int64_t count) const {
+  return detail::hold_out(*this, count, false);
 }
 
 Dataset open_dataset(const Path& path, Task task) {
