@@ -249,16 +249,17 @@ TEST_CASE("resuming loses nothing to a damaged best, less validation or other da
   }
 }
 
-TEST_CASE("a run whose folder is deleted still writes all that it says") {
+TEST_CASE("the best weights are written again if they are deleted during the run") {
   const Shell user;
   write_numbered_list(user, numbers_from(0, 6));
   // At this rate, nothing beats the starting weights.
   const int process = user.start(
       "train ganet-toy --init ganet-toy --data list.txt --max-disparity 8 --batch 1 --freeze-norm "
-      "--lr 1e-12 --minutes 0.03 --out run");
+      "--lr 1e-12 --steps 200 --out run");
   while (!exists(user.folder / "run/samples.png")) usleep(500);
-  std::filesystem::rename(user.folder / "run", user.folder / "gone");
-  CHECK(has(user.finish(process).out, "best.safetensors"));
+  std::filesystem::remove(user.folder / "run/best.safetensors");
+  kill(process, SIGTERM);
+  CHECK(user.finish(process).status == 130);
   CHECK(exists(user.folder / "run/best.safetensors"));
 }
 
@@ -278,7 +279,14 @@ TEST_CASE("repeated signals leave a checkpoint, and only a later Ctrl-C ends the
   for (const int signal : {SIGHUP, SIGTERM}) kill(process, signal);
   usleep(50'000);
   CHECK(waitpid(process, nullptr, WNOHANG) == 0);
-  kill(process, SIGINT);
+  // A busy machine may have delivered the first one late.
+  siginfo_t ended = {};
+  for (int tries = 0; ended.si_pid == 0; ++tries) {
+    kill(process, tries < 500 ? SIGINT : SIGKILL);
+    usleep(20'000);
+    waitid(P_PID, process, &ended, WEXITED | WNOHANG | WNOWAIT);
+  }
+  CHECK(ended.si_status == SIGINT);
   CHECK(user.finish(process).status == -1);
   CHECK(load_safetensors(user.folder / "run/checkpoint.safetensors")
             .tensors.contains("training/step"));

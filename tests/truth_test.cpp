@@ -111,7 +111,8 @@ TEST_CASE("train, its validation and eval refuse truth that is not the motion, u
 
   write_disparity(user.folder / "true.png", squeeze(stereo.truth, 0));
   user.folder.file("list.txt", "l.png r.png true.png\nl.png r.png true.png 256");
-  user.succeeds("eval run list.txt");
+  for (const std::string precision : {"bf16", "f64"})
+    user.succeeds("eval run list.txt --precision " + precision);
   user.folder.file("list.txt", "l.png r.png true.png\nl.png r.png true.png 512");
   user.fails("eval run list.txt", "1 of the 2 pairs");
 }

@@ -93,6 +93,7 @@ std::pair<Dataset, Dataset> detail::hold_out(const Dataset& whole, int64_t count
     groups[{by_place ? place : hash, name}].push_back(last = &sample);
   }
   std::vector<std::vector<const Sample*>> sorted;
+  sorted.reserve(groups.size());
   for (auto& [key, group] : groups) sorted.push_back(std::move(group));
   const std::vector<int64_t> order = shuffled(std::ssize(sorted), 0, 0);
   std::pair<Dataset, Dataset> parts(whole, whole);
