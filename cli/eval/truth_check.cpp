@@ -60,7 +60,8 @@ void check_truth(const Model& model, const Dataset& dataset, const std::string& 
   if (beyond <= 0.02 * known) return;
   const std::string problem =
       text(share(beyond), "over the model's range of ", range, " pixels; raise --max-disparity");
-  is_for_training&& beyond > known / 2 ? refuse(problem) : print_warning(source, problem);
+  if (is_for_training && beyond > known / 2) refuse(problem);
+  print_warning(source, problem);
 }
 
 }  // namespace vt::cli
