@@ -52,7 +52,7 @@ std::vector<Parser> parsers() {
            },
            {".npy"},
            [](const Path& path) {
-             write_npy(path, randn({2, 3, 2}));
+             write_npy(path, rand({2, 3, 2}));
            }},
           {"idx",
            read_idx,
