@@ -84,6 +84,28 @@ TEST_CASE("a caller's allocator serves every tensor, and gets each block back") 
   CHECK_ERROR(zeros({1}), "CallerScope", "not null");
 }
 
+TEST_CASE("a caller's memory need be aligned to only 16 bytes") {
+  for (const Device device : devices()) {
+    const Tensor arena = empty({16 << 20}, {device, DType::u8});
+    for (const int64_t size : {8, 64, 256}) {
+      for (const Precision precision : {Precision::tf32, Precision::bf16}) {
+        const ModeScope scope({.precision = precision});
+        // Small whole numbers, whose sums are exact in any order.
+        const Tensor x = to(randint({size, size}, 2, device), DType::f32),
+                     bias = ones({size}, {device});
+        const Values expected = values_of(linear(x, x, bias));
+        auto* next = static_cast<char*>(arena.mutable_bytes()) + 16;
+        const auto allocate = [&](int64_t bytes) {
+          return std::shared_ptr<void>(std::exchange(next, next + (bytes / 256 + 1) * 256),
+                                       [](void*) {});
+        };
+        const CallerScope caller(device, {.allocate = allocate});
+        CHECK(values_of(linear(x, x, bias)) == expected);
+      }
+    }
+  }
+}
+
 #ifdef VISTAPE_WITH_CUDA
 TEST_CASE("work on a caller's stream is in order with ours") {
   for (const Device gpu : gpus()) {

@@ -174,3 +174,18 @@ TEST_CASE("advice on running out of memory fits the command") {
   user.fails("predict ganet-toy wide.png wide.png --max-disparity 1000000 --device cpu",
              "scale the images down");
 }
+
+TEST_CASE("a container's limit on memory is an error, not a kill") {
+  Shell user;
+  // Mounts of its own, in which the files of both kinds of control group say 64 MB.
+  user.folder.file("contained",
+                   R"(mount -t tmpfs none /sys/fs/cgroup && mkdir /sys/fs/cgroup/memory || exit 77
+echo 64000000 | tee /sys/fs/cgroup/memory.max >/sys/fs/cgroup/memory/memory.limit_in_bytes
+exec "$@")");
+  user.launcher = "unshare --map-root-user --mount sh contained";
+  if (user.run("info").status != 0) return skip("this user cannot make a mount namespace");
+  user.succeeds("predict flownet-toy a.png b.png --output small.flo --device cpu");
+  write_image(user.folder / "large.png", zeros({1, 1024, 1024}));
+  user.fails("predict flownet-toy large.png large.png --output large.flo --device cpu",
+             "out of memory");
+}

@@ -75,3 +75,16 @@ TEST_CASE("four threads with a Predictor each, beside one that trains, equal the
     for (int i = 0; i < 5; ++i) CHECK_MESSAGE((together[i] == run(i)), "thread ", i);
   }
 }
+
+TEST_CASE("threads launch one kernel with different amounts of shared memory") {
+  for (const Device gpu : gpus()) {
+    std::vector<double> errors(4);
+    on_threads(4, [&](int i) {
+      const Tensor a = randn({1, 32 << i, 24, 32}, {gpu});
+      const auto costs = [&] { return correlation(a, a, {4 + 5 * i, 1, 4 + 5 * i, 1, 1}); };
+      const Tensor first = costs();
+      for (int call = 0; call < 200; ++call) errors[i] += relative_error(costs(), first);
+    });
+    CHECK(errors == Values(4, 0));
+  }
+}
