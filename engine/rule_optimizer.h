@@ -52,7 +52,7 @@ class RuleOptimizer final : public Optimizer {
                                            decay,           step};
         for (int k = 0; k < Rule::kMoments; ++k)
           element.moments[k] = piece.moments[k * detail::kPieceLength + i];
-        detail::call_which_needs_VT_HD(rule, element);
+        VT_CALL(rule, element);
         piece.values[i] = element.value;
         for (int k = 0; k < Rule::kMoments; ++k)
           piece.moments[k * detail::kPieceLength + i] = element.moments[k];

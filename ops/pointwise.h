@@ -14,8 +14,7 @@ struct ValueOf {
   Functor functor;
   template <class A, class... More>
   VT_HD A operator()(A first, More... more) const {
-    return Dual<A, 0>(call_which_needs_VT_HD(functor, Dual<A, 0>(first), Dual<A, 0>(more)...))
-        .value;
+    return Dual<A, 0>(VT_CALL(functor, Dual<A, 0>(first), Dual<A, 0>(more)...)).value;
   }
 };
 
@@ -32,8 +31,7 @@ struct GradientsOf {
   }
   template <class A, class... Inputs>
   VT_HD Pack<A, kRoom> operator()(A dy, Inputs... x) const {
-    const Dual<A, N> found =
-        Dual<A, N>(call_which_needs_VT_HD(functor, input(x, I)...)).through(0, dy);
+    const Dual<A, N> found = Dual<A, N>(VT_CALL(functor, input(x, I)...)).through(0, dy);
     return {found.slopes[I]...};
   }
 };

@@ -99,16 +99,19 @@ struct Rows {
 
 namespace detail {
 
-/// How our wrappers call a user's functor. If that lacks VT_HD, nvcc would only warn about a call
-/// from a VT_HD function, and not even that in an installed header. From this one, it is an error.
-template <class Functor, class... Arguments>
+// How our wrappers call a user's functor. If that lacks VT_HD, nvcc would only warn about a call
+// from a VT_HD function, and not even that in an installed header. From this one, it is an error.
 #ifdef __CUDA_ARCH__
-__device__ __forceinline__
-#endif
-    auto
-    call_which_needs_VT_HD(const Functor& functor, Arguments&&... arguments) {
+template <class Functor, class... Arguments>
+__device__ __forceinline__ auto call_which_needs_VT_HD(const Functor& functor,
+                                                       Arguments&&... arguments) {
   return functor(arguments...);
 }
+#define VT_CALL(functor, ...) ::vt::detail::call_which_needs_VT_HD(functor, __VA_ARGS__)
+#else
+// Passing through a function would stop g++ from vectorising.
+#define VT_CALL(functor, ...) functor(__VA_ARGS__)
+#endif
 
 template <class Functor>
 struct EachWholeRow {
@@ -125,8 +128,7 @@ struct EachStretch {
   VT_HD void operator()(int64_t index, Lanes lanes) const {
     const int64_t row = per_row == 1 ? index : index / per_row;
     const int64_t start = (index - row * per_row) * stretch;
-    call_which_needs_VT_HD(
-        functor, row, Lanes{start + lanes.first, smaller(start + stretch, width), lanes.count});
+    VT_CALL(functor, row, Lanes{start + lanes.first, smaller(start + stretch, width), lanes.count});
   }
 };
 

@@ -57,7 +57,7 @@ struct Elementwise {
       return static_cast<Out>(y);
   }
   VT_HD void one(int64_t at, Repeated<A, I>... x) const {
-    const auto y = call_which_needs_VT_HD(functor, x...);
+    const auto y = VT_CALL(functor, x...);
     for (int k = 0; k < kResults; ++k)
       if (kResults == 1 || out[k] != nullptr) out[k][at] = result(y, k);
   }
@@ -65,7 +65,7 @@ struct Elementwise {
     Pack<Out, V> packs[kResults];
     VT_UNROLL
     for (int i = 0; i < V; ++i) {
-      const auto y = call_which_needs_VT_HD(functor, x[I][i]...);
+      const auto y = VT_CALL(functor, x[I][i]...);
       for (int k = 0; k < kResults; ++k) packs[k][i] = result(y, k);
     }
     for (int k = 0; k < kResults; ++k)

@@ -61,7 +61,7 @@ struct ScatterRow {
   Functor functor;
   Scatter<A> scatter;
   VT_HD void operator()(int64_t row, Lanes lanes) const {
-    call_which_needs_VT_HD(functor, row, lanes, kExact ? scatter : Scatter<A>{scatter.target});
+    VT_CALL(functor, row, lanes, kExact ? scatter : Scatter<A>{scatter.target});
   }
 };
 

@@ -104,8 +104,10 @@ struct WalkTile {
     const int64_t part = index / strips % parts, batch = index / strips / parts;
     const int64_t first = batch * width + left;
     PreparedBy<Work> prepared[kWidth];
-    TotalsOf<Work> totals[kWidth];
-    for (int64_t i = 0; i < count; ++i) prepared[i] = work.prepare(first + i), totals[i] = {};
+    Pack<char, kWidth * sizeof(TotalsOf<Work>)> room;  // A narrow tile constructs only its own.
+    auto* totals = reinterpret_cast<TotalsOf<Work>*>(&room);
+    for (int64_t i = 0; i < count; ++i)
+      prepared[i] = work.prepare(first + i), new (totals + i) TotalsOf<Work>{};
     for (int64_t row = part * height; row < smaller(rows, (part + 1) * height); ++row) {
       for (int64_t i = 0; i < count; ++i) {
         const Cell cell{row, first + i, (batch * rows + row) * width + left + i};
