@@ -73,7 +73,7 @@ struct PredictFlags {
   std::string labels;
   std::string out_dir, format;
   bool pictures = false;
-  double resize = 1;
+  double resize = 1, max_flow = 0;
   std::string calib, depth, cloud;
   double focal = 0, baseline = 0;
 };

@@ -156,6 +156,8 @@ void add_predict(CLI::App& app, Setup& setup, PredictFlags& flags) {
       "-o,--output", flags.output,
       "Write the result as .flo (flow only), .pfm, .npy or KITTI's .png; logits as .npy");
   command.add_option("--picture", flags.picture, "Write the result in colour, as .png");
+  add_number(command, "--max-flow", flags.max_flow, 1e-6, 1e9,
+             "The pixels of flow that pictures draw in full colour (default: the largest)");
   command.add_option("--labels", flags.labels, "A text file with one class name a line");
   add_number(command, "--resize", flags.resize, 0.01, 8.0,
              "Work at this scale; results are in the input's pixels");

@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <fstream>
 #include <iostream>
 #include <set>
 
@@ -16,6 +17,14 @@ std::optional<std::pair<dev_t, ino_t>> identity_of(const Path& path) {
   struct stat file = {};
   if (stat(path.c_str(), &file) != 0 || !S_ISREG(file.st_mode)) return {};
   return std::pair(file.st_dev, file.st_ino);
+}
+
+// Changes when the file does. It is 0 for what is not a file.
+size_t stamp_of(const Path& path) {
+  struct stat file = {};
+  if (stat(path.c_str(), &file) != 0 || !S_ISREG(file.st_mode)) return 0;
+  return std::hash<std::string>()(
+      text(file.st_size, ' ', file.st_mtime, ' ', file.st_mtim.tv_nsec));
 }
 
 void require_room(const Path& output, const Path& place) {
@@ -70,13 +79,49 @@ std::pair<Path, Path> latest_and_unused(const Path& stem) {
   return folders;
 }
 
-void set_aside(const std::vector<Path>& files) {
+void set_aside(const Path& folder, const std::vector<Path>& files) {
   if (files.empty()) return;
-  const Path aside = latest_and_unused(files[0].parent_path() / "earlier").second;
-  fs::create_directory(aside);
-  for (const Path& file : files) fs::rename(file, aside / file.filename());
+  const Path aside = latest_and_unused(folder / "earlier").second;
+  for (const Path& file : files) {
+    const Path place = aside / file.lexically_relative(folder);
+    fs::create_directories(place.parent_path());
+    fs::rename(file, place);
+  }
   std::cerr << text("\nvistape: moved ", files.size(), " earlier file(s), such as ",
                     files[0].filename().string(), ", to ", aside.string(), '\n');
+}
+
+ResultFolder::ResultFolder(const Path& folder, std::vector<Output> outputs,
+                           const std::vector<Path>& inputs, const std::string& job)
+    : list_(folder / ".vistape-results"), job_(std::hash<std::string>()(job)), run_(job_) {
+  for (const Path& input : inputs) run_ = 31 * run_ + hash_value(input) + stamp_of(input);
+  std::map<Path, size_t> ours;  // With the run that wrote each.
+  std::set<size_t> outdated;
+  std::ifstream list(list_);
+  for (std::string line; std::getline(list, line);) {
+    size_t its_job = 0, run = 0, stamp = 0;
+    Path name;
+    std::istringstream(line) >> its_job >> run >> stamp >> name;
+    if (stamp != 0 && stamp == stamp_of(folder / name)) ours[folder / name] = run;
+    if (its_job == job_ && run != run_) outdated.insert(run);
+  }
+  std::vector<Path> replaced, kept;
+  for (const Output& output : outputs) {
+    const auto earlier = ours.extract(output.path);
+    if (earlier) outdated.insert(earlier.mapped());
+    if (detail::is_file(output.path)) (earlier ? replaced : kept).push_back(output.path);
+  }
+  for (const auto& [file, run] : ours)
+    if (outdated.contains(run)) outputs.push_back({kept.emplace_back(file)});
+  require_writable(outputs, inputs);
+  set_aside(folder, kept);
+  for (const Path& file : replaced) fs::remove(file);
+}
+
+void ResultFolder::note(const Path& file) const {
+  // One write, so that threads and processes do not mix their lines.
+  std::ofstream(list_, std::ios::app) << text(job_, ' ', run_, ' ', stamp_of(file), ' ',
+                                              file.lexically_relative(list_.parent_path()), '\n');
 }
 
 WriteQueue::~WriteQueue() {

@@ -24,8 +24,25 @@ std::vector<Path> files_of(const Dataset& dataset);
 /// The last of stem, stem-2, stem-3... that exists, and the first that does not.
 std::pair<Path, Path> latest_and_unused(const Path& stem);
 
-/// Moves the files to a new folder `earlier` beside them, and says so.
-void set_aside(const std::vector<Path>& files);
+/// Moves files that lie under `folder` to a new folder `earlier` there, and says so.
+void set_aside(const Path& folder, const std::vector<Path>& files);
+
+/// A folder of files whose names the command chooses. A hidden list there says which run wrote
+/// each.
+class ResultFolder {
+ public:
+  /// For after all other checks. Throws as require_writable does, and then makes way. What an
+  /// earlier run wrote in an output's place is deleted. Other files there are set aside, and so is
+  /// the rest of that run, and of any that did the same `job` with other inputs.
+  ResultFolder(const Path& folder, std::vector<Output> outputs, const std::vector<Path>& inputs,
+               const std::string& job);
+  /// For each output that has been written, on any thread.
+  void note(const Path& file) const;
+
+ private:
+  Path list_;
+  size_t job_, run_;
+};
 
 /// Threads that write while the caller goes on. Work that was added is done even if the caller
 /// fails.

@@ -69,8 +69,11 @@ Dataset find_classes(const std::vector<std::string>& files, const Path& folder);
 /// Does nothing if there are no files.
 void warn_left_out(const Path& folder, const std::vector<std::string>& files,
                    std::string_view what);
-/// By its ending, in a format that is read.
-bool is_named_as_image(const Path& file);
+/// Moves out those that are named as images. A .npy beside other images is not one.
+std::vector<Path> take_images(std::vector<std::string>& files);
+/// Each frame and the next, or with `seconds` each and its partner by name, number or time. There
+/// must be some `firsts`. Throws if the names leave it open.
+std::vector<Sample> pair_frames(const std::vector<Path>& firsts, const std::vector<Path>& seconds);
 /// A line for each layout.
 std::string pair_layouts(Task task);
 std::string class_layouts();

@@ -12,7 +12,7 @@ namespace vt {
 /// Middlebury .flo, KITTI's 16-bit PNG, a three-channel PFM, or a .npy of [H, W, 2] or [2, H, W].
 /// A third channel of floats is all zero, or a mask that is 0 where unknown.
 Tensor read_flow(const Path& path);
-/// As .flo, .pfm, .npy or KITTI's .png, which holds 512 pixels: more is clamped, with a warning.
+/// As .flo, .pfm, .npy or KITTI's .png, which holds 512 pixels: more is stored as unknown.
 void write_flow(const Path& path, const Tensor& flow);
 
 /// PFM, .npy, or an image whose values are disparity times `scale` and 0 where unknown. The scale
@@ -21,7 +21,7 @@ void write_flow(const Path& path, const Tensor& flow);
 /// -0.
 Tensor read_disparity(const Path& path, std::optional<double> scale = {});
 /// As .pfm, .npy, or a 16-bit .png or .pgm of disparity times `scale`. What does not fit that is
-/// clamped, with a warning.
+/// stored as unknown.
 void write_disparity(const Path& path, const Tensor& disparity, double scale = 256);
 
 }  // namespace vt

@@ -39,6 +39,8 @@ namespace detail {
 /// write_file of the pieces, without joining them in memory.
 void write_pieces(const Path& path, const std::vector<std::string_view>& pieces);
 
+/// For the end of an error; empty unless the file is named as a video.
+std::string video_advice(const Path& path);
 std::string lower_case(std::string text);
 /// False too if it cannot be looked at.
 bool is_file(const Path& path);

@@ -114,10 +114,9 @@ TEST_CASE("convert keeps values and what is unknown, and says when it cannot") {
   CHECK(has(user.run("convert a.pfm kitti.png").err, "2 value(s) do not fit"));
   user.succeeds("convert kitti.png levels.npy --kind image");
   CHECK(values_of(round(slice(read_npy(user.folder / "levels.npy"), 2, 0, 1) * 65535)) ==
-        Values{32864, 0, 65535, 0});
+        Values{32864, 0, 0, 0});
   user.succeeds("convert kitti.png b.flo");
-  CHECK(known(read_flow(user.folder / "b.flo")) ==
-        Values{1.5, -1, 511.984375, -512, -2.25, -1, 0, 0});
+  CHECK(known(read_flow(user.folder / "b.flo")) == Values{1.5, -1, -1, -1, -2.25, -1, -1, -1});
 
   user.folder.file("d.pgm", "P2 2 1 255 0 6");
   user.fails("convert d.pgm d.pfm --kind disparity", "--scale");

@@ -206,13 +206,28 @@ TEST_CASE("flow and disparity round-trip through every format") {
     CHECK(known(read_disparity(scratch / name)) == known(disparity));
   }
   write_disparity(scratch / "a.png", from_values({0, 300}, {1, 2}));
-  CHECK(known(read_disparity(scratch / "a.png", 1)) == Values{1, 65535});
+  CHECK(known(read_disparity(scratch / "a.png", 1)) == Values{1, -1});
   const Tensor image = resize(rand({1, 3, 2, 2}), {24, 32});
   for (const std::string name : {"b.png", "b.ppm", "b.pfm", "b.npy", "b.jpg"}) {
     write_image(scratch / name, squeeze(image, 0), {16});
     CHECK(relative_error(unsqueeze(read_image(scratch / name), 0), image) <
           (name == "b.jpg" ? 2e-2 : 2e-5));
   }
+}
+
+TEST_CASE("what a format cannot hold is unknown there, or refused") {
+  const Scratch scratch;
+  const Tensor disparity = from_values({300, -2, 255.5, 256, 1e38, 7}, {1, 6});
+  for (const std::string name : {"a.png", "a.pgm"}) {
+    write_disparity(scratch / name, disparity);
+    CHECK(known(read_disparity(scratch / name, 256)) == Values{-1, -1, 255.5, -1, -1, 7});
+    write_disparity(scratch / name, disparity, 100);
+    CHECK(known(read_disparity(scratch / name, 100)) == Values{300, -1, 255.5, 256, -1, 7});
+  }
+  write_flow(scratch / "a.png", from_values({512, 1, -512, 511.5, 1, -513, 2, 3}, {2, 1, 4}));
+  CHECK(known(read_flow(scratch / "a.png")) == Values{-1, -1, -512, 511.5, -1, -1, 2, 3});
+  for (const std::string name : {"b.png", "b.jpg", "b.ppm"})
+    CHECK_ERROR(write_image(scratch / name, from_values({0.5, NAN}, {1, 1, 2})), "not finite");
 }
 
 TEST_CASE(".npy in each order, and its refusals") {

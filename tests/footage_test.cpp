@@ -16,7 +16,8 @@ void check_is_result_of(const Shell& user, const std::string& result, const std:
 }
 
 int64_t files_in(const Path& folder) {
-  return std::distance(std::filesystem::directory_iterator(folder), {});
+  return std::distance(std::filesystem::directory_iterator(folder), {}) -
+         (exists(folder / ".vistape-results") ? 1 : 0);
 }
 
 }  // namespace
@@ -42,17 +43,17 @@ TEST_CASE("a folder's frames pair up in natural order, and a bad one costs only 
   user.fails("predict flownet-toy clip a.png --out-dir results", "not a folder");
 }
 
-TEST_CASE("two folders pair by name, or else in order") {
+TEST_CASE("two folders pair by name or by number") {
   const Shell user;
-  add_frames(user, {"left/1.png", "left/2.png", "right/2.png", "right/3.png", "other/r5.png",
-                    "other/r10.png", "few/r1.png"});
+  add_frames(user, {"left/1.png", "left/2.png", "right/2.png", "right/3.png", "other/r1.png",
+                    "other/r02.png", "few/r5.png", "few/r6.png"});
   const std::string predict = "predict ganet-toy --device cpu left ";
   CHECK(has(user.run(predict + "right --out-dir named").err, "left out 2"));
   CHECK(files_in(user.folder / "named") == 1);
   check_is_result_of(user, "named/2.pfm", "ganet-toy left/2.png right/2.png");
   user.succeeds(predict + "other --out-dir ordered --format npy");
-  check_is_result_of(user, "ordered/2.npy", "ganet-toy left/2.png other/r10.png");
-  user.fails(predict + "few --out-dir results", "2 and 1 images");
+  check_is_result_of(user, "ordered/2.npy", "ganet-toy left/2.png other/r02.png");
+  user.fails(predict + "few --out-dir results", "share no names, numbers or times");
   user.fails(predict + "right --out-dir results --format flo", ".pfm");
 }
 

@@ -19,6 +19,14 @@ struct Results {
   std::vector<std::string> names;
   std::vector<Scores> scores;
   BenchmarkScores benchmarks;
+  std::optional<ResultFolder> drawn;
+
+  void make_way(const Path& folder, int64_t count, const std::vector<Path>& inputs) {
+    if (folder.empty()) return;
+    std::vector<Output> pictures;
+    for (int64_t i = 0; i < count; ++i) pictures.push_back({picture_of(folder, i)});
+    drawn.emplace(folder, pictures, inputs, "eval");
+  }
 
   Tensor score(const Model& model, const Batch& batch, const std::string& pictures) {
     Tensor prediction = model.predict(batch.first, batch.second);
@@ -26,34 +34,13 @@ struct Results {
       const std::vector<Tensor> parts = comparison(batch, prediction);
       write_image(picture_of(pictures, scores.size()),
                   picture_grid({{parts[0], parts[2]}, {parts[4], parts[3]}}));
+      drawn->note(picture_of(pictures, scores.size()));
     }
     for (Scores& sample : score_samples(model.info().task, prediction, batch.truth))
       scores.push_back(std::move(sample));
     return prediction;
   }
 };
-
-// An earlier picture of the same sample is replaced. It is known by its size, and any other file is
-// kept.
-void make_way(const Path& folder, int64_t count, const std::function<Shape(int64_t)>& image_size,
-              const std::vector<Path>& inputs) {
-  std::vector<Output> pictures;
-  for (int64_t i = 0; i < count; ++i) pictures.push_back({picture_of(folder, i)});
-  require_writable(pictures, inputs);
-  const auto is_ours = [&](int64_t i) {
-    try {
-      const Tensor blank = empty(Shape(0).followed_by(image_size(i)));
-      return read_image_size(pictures[i].path) ==
-             picture_grid({{blank, blank}, {blank, blank}}).shape().sub(1);
-    } catch (const Error&) {
-      return false;
-    }
-  };
-  std::vector<Path> others;
-  for (int64_t i = 0; i < count; ++i)
-    if (exists(pictures[i].path) && !is_ours(i)) others.push_back(pictures[i].path);
-  set_aside(others);
-}
 
 Results score_dataset(const LoadedModel& loaded, const EvalFlags& flags) {
   const Model& model = *loaded.model;
@@ -66,8 +53,7 @@ Results score_dataset(const LoadedModel& loaded, const EvalFlags& flags) {
   renumber_classes(dataset, model, loaded.labels);
   Results results;
   for (const Sample& sample : dataset.samples) results.names.push_back(sample.name);
-  const auto size = [&](int64_t i) { return read_image_size(dataset.samples[i].first); };
-  if (!flags.pictures.empty()) make_way(flags.pictures, dataset.size(), size, files_of(whole));
+  results.make_way(flags.pictures, dataset.size(), files_of(whole));
   const ReadOptions reading{.framing = model.framing(), .batch = 32};
   dataset.for_each_batch(reading, [&](const Batch& batch, const Sample& sample) {
     const Tensor prediction = results.score(model, batch, flags.pictures);
@@ -88,10 +74,8 @@ Results score_synthetic(const Model& model, const EvalFlags& flags) {
   if (info.task == Task::classes)
     scenes = {scenes.batch, model.framing().height, model.framing().width};
   const std::vector<Batch> batches = held_out_scenes(model, scenes, false);
-  const auto size = [&](int64_t) { return Shape{scenes.height, scenes.width}; };
-  if (!flags.pictures.empty())
-    make_way(flags.pictures, std::ssize(batches) * scenes.batch, size, {});
   Results results;
+  results.make_way(flags.pictures, std::ssize(batches) * scenes.batch, {});
   for (const Batch& batch : batches) results.score(model, batch, flags.pictures);
   while (results.names.size() < results.scores.size())
     results.names.push_back(text("synthetic/", results.names.size()));

@@ -1,5 +1,6 @@
 #include "pairs.h"
 
+#include <array>
 #include <iomanip>
 #include <iostream>
 
@@ -43,11 +44,26 @@ struct CheckedPredictor {
   }
 };
 
-// An empty path is passed over.
-void write_field(const Tensor& field, const Path& result, const Path& picture, double full_scale) {
-  if (!result.empty())
-    field.rank() == 3 ? write_flow(result, field) : write_disparity(result, field);
-  if (!picture.empty()) write_image(picture, field_picture(field, full_scale));
+// Holds still, so that a video of the pictures does not flicker, unless a field exceeds it or the
+// last few fall far short of it, as after a cut.
+struct ColourScale {
+  double full = 1;
+  std::array<double, 5> recent = {};
+  size_t count = 0;
+
+  double after(const Tensor& field) {
+    const double largest = recent[count++ % recent.size()] = largest_magnitude(field);
+    const auto far_short =
+        std::count_if(recent.begin(), recent.end(), [&](double value) { return value < full / 2; });
+    return full = std::max({largest < full / 2 && far_short > 2 ? 0 : full, largest, 1.0});
+  }
+};
+
+void write_output(const Output& output, const Tensor& field, double full_scale) {
+  if (output.path.empty()) return;
+  if (output.kind == "flow") write_flow(output.path, field);
+  if (output.kind == "disparity") write_disparity(output.path, field);
+  if (output.kind == "image") write_image(output.path, field_picture(field, full_scale));
 }
 
 StereoCamera camera_of(const PredictFlags& flags, int64_t height, int64_t width) {
@@ -62,7 +78,8 @@ void predict_pair(const Model& model, const PredictFlags& flags) {
   const Batch pair = read_pair(flags.images[0], flags.images[1], model.device());
   const StereoCamera camera = camera_of(flags, pair.first.size(2), pair.first.size(3));
   const Tensor field = CheckedPredictor{model, flags.resize}(pair);
-  write_field(field, flags.output, flags.picture, 0);
+  write_output({flags.output, result_kind(model.info().task)}, field, 0);
+  write_output({flags.picture, "image"}, field, flags.max_flow);
   if (!flags.depth.empty()) write_disparity(flags.depth, depth_from_disparity(field, camera));
   if (!flags.cloud.empty())
     write_point_cloud(flags.cloud, depth_from_disparity(field, camera), squeeze(pair.first, 0),
@@ -80,16 +97,18 @@ void predict_many(const Model& model, const PredictFlags& flags) {
                              : task == Task::flow  ? "flo"
                                                    : "pfm";
   const Path folder = flags.out_dir;
-  const auto result_of = [&](const Sample& pair) { return folder / text(pair.name, ".", format); };
-  const auto picture_of = [&](const Sample& pair) {
-    return flags.pictures ? folder / "pictures" / (pair.name + ".png") : "";
+  const auto outputs_of = [&](const Sample& pair) {
+    std::vector<Output> files = {{folder / text(pair.name, ".", format), result_kind(task)}};
+    if (flags.pictures) files.push_back({folder / "pictures" / (pair.name + ".png"), "image"});
+    return files;
   };
   std::vector<Output> outputs;
   for (const Sample& pair : pairs.samples)
-    outputs.insert(outputs.end(), {{result_of(pair), result_kind(task)}, {picture_of(pair)}});
+    for (const Output& output : outputs_of(pair)) outputs.push_back(output);
   std::vector<Path> inputs = files_of(pairs);
   inputs.insert(inputs.end(), {flags.weights.path, flags.images[0]});
-  require_writable(outputs, inputs);
+  const ResultFolder results(folder, outputs, inputs,
+                             text(task, std::filesystem::weakly_canonical(flags.images[0])));
   for (Sample& pair : pairs.samples) pair.truth.clear();  // It need not be read.
 
   int64_t failures = 0;
@@ -99,7 +118,7 @@ void predict_many(const Model& model, const PredictFlags& flags) {
   };
   CheckedPredictor predict{model, flags.resize};
   WriteQueue writes;
-  double full_scale = 1;  // It only grows, so that a video of the pictures does not flicker.
+  ColourScale colours;
   const ReadOptions reading{.device = model.device(), .on_damage = report};
   pairs.for_each_batch(reading, [&](const Batch& images, const Sample& pair) {
     Tensor field;
@@ -110,10 +129,14 @@ void predict_many(const Model& model, const PredictFlags& flags) {
       report(pair, error);
       return true;
     }
-    if (flags.pictures) full_scale = std::max(full_scale, largest_magnitude(field));
+    const double full_scale =
+        flags.pictures && flags.max_flow == 0 ? colours.after(field) : flags.max_flow;
     writes.wait(writes.threads());
     writes.add([&, field, full_scale] {
-      write_field(field, result_of(pair), picture_of(pair), full_scale);
+      for (const Output& output : outputs_of(pair)) {
+        write_output(output, field, full_scale);
+        results.note(output.path);
+      }
     });
     return true;
   });

@@ -49,6 +49,8 @@ void require_fitting_flags(const ModelInfo& info, const PredictFlags& flags) {
     require(!is_classifier || !is_given, "predict", flag, " does not apply to a classifier");
   require(is_classifier || flags.labels.empty(), "predict",
           "--labels applies to classifiers, not to ", info.name);
+  require(info.task == Task::flow || flags.max_flow == 0, "predict",
+          "--max-flow applies to flow models, not to ", info.name);
   const bool measures = !flags.depth.empty() || !flags.cloud.empty();
   require(info.task == Task::stereo || !measures, "predict",
           "--depth and --cloud apply to stereo models, not to ", info.name);
@@ -71,7 +73,8 @@ void run_predict(const Setup& setup, const PredictFlags& flags) {
   require(flags.images.size() == images && !std::filesystem::is_directory(flags.images[0]),
           "predict", info.name, " takes ", images, " image(s), got ",
           flags.images.size() == images ? "a folder" : text(flags.images.size()),
-          is_classifier ? "" : "; a folder or a list needs --out-dir");
+          is_classifier ? "" : "; a folder or a list needs --out-dir",
+          detail::video_advice(flags.images[0]));
   std::vector<Path> inputs = files_of(flags.weights);
   inputs.insert(inputs.end(),
                 {flags.images.front(), flags.images.back(), flags.labels, flags.calib});

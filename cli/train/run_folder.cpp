@@ -49,7 +49,7 @@ void RunFolder::set_earlier_run_aside() {
   for (const char* name : kFiles) {
     if (fs::is_regular_file(path_ / name)) earlier.push_back(path_ / name);
   }
-  set_aside(earlier);
+  set_aside(path_, earlier);
   fs::remove(path_ / RunLock::kUnsaved);
 }
 

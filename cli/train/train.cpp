@@ -94,7 +94,7 @@ void score_starting_weights(const Model& model, const TrainJob& job, const Path&
       load_weights(model, load_safetensors(best), best.string());
   } catch (const Error& error) {
     print_warning("the best weights so far are lost", error.what());
-    set_aside({best});
+    set_aside(path, {best});
   }
   const Scores scores = job.validate();
   folder.start_best(scores);

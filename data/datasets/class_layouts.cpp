@@ -102,20 +102,18 @@ void drop_common_folders(std::vector<Image>& images) {
     for (Image& image : images) image.folders.erase(image.folders.begin());
 }
 
-std::vector<Image> images_in_folders(const std::vector<std::string>& files, const Path& folder) {
-  const std::set<std::string> unread = {".bmp", ".gif", ".webp", ".tif", ".tiff", ".heic", ".avif"};
+std::vector<Image> images_in_folders(std::vector<std::string> files, const Path& folder) {
   std::vector<Image> images;
-  std::vector<std::string> others;
   ProgressLine progress("files matched", std::ssize(files));
-  for (const std::string& name : files) {
-    progress.show(&name - files.data());
-    const Path file = name;
+  for (const Path& file : take_images(files)) {
+    progress.show(std::ssize(images));
     const Path place = file.lexically_relative(folder).parent_path();
-    if (!place.empty() && is_named_as_image(file))
-      images.push_back({file, {place.begin(), place.end()}});
-    if (unread.contains(extension_of(file))) others.push_back(file.string());
+    if (!place.empty()) images.push_back({file, {place.begin(), place.end()}});
   }
-  warn_left_out(folder, others, "image(s) that are not PNG, JPEG, PGM or PPM");
+  const std::set<std::string> unread = {".gif", ".heic", ".avif"};
+  std::erase_if(files,
+                [&](const std::string& file) { return !unread.contains(extension_of(file)); });
+  warn_left_out(folder, files, "image(s) in a format that is not read");
   drop_common_folders(images);
   return images;
 }
@@ -169,14 +167,25 @@ Dataset find_classes(const std::vector<std::string>& files, const Path& folder) 
 std::string class_layouts() {
   return "\n  MNIST, Fashion-MNIST  train-images-idx3-ubyte, train-labels-idx1-ubyte and t10k-*, "
          "gzipped or not"
-         "\n  A folder per class    CLASS/*.png, .jpg, .pgm or .ppm for two classes or more"
+         "\n  A folder per class    CLASS/*.png, .jpg or other images, for two classes or more"
          "\n  The same, split       train/CLASS/*, and test/CLASS/* or val/CLASS/*";
 }
 
-bool is_named_as_image(const Path& file) {
-  static const std::set<std::string> read = {".png", ".jpg", ".jpeg", ".jfif", ".jpe",
-                                             ".pgm", ".ppm", ".pnm",  ".pfm"};
-  return read.contains(extension_of(file));
+std::vector<Path> take_images(std::vector<std::string>& files) {
+  const std::set<std::string> endings = {".png", ".jpg", ".jpeg", ".jfif", ".jpe",  ".pgm", ".ppm",
+                                         ".pnm", ".pfm", ".bmp",  ".tif",  ".tiff", ".webp"};
+  std::set<Path> with_images;
+  for (const Path file : files)
+    if (endings.contains(extension_of(file))) with_images.insert(file.parent_path());
+  std::vector<Path> images;
+  std::erase_if(files, [&](const Path& file) {
+    const std::string ending = extension_of(file);
+    const bool is_image =
+        ending == ".npy" ? !with_images.contains(file.parent_path()) : endings.contains(ending);
+    if (is_image) images.push_back(file);
+    return is_image;
+  });
+  return images;
 }
 
 }  // namespace vt::detail

@@ -39,14 +39,14 @@ void mark_gaps(Raster& disparity) {
   }
 }
 
-Tensor clamped_to_16_bits(const Path& path, const Tensor& levels, const Tensor& known, int lowest) {
-  const double outside = sum(known & ((levels < 0) | (levels > 65535))).item();
-  if (outside > 0) {
-    print_warning(path.string(),
-                  text(static_cast<int64_t>(outside),
-                       " value(s) do not fit 16 bits and were clamped; .npy holds any"));
-  }
-  return where(known, clamp(levels, lowest, 65535), 0);
+// Where a pixel's levels [H, W, C] are known and fit.
+Tensor fit_16_bits(const Path& path, const Tensor& levels, const Tensor& known) {
+  Tensor fits = known & min((levels >= 0) & (levels <= 65535), 2, true);
+  if (const auto lost = static_cast<int64_t>(sum(known).item() - sum(fits).item()); lost > 0)
+    print_warning(
+        path.string(),
+        text(lost, " value(s) do not fit 16 bits and are stored as unknown; .npy holds any"));
+  return fits;
 }
 
 void require_scale(const Path& path, double scale) {
@@ -81,9 +81,8 @@ void write_flow(const Path& path, const Tensor& flow) {
   if (format == ".npy") return write_raster(path, where(known, vectors, NAN));
   if (format == ".pfm") return write_raster(path, pad(where(known, vectors, INFINITY), {0, 1}));
   if (format == ".png") {
-    return write_raster(
-        path, concat({clamped_to_16_bits(path, round(vectors * 64) + 32768, known, 0), known}, 2),
-        65535);
+    const Tensor levels = round(vectors * 64) + 32768, fits = fit_16_bits(path, levels, known);
+    return write_raster(path, concat({where(fits, levels, 0), fits}, 2), 65535);
   }
   std::string bytes(kFloTag);
   append_number(bytes, static_cast<int32_t>(flow.size(2)));
@@ -129,7 +128,8 @@ void write_disparity(const Path& path, const Tensor& disparity, double scale) {
     std::replace(stored.begin(), stored.end(), 0.F, -0.F);
     return write_raster(path, wrap(stored.data(), values.shape()));
   }
-  write_raster(path, clamped_to_16_bits(path, round(values * scale), known, 1), 65535);
+  const Tensor levels = round(values * scale);
+  write_raster(path, where(fit_16_bits(path, levels, known), clamp(levels, 1, 65535), 0), 65535);
 }
 
 }  // namespace vt

@@ -46,6 +46,15 @@ void detail::write_pieces(const Path& path, const std::vector<std::string_view>&
   fail(path.string(), "cannot be written: ", cause);
 }
 
+std::string detail::video_advice(const Path& path) {
+  constexpr std::string_view kVideos =
+      ".mp4 .m4v .mov .avi .mkv .webm .mpg .mpeg .wmv .flv .ogv .3gp .ts .mts .h264 .h265 .y4m "
+      ".gif ";
+  if (!path.has_extension() || kVideos.find(extension_of(path) + " ") == kVideos.npos) return "";
+  return text("; split a video into a folder of frames first: mkdir frames && ffmpeg -i ", path,
+              " -fps_mode passthrough frames/%05d.png");
+}
+
 std::string detail::lower_case(std::string text) {
   for (char& letter : text) letter = static_cast<char>(std::tolower(static_cast<uint8_t>(letter)));
   return text;

@@ -28,6 +28,8 @@ void write_image(const Path& path, const Tensor& image, const ImageOptions& opti
   const std::string format = output_format(path, "image");
   Tensor samples = permute(to(detach(image), TensorOptions{}), {1, 2, 0});
   if (format == ".pfm" || format == ".npy") return detail::write_raster(path, samples);
+  require(min(isfinite(samples)).item() != 0, path.string(),
+          "cannot hold values that are not finite");
   require(mean((samples < -0.25) | (samples > 2)).item() <= 0.01, path.string(),
           "an image goes from 0 to 1, and this one from ", min(samples).item(), " to ",
           max(samples).item(), "; divide it by its white, such as 255");

@@ -24,7 +24,8 @@ std::vector<std::string> read_lines(const Path& path) {
   detail::InputFile file(path);
   const bool is_wide = file.starts_with("\xFF\xFE") || file.starts_with("\xFE\xFF");
   const auto require_text = [&](std::string_view bytes) {
-    require(bytes.find('\0') == std::string::npos, file.name(), "is not a text file in UTF-8");
+    require(bytes.find('\0') == std::string::npos, file.name(), "is not a text file in UTF-8",
+            detail::video_advice(path));
   };
   if (!is_wide) require_text(file.start(4096));
   constexpr uint64_t kLongest = 256 << 20;

@@ -69,7 +69,8 @@ RasterHeader raster_header(InputFile& file, std::string_view expected) {
   if (file.starts_with(kNpyTag)) return array_header(file);
   for (const std::string_view tag : {"P2", "P3", "P5", "P6", "Pf", "PF"})
     if (file.starts_with(tag)) return netpbm_header(file);
-  fail(file.name(), file.start(1).empty() ? "is empty" : text("is not ", expected));
+  fail(file.name(), file.start(1).empty() ? "is empty" : text("is not ", expected),
+       video_advice(file.name()));
 }
 
 Raster read_raster(const Path& path) {
