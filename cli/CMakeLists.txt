@@ -9,7 +9,7 @@ file(GLOB_RECURSE commands CONFIGURE_DEPENDS *.cpp)
 list(REMOVE_ITEM commands ${cases})
 add_executable(vistape_cli ${commands})
 set_target_properties(vistape_cli PROPERTIES OUTPUT_NAME vistape)
-target_compile_definitions(vistape_cli PRIVATE VISTAPE_VERSION="${PROJECT_VERSION}")
+target_compile_definitions(vistape_cli PRIVATE VISTAPE_VERSION="${PROJECT_VERSION}" VISTAPE_CODECS="${vistape_codecs}")
 target_link_libraries(vistape_cli PRIVATE vistape_cases vistape::ranks)
 vistape_use_headers(vistape_cli cli11 json)
 

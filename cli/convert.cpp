@@ -17,18 +17,17 @@ using detail::Meaning, detail::Raster;
 // scale.
 std::string kind_of(const ConvertFlags& flags, const Raster& raster) {
   if (!flags.kind.empty()) return flags.kind;
-  if (!raster.samples || extension_of(flags.output) == ".flo") return "flow";
+  if ((raster.white == 0 && raster.channels == 2) || extension_of(flags.output) == ".flo")
+    return "flow";
   if (flags.scale) return "disparity";
-  const int64_t channels = raster.channels;
   if (raster.white != 0) {
     require(extension_of(flags.output) != ".pfm" || !raster.is_grey(), flags.input,
             "may be an image or a disparity; give --kind, and for 8-bit disparity its --scale");
     return "image";
   }
-  const bool is_flow =
-      channels == 2 ||
-      (channels == 3 && max(abs(slice(raster.decoded(Meaning::colours), 0, 2))).item() == 0);
-  return channels == 1 ? "disparity" : is_flow ? "flow" : "image";
+  if (raster.channels == 1) return "disparity";
+  const Tensor third = slice(raster.decoded(Meaning::colours), 0, 2);
+  return raster.channels == 3 && max(abs(third)).item() == 0 ? "flow" : "image";
 }
 
 void round_weights(const ConvertFlags& flags) {
@@ -47,10 +46,10 @@ void run_convert(const ConvertFlags& flags) {
   require(!flags.output.empty() || !flags.picture.empty(), "convert",
           "give OUT, --picture or both");
   detail::InputFile file(flags.input);
-  const auto header = raster_header(file, "a .flo, PNG, JPEG, PGM, PPM, PFM or .npy file");
-  const Raster raster = file.starts_with(detail::kFloTag) ? Raster{} : header.read();
+  const Raster raster = raster_header(file, text("a .flo, or ", detail::kAnyImage)).read();
   const std::string kind = kind_of(flags, raster);
-  require(raster.samples || kind == "flow", flags.input, "holds flow, not ", kind);
+  require(!file.starts_with(detail::kFloTag) || kind == "flow", flags.input, "holds flow, not ",
+          kind);
   require_writable({{flags.output, kind}, {flags.picture, "image"}}, {flags.input});
   require(!flags.scale || kind == "disparity", "--scale", "applies to disparity, not to ", kind);
 

@@ -17,7 +17,7 @@ void run_info() {
   std::string cuda = "no CUDA", cudnn = detail::cudnn_name();
   if constexpr (detail::kWithCuda) cuda = detail::cuda_libraries();
   std::cout << "libraries: " << cuda << ", " << (cudnn.empty() ? "no cuDNN" : cudnn) << ", "
-            << detail::link_libraries() << "\npretrained:";
+            << detail::link_libraries() << VISTAPE_CODECS "\npretrained:";
   for (const std::string& name : model_names()) {
     if (is_pretrained(name)) std::cout << ' ' << name;
   }

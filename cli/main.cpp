@@ -198,8 +198,7 @@ void add_convert(CLI::App& app, ConvertFlags& flags) {
   CLI::App& command =
       *app.add_subcommand("convert", "Convert a flow, disparity, image or weights file");
   command.footer("Example: vistape convert 000000_10.png flow.flo --kind flow --picture flow.png");
-  command.add_option("IN", flags.input, "A .flo, .pfm, .npy, .png, .jpg, .pgm or .ppm file")
-      ->required();
+  command.add_option("IN", flags.input, "A .flo, .pfm, .npy or image file")->required();
   command.add_option("OUT", flags.output, "Its name's ending gives the format");
   command.add_option("--kind", flags.kind, "What IN holds, if its format does not say")
       ->check(CLI::IsMember({"image", "flow", "disparity"}));

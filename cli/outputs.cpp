@@ -12,19 +12,12 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// The same for every spelling of a file and every link to it.
-std::optional<std::pair<dev_t, ino_t>> identity_of(const Path& path) {
-  struct stat file = {};
-  if (stat(path.c_str(), &file) != 0 || !S_ISREG(file.st_mode)) return {};
-  return std::pair(file.st_dev, file.st_ino);
-}
-
-// Changes when the file does. It is 0 for what is not a file.
+// The same for every spelling of a file and every link to it, until it changes. 0 if it is none.
 size_t stamp_of(const Path& path) {
   struct stat file = {};
   if (stat(path.c_str(), &file) != 0 || !S_ISREG(file.st_mode)) return 0;
   return std::hash<std::string>()(
-      text(file.st_size, ' ', file.st_mtime, ' ', file.st_mtim.tv_nsec));
+      text(file.st_ino, ' ', file.st_size, ' ', file.st_mtime, ' ', file.st_mtim.tv_nsec));
 }
 
 void require_room(const Path& output, const Path& place) {
@@ -43,7 +36,7 @@ void require_room(const Path& output, const Path& place) {
 
 void require_writable(const std::vector<Output>& outputs, const std::vector<Path>& inputs) {
   std::set<Path> places;
-  std::map<std::pair<dev_t, ino_t>, Path> replaced;
+  std::map<size_t, Path> replaced;
   for (const auto& [output, kind] : outputs) {
     if (output.empty()) continue;
     std::error_code problem;
@@ -53,12 +46,11 @@ void require_writable(const std::vector<Output>& outputs, const std::vector<Path
     require(places.insert(place).second, output.string(),
             "cannot be both the result and its picture, or any two outputs");
     if (!kind.empty()) output_format(output, kind);
-    if (const auto identity = identity_of(place)) replaced[*identity] = output;
+    if (const size_t stamp = stamp_of(place)) replaced[stamp] = output;
   }
-  for (size_t i = 0; i < inputs.size() && !replaced.empty(); ++i) {
-    if (const auto identity = identity_of(inputs[i]); identity && replaced.contains(*identity))
-      fail(replaced[*identity].string(), "writing it would replace an input, ", inputs[i].string());
-  }
+  for (const Path& input : inputs)
+    if (const auto found = replaced.find(stamp_of(input)); found != replaced.end())
+      fail(found->second.string(), "writing it would replace an input, ", input.string());
 }
 
 std::vector<Path> files_of(const WeightsFlags& weights) {
@@ -122,10 +114,6 @@ void ResultFolder::note(const Path& file) const {
   // One write, so that threads and processes do not mix their lines.
   std::ofstream(list_, std::ios::app) << text(job_, ' ', run_, ' ', stamp_of(file), ' ',
                                               file.lexically_relative(list_.parent_path()), '\n');
-}
-
-WriteQueue::~WriteQueue() {
-  for (const std::future<void>& write : writes_) write.wait();
 }
 
 void WriteQueue::wait(int64_t most_left) {

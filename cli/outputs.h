@@ -49,7 +49,6 @@ class ResultFolder {
 class WriteQueue {
  public:
   explicit WriteQueue(int64_t most_threads = INT64_MAX) : workers_(most_threads) {}
-  ~WriteQueue();
 
   int64_t threads() const { return workers_.count(); }
   void add(std::function<void()> write) { writes_.push_back(workers_.submit(std::move(write))); }

@@ -15,6 +15,19 @@ function(vistape_use_library target library description)
   add_dependencies(${target} ${complaint})
 endfunction()
 
+# Links an image library if it was found, and adds it to what `vistape info` lists.
+function(vistape_use_codec name library)
+  string(TOLOWER lib${name} shown)
+  if(TARGET ${library})
+    target_link_libraries(vistape_data PRIVATE ${library})
+    target_compile_definitions(vistape_data PRIVATE VISTAPE_WITH_${name})
+  else()
+    message(STATUS "vistape: building without ${shown}; Debian's package is ${shown}-dev")
+    set(shown "no ${shown}")
+  endif()
+  set(vistape_codecs "${vistape_codecs}, ${shown}" PARENT_SCOPE)
+endfunction()
+
 # A header library is looked for in VISTAPE_HEADERS_DIR, then among the system's packages, and is
 # otherwise downloaded into the build folder and checked against its hash.
 function(vistape_find_headers target name header inner url hash)

@@ -39,7 +39,7 @@ write_basic_package_version_file(vistapeConfigVersion.cmake COMPATIBILITY AnyNew
 install(EXPORT vistape NAMESPACE vistape:: FILE vistapeTargets.cmake DESTINATION ${package_folder})
 install(EXPORT vistape_ranks NAMESPACE vistape:: FILE vistapeRanksTargets.cmake DESTINATION ${package_folder})
 install(FILES ${PROJECT_BINARY_DIR}/vistapeConfig.cmake ${PROJECT_BINARY_DIR}/vistapeConfigVersion.cmake
-  cmake/add_ops.cmake cmake/cuda.cmake DESTINATION ${package_folder})
+  cmake/add_ops.cmake cmake/codecs.cmake cmake/cuda.cmake DESTINATION ${package_folder})
 
 if(PROJECT_IS_TOP_LEVEL)
   set(CPACK_GENERATOR TGZ)

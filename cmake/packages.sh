@@ -4,7 +4,7 @@
 set -u
 command -v apt-get >/dev/null && command -v dpkg-query >/dev/null || exit 0
 
-wanted="doctest-dev libstb-dev nlohmann-json3-dev libcli11-dev zlib1g-dev $*"
+wanted="doctest-dev libstb-dev nlohmann-json3-dev libcli11-dev zlib1g-dev libjpeg-dev libtiff-dev libwebp-dev $*"
 command -v cmake >/dev/null || wanted="$wanted cmake"
 command -v "${CXX:-c++}" >/dev/null || wanted="$wanted g++"
 missing=
@@ -19,5 +19,5 @@ if [ "$(id -u)" = 0 ]; then
   apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $missing && exit 0
 fi
 echo "Not installed:$missing"
-echo "CMake downloads missing headers into the build folder. To use the system's instead, run:"
+echo "CMake downloads missing headers into the build folder, and leaves out missing image libraries. To use the system's, run:"
 echo "  sudo apt-get install$missing"

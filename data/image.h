@@ -5,9 +5,9 @@
 
 namespace vt {
 
-/// PNG, JPEG, PGM, PPM, PFM or .npy as RGB [3, H, W] from 0 to 1, on the CPU, at the file's full
-/// depth. Grey is repeated, transparency is laid on grey, and EXIF's orientation is applied. At
-/// most 2^28 pixels. Floats far outside 0 to 1 are an error.
+/// PNG, JPEG, TIFF, BMP, WebP, PGM, PPM, PFM or .npy as RGB [3, H, W] from 0 to 1, on the CPU, at
+/// the file's full depth. Grey is repeated, transparency is laid on grey, and EXIF's orientation is
+/// applied. At most 2^28 pixels. Floats far outside 0 to 1 are an error.
 Tensor read_image(const Path& path);
 
 /// The {height, width} that read_image would give, from the header alone.

@@ -56,4 +56,10 @@ class Loader {
   std::unique_ptr<Pipeline> pipeline_;
 };
 
+namespace detail {
+/// The bytes that this process can still take: the least of what the machine has available, and of
+/// what its control groups and resource limits leave. `root` stands for / in tests.
+double usable_memory(const Path& root = "/");
+}  // namespace detail
+
 }  // namespace vt

@@ -2,8 +2,6 @@
 
 #include <set>
 
-#include <vistape/data/loading/sample_cache.h>
-
 #include "support.h"
 
 TEST_SUITE_BEGIN("loader");

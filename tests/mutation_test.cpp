@@ -36,7 +36,13 @@ TEST_CASE("each parser reads a damaged file, or refuses it with an Error") {
     for (const std::string& ending : parser.endings) {
       const Path seed = scratch / ("seed" + ending);
       parser.write(seed);
-      parser.read(seed);
+      try {
+        parser.read(seed);
+      } catch (const Error& error) {
+        if (!has(error.what(), "build again")) throw;
+        skip(error.what());
+        continue;
+      }
       int refused = 0;
       for (int64_t round = 0; round < 1000; ++round) {
         INFO(parser.name, ending, ", round ", round);

@@ -1,7 +1,14 @@
 #include "parsers.h"
 
+#include <vistape/core.h>
+#include <vistape/data/dataset.h>
+#include <vistape/data/depth.h>
+#include <vistape/data/field.h>
 #include <vistape/data/formats/raster.h>
-#include <vistape/vistape.h>
+#include <vistape/data/idx.h>
+#include <vistape/data/image.h>
+#include <vistape/data/npy.h>
+#include <vistape/data/safetensors.h>
 
 using namespace vt;
 using namespace std::string_literals;
@@ -28,10 +35,45 @@ void write_exif(const Path& path) {
              "\xFF\xC0\0\x0B\x08\0\2\0\3\1\1\x11\0\xFF\xDA\0\2\xFF\xD9"s);
 }
 
+// Two folders' names, a line each, on either side of an empty line.
+void read_frame_names(const Path& path) {
+  std::vector<Path> folders[2];
+  bool is_second = false;
+  for (const std::string& line : read_lines(path)) {
+    is_second |= line.empty();
+    if (!line.empty()) folders[is_second ? 1 : 0].emplace_back(line);
+  }
+  if (!folders[0].empty()) detail::pair_frames(folders[0], folders[1]);
+}
+
+void write_frame_names(const Path& path) {
+  write_file(path, path.extension() == ".times"
+                       ? "l1.25.png\nl1.5.png\nl1.75.png\n\n1.51.png\n1.76.png"
+                       : "a_7.png\na_8.png\n\nb_08.png\nb_09.png");
+}
+
+// Its seeds are files that other programs saved, so it runs from the repository's root.
+Parser codec(const std::string& name, const std::string& tag, std::vector<std::string> files) {
+  for (std::string& file : files) file.insert(0, "+");
+  const auto read = [tag](const Path& path) {
+    if (read_file(path).starts_with(tag)) read_image(path);
+  };
+  const auto write = [](const Path& path) {
+    const std::string seed = path.filename();
+    write_file(path, read_file("tests/reference/images/" + seed.substr(seed.find('+') + 1)));
+  };
+  return {name, read, files, write};
+}
+
 }  // namespace
 
 std::vector<Parser> parsers() {
-  return {{"netpbm",
+  return {codec("bmp", "BM", {"clear-magick.bmp", "grey-pillow.bmp"}),
+          codec("jpeg", "\xFF\xD8", {"lossy-pillow-progressive.jpg", "lossy-pillow-cmyk.jpg"}),
+          codec("tiff", "II", {"rgb-tiffcp-tiled-planes.tif", "rgb-pillow-cmyk.tif"}),
+          codec("webp", "RIFF", {"rgb-pillow-turned.webp", "lossy-pillow.webp"}),
+          {"frames", read_frame_names, {".times", ".numbers"}, write_frame_names},
+          {"netpbm",
            [](const Path& path) {
              if (read_file(path).starts_with('P')) read_image(path);
            },

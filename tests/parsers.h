@@ -5,7 +5,7 @@
 
 #include <vistape/data/file.h>
 
-/// One of our own parsers, for the fuzzers and the mutation test.
+/// One of our parsers or codecs, for the fuzzers and the mutation test.
 struct Parser {
   std::string name;
   /// May throw vt::Error, and nothing else.

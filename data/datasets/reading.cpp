@@ -25,7 +25,7 @@ Batch as_batch(const StoredSample& sample, Task task, Device device) {
   Batch batch{image(sample.first), image(sample.second), {}};
   if (sample.truth.rows == 0) return batch;
   const Meaning meaning = task == Task::flow ? Meaning::flow : Meaning::disparity;
-  batch.truth = reshape(sample.truth.decoded(meaning, {}, sample.invalid.pixels()),
+  batch.truth = reshape(sample.truth.decoded(meaning, {}, sample.invalid),
                         truth_shape(task, batch.first.shape()));
   return batch;
 }

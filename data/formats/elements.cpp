@@ -17,12 +17,12 @@ float from_half(uint16_t bits) {
   return bits >> 15 != 0 ? -magnitude : magnitude;
 }
 
-void swap_bytes(char* elements, int64_t count, int64_t width) {
-  for (int64_t i = 0; i < count; ++i)
-    std::reverse(elements + i * width, elements + (i + 1) * width);
-}
-
 }  // namespace
+
+void swap_bytes(void* elements, int64_t count, int64_t width) {
+  for (char* at = static_cast<char*>(elements); count-- > 0; at += width)
+    std::reverse(at, at + width);
+}
 
 Shape stored_shape(std::string_view source, const std::vector<uint64_t>& sizes) {
   require(sizes.size() <= kMaxRank, source, "has more than ", kMaxRank, " axes");
@@ -49,11 +49,10 @@ Tensor decode_elements(const StoredType& type, const Shape& shape, std::string_v
   } else if (type.safetensors == "U32") {
     widen(uint32_t{}, tensor.mutable_data<int64_t>(), std::identity());
   } else if (type.safetensors == "I8") {
-    widen(uint8_t{}, tensor.mutable_data<int32_t>(),
-          [](int byte) { return byte < 128 ? byte : byte - 256; });
+    widen(int8_t{}, tensor.mutable_data<int32_t>(), [](int8_t byte) { return int32_t{byte}; });
   } else if (count > 0) {
     std::memcpy(tensor.mutable_bytes(), bytes.data(), count * type.bytes);
-    if (big_endian) swap_bytes(static_cast<char*>(tensor.mutable_bytes()), count, type.bytes);
+    if (big_endian) swap_bytes(tensor.mutable_bytes(), count, type.bytes);
   }
   return tensor;
 }

@@ -33,6 +33,8 @@ const StoredType& stored_type(std::string_view source, Name StoredType::*format,
   fail(source, "the dtype ", name, " is not supported");
 }
 
+void swap_bytes(void* elements, int64_t count, int64_t width);
+
 /// Checks sizes read from a file, so that their product is safe.
 Shape stored_shape(std::string_view source, const std::vector<uint64_t>& sizes);
 

@@ -1,5 +1,4 @@
 #include <cmath>
-#include <span>
 
 #include <vistape/data/field.h>
 #include <vistape/data/formats/elements.h>
@@ -13,8 +12,7 @@ using namespace detail;
 
 // Beyond (u, v) there may be zeros, or a mask that is 0 where the flow is unknown.
 void apply_third_channel(const std::string& source, Raster& flow) {
-  float* const start = static_cast<float*>(flow.samples.get());
-  float* const end = start + flow.size_in_bytes() / 4;
+  float *const start = flow.values<float>().data(), *const end = start + flow.rows * flow.row_step;
   bool has_u = false, has_third = false, is_mask = true;
   for (const float* pixel = start; pixel != end; pixel += flow.channels) {
     has_u |= std::abs(pixel[0]) > 0;
@@ -32,11 +30,9 @@ void apply_third_channel(const std::string& source, Raster& flow) {
 
 // Sparse disparity has 0 or -1 in its gaps. A known 0 is written as -0, unless all is negative.
 void mark_gaps(Raster& disparity) {
-  float* const start = static_cast<float*>(disparity.samples.get());
-  for (float& value : std::span(start, disparity.size_in_bytes() / 4)) {
+  for (float& value : disparity.values<float>())
     if (disparity.unit < 0 ? value == 0 : value == -1 || (value == 0 && !std::signbit(value)))
       value = NAN;
-  }
 }
 
 // Where a pixel's levels [H, W, C] are known and fit.

@@ -1,6 +1,13 @@
-// A JPEG is a row of segments, each 0xFF, a marker, a length and a body, and then its scans. stb
-// decodes those, but stops at stray bytes between segments, and has no default Huffman tables.
+// A JPEG is a row of segments, each 0xFF, a marker, a length and a body, and then its scans.
+// libjpeg gives the pixels that published weights were trained on. stb's differ by a level here and
+// there, which moves the logits of the public Swin-T by up to 3 %.
 #include <vistape/data/formats/raster.h>
+
+#ifdef VISTAPE_WITH_JPEG
+#include <jpeglib.h>
+// Its messages depend on the first header.
+#include <jerror.h>
+#endif
 
 namespace vt::detail {
 namespace {
@@ -11,7 +18,7 @@ constexpr uint64_t kLongestHeader = 32 << 20;
 struct Segments {
   Shape shape = {0, 0, 0};
   int orientation = 1;
-  std::string tidied, tables;
+  bool has_tables = false;
   uint64_t scan = 2;
 
   explicit Segments(InputFile& file) {
@@ -26,14 +33,13 @@ struct Segments {
         continue;
       }
       if (marker == kScan) return;
-      const std::string_view segment =
-          file.at(scan, 2 + std::max<uint64_t>(2, number_at<uint16_t>(start, 2, true)));
-      const std::string_view body = segment.substr(4);
+      const std::string_view body =
+          file.at(scan + 4, std::max(number_at<uint16_t>(start, 2, true) - 2, 0));
       if (marker == kExif && body.starts_with("Exif")) orientation = orientation_in(body);
       if (marker == 0xC0 || (marker < 0xD0 && marker % 4 != 0))
         read_frame(file.name(), marker, body);
-      (marker == kHuffmanTables ? tables : tidied) += segment;
-      scan += segment.size();
+      has_tables |= marker == kHuffmanTables;
+      scan += 4 + body.size();
     }
   }
 
@@ -51,27 +57,65 @@ struct Segments {
   }
 };
 
-// Webcams leave out the standard's example tables, which are the ones that our encoder writes.
-std::string standard_tables() {
-  InputFile example("JPEG", encode_jpeg(zeros({1, 1, 3}, {.dtype = DType::u8})));
-  return Segments(example).tables;
+#ifdef VISTAPE_WITH_JPEG
+Raster decode_jpeg(std::string_view source, std::string_view bytes, const Segments&) {
+  jpeg_error_mgr errors;
+  jpeg_decompress_struct jpeg = {};
+  jpeg.err = jpeg_std_error(&errors);
+  jpeg.client_data = &source;
+  errors.error_exit = [](j_common_ptr job) {
+    char reason[JMSG_LENGTH_MAX];
+    job->err->format_message(job, reason);
+    fail(*static_cast<std::string_view*>(job->client_data), "is damaged or cut short (", reason,
+         ")");
+  };
+  // After these warnings it would go on with grey.
+  errors.emit_message = [](j_common_ptr job, int) {
+    for (const int loss : {JWRN_HIT_MARKER, JWRN_JPEG_EOF, JWRN_HUFF_BAD_CODE, JWRN_MUST_RESYNC,
+                           JWRN_BOGUS_PROGRESSION})
+      if (job->err->msg_code == loss) job->err->error_exit(job);
+  };
+  jpeg_create_decompress(&jpeg);
+  const std::unique_ptr<jpeg_decompress_struct, void (*)(j_decompress_ptr)> closing(
+      &jpeg, jpeg_destroy_decompress);
+  jpeg_mem_src(&jpeg, reinterpret_cast<const JOCTET*>(bytes.data()), bytes.size());
+  jpeg_read_header(&jpeg, TRUE);
+  require_image_size(source, jpeg.image_width, jpeg.image_height);
+  jpeg_start_decompress(&jpeg);
+  Raster image = Raster::of({jpeg.output_height, jpeg.output_width, jpeg.output_components}, 255);
+  for (int64_t y = 0; y < image.rows; ++y) {
+    auto* row = reinterpret_cast<JSAMPLE*>(image.at(y, 0));
+    jpeg_read_scanlines(&jpeg, &row, 1);
+  }
+  require(image.channels != 2 && image.channels <= 4, source, "is neither grey, RGB nor CMYK");
+  if (image.channels < 4) return image;
+  Raster rgb = Raster::of({image.rows, image.columns, 3}, 255);
+  const std::span<uint8_t> inks = image.values<uint8_t>();  // Stored with 255 for none.
+  for (size_t i = 0; uint8_t & level : rgb.values<uint8_t>()) {
+    level = (inks[i / 3 + i] * inks[i / 3 * 4 + 3] + 127) / 255;
+    ++i;
+  }
+  return rgb;
 }
+#else
+Raster decode_jpeg(std::string_view source, std::string_view bytes, const Segments& head) {
+  require(
+      head.has_tables, source,
+      "is a JPEG without Huffman tables, which needs libjpeg; install libjpeg-dev and build again");
+  return decode_with_stb(source, bytes);
+}
+#endif
 
 }  // namespace
 
 RasterHeader jpeg_header(InputFile& file) {
   const Segments head(file);
-  require_image_size(file.name(), head.shape[1], head.shape[0]);
   const auto read = [head, &file] {
     // Phones append whole videos.
-    const std::string_view scans =
-        file.start(head.scan + (16 << 20) + 4 * head.shape.numel()).substr(head.scan);
-    // stb would fill the missing part with grey.
-    require(scans.find("\xFF\xD9") != std::string_view::npos, file.name(),
+    const std::string_view bytes = file.start(head.scan + (16 << 20) + 4 * head.shape.numel());
+    require(bytes.find("\xFF\xD9", head.scan) != std::string_view::npos, file.name(),
             "is cut short: the JPEG has no end marker");
-    std::string whole =
-        "\xFF\xD8" + head.tidied + (head.tables.empty() ? standard_tables() : head.tables);
-    return turned_upright(decode_with_stb(file.name(), whole += scans), head.orientation);
+    return turned_upright(decode_jpeg(file.name(), bytes, head), head.orientation);
   };
   return {upright_shape(head.shape, head.orientation), 255, read};
 }

@@ -2,6 +2,7 @@
 #include <charconv>
 #include <cmath>
 
+#include <vistape/data/formats/elements.h>
 #include <vistape/data/formats/raster.h>
 
 namespace vt::detail {
@@ -58,36 +59,25 @@ class Reader {
 
 Raster decode_floats(std::string_view data, const Shape& shape, bool big_endian) {
   Raster raster = Raster::of(shape, 0);
-  auto* out = static_cast<float*>(raster.samples.get());
-  const int64_t row_length = shape[1] * shape[2];
-  for (int64_t row = shape[0] - 1; row >= 0; --row) {
-    for (int64_t i = 0; i < row_length; ++i)
-      *out++ = number_at<float>(data, 4 * (row * row_length + i), big_endian);
-  }
+  const int64_t line = 4 * raster.row_step;
+  for (int64_t y = 0; y < raster.rows; ++y)
+    data.copy(raster.at(y, 0), line, (raster.rows - 1 - y) * line);
+  if (big_endian) swap_bytes(raster.samples.get(), shape.numel(), 4);
   return raster;
 }
 
+template <class T>
 Raster decode_levels(std::string_view source, Reader reader, const Shape& shape, int white,
                      bool is_ascii) {
-  const int64_t count = shape.numel();
-  const std::string_view data = is_ascii ? "" : reader.binary_data(white > 255 ? 2 * count : count);
+  const std::string_view data = is_ascii ? "" : reader.binary_data(shape.numel() * sizeof(T));
+  if (!is_ascii && white == 255) return Raster::copy_of(shape, white, data.data());
   Raster raster = Raster::of(shape, white);
-  void* out = raster.samples.get();
-  if (!is_ascii && white == 255) {
-    std::memcpy(out, data.data(), count);
-    return raster;
-  }
-  for (int64_t i = 0; i < count; ++i) {
-    const int sample = is_ascii      ? reader.number<int>("next sample")
-                       : white > 255 ? number_at<uint16_t>(data, 2 * i, true)
-                                     : number_at<uint8_t>(data, i);
+  for (size_t i = 0; T & level : raster.values<T>()) {
+    const int sample =
+        is_ascii ? reader.number<int>("next sample") : number_at<T>(data, sizeof(T) * i++, true);
     require(sample >= 0 && sample <= white, source, "a sample of ", sample, " is outside 0 to ",
             white);
-    if (white > 255) {
-      static_cast<uint16_t*>(out)[i] = sample;
-    } else {
-      static_cast<uint8_t*>(out)[i] = sample;
-    }
+    level = sample;
   }
   return raster;
 }
@@ -100,7 +90,6 @@ RasterHeader netpbm_header(InputFile& file) {
   Reader reader(source, start.substr(2));
   const auto width = reader.number<int64_t>("width");
   const auto height = reader.number<int64_t>("height");
-  require_image_size(source, width, height);
   const char kind = start[1];
   const bool is_ascii = kind == '2' || kind == '3', is_float = kind == 'f' || kind == 'F';
   const Shape shape = {height, width, kind == '3' || kind == '6' || kind == 'F' ? 3 : 1};
@@ -117,8 +106,9 @@ RasterHeader netpbm_header(InputFile& file) {
     file.require_size(first + bytes + (is_ascii ? 0 : 1));
     const Reader body(file.name(),
                       file.start(first + (is_ascii ? 16 : 1) * bytes + kRoomForText).substr(first));
-    return is_float ? decode_floats(body.binary_data(bytes), shape, scale > 0)
-                    : decode_levels(file.name(), body, shape, white, is_ascii);
+    if (is_float) return decode_floats(body.binary_data(bytes), shape, scale > 0);
+    return (white > 255 ? decode_levels<uint16_t> : decode_levels<uint8_t>)(file.name(), body,
+                                                                            shape, white, is_ascii);
   };
   return {shape, white, read};
 }

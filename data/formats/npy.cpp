@@ -70,12 +70,9 @@ NpyHeader npy_header(InputFile& file) {
   const auto read = [=, &file] {
     const std::string_view bytes = file.at(first + length, shape.numel() * type.bytes);
     if (!is_reversed) return decode_elements(type, shape, bytes, big_endian);
-    Shape stored;
+    const Shape stored = {std::reverse_iterator(shape.end()), std::reverse_iterator(shape.begin())};
     Ints order;
-    for (int axis = shape.rank() - 1; axis >= 0; --axis) {
-      stored.push_back(shape[axis]);
-      order.push_back(axis);
-    }
+    while (order.rank() < shape.rank()) order.push_back(shape.rank() - 1 - order.rank());
     return permute(decode_elements(type, stored, bytes, big_endian), order);
   };
   return {type, shape, read};
@@ -96,7 +93,6 @@ RasterHeader detail::array_header(InputFile& file) {
       array.shape);
   const bool is_planar = stored[2] > kMostChannels;
   const Shape shape = is_planar ? Shape{stored[1], stored[2], stored[0]} : stored;
-  require_image_size(file.name(), shape[1], shape[0]);
 
   const auto read = [=, &file] {
     if (!is_planar && stored[0] > 1 && stored[0] <= kMostChannels && stored[2] > 1)

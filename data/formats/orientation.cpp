@@ -29,16 +29,14 @@ Raster turned_upright(const Raster& stored, int orientation) {
   if (orientation == 1) return stored;
   Raster upright = Raster::of(
       upright_shape({stored.rows, stored.columns, stored.channels}, orientation), stored.white);
-  const int64_t pixel = stored.channels * stored.bytes;
+  upright.is_premultiplied = stored.is_premultiplied;
   const int flips = (orientation - 1) % 4;  // None, left to right, both, or top to bottom.
-  auto* out = static_cast<char*>(upright.samples.get());
   for (int64_t row = 0; row < upright.rows; ++row) {
-    for (int64_t column = 0; column < upright.columns; ++column, out += pixel) {
+    for (int64_t column = 0; column < upright.columns; ++column) {
       int64_t y = flips >= 2 ? upright.rows - 1 - row : row;
       int64_t x = flips == 1 || flips == 2 ? upright.columns - 1 - column : column;
       if (orientation >= 5) std::swap(y, x);
-      std::memcpy(out, static_cast<char*>(stored.samples.get()) + (y * stored.columns + x) * pixel,
-                  pixel);
+      std::memcpy(upright.at(row, column), stored.at(y, x), stored.channels * stored.bytes);
     }
   }
   return upright;

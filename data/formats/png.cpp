@@ -52,7 +52,7 @@ RasterHeader png_header(InputFile& file) {
   return {upright_shape(shape, Chunks(file, shape, "IDAT").orientation), white, read};
 }
 
-std::string encode_png(const Shape& shape, int white, const std::string& samples) {
+std::string encode_png(const Shape& shape, int white, std::string_view samples) {
   const int depth = white > 255 ? 16 : 8;
   const int64_t pixel = shape[2] * depth / 8;
   const int64_t row = shape[1] * pixel;

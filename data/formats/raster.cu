@@ -27,36 +27,38 @@ struct DecodePlanes {
 }  // namespace
 
 Raster Raster::of(const Shape& shape, int white, std::shared_ptr<void> samples) {
-  Raster raster{static_cast<int>(shape[0]),
-                static_cast<int>(shape[1]),
-                static_cast<int>(shape[2]),
-                white == 0    ? 4
-                : white > 255 ? 2
-                              : 1,
-                white,
-                static_cast<float>(std::max(white, 1)),
-                std::move(samples)};
-  if (!raster.samples) raster.samples = std::shared_ptr<char[]>(new char[raster.size_in_bytes()]);
+  const int bytes = white == 0 ? 4 : white > 255 ? 2 : 1;
+  if (!samples) samples = std::shared_ptr<char[]>(new char[shape.numel() * bytes]);
+  const auto size = [&](int axis) { return static_cast<int>(shape[axis]); };
+  const Pixels pixels{samples.get(),
+                      0,
+                      shape[1] * shape[2],
+                      shape[2],
+                      1,
+                      size(0),
+                      size(1),
+                      size(2),
+                      bytes,
+                      static_cast<float>(std::max(white, 1))};
+  return {pixels, white, false, std::move(samples)};
+}
+
+Raster Raster::copy_of(const Shape& shape, int white, const void* first) {
+  Raster raster = of(shape, white);
+  std::memcpy(raster.samples.get(), first, raster.size_in_bytes());
   return raster;
 }
 
 Raster Raster::copy_of(const Tensor& array) {
   const bool is_bytes = array.dtype() == DType::u8;
-  Raster raster = of(array.shape(), is_bytes ? 255 : 0);
-  const Tensor host = converted(array, {.dtype = is_bytes ? DType::u8 : DType::f32});
-  std::memcpy(raster.samples.get(), host.bytes(), raster.size_in_bytes());
-  return raster;
-}
-
-Pixels Raster::pixels() const {
-  return {samples.get(), 0,   int64_t{columns} * channels, channels, 1, rows, columns, channels,
-          bytes,         unit};
+  return copy_of(array.shape(), is_bytes ? 255 : 0,
+                 converted(array, {.dtype = is_bytes ? DType::u8 : DType::f32}).bytes());
 }
 
 Tensor Raster::decoded(Meaning meaning, Device device, const Pixels& invalid) const {
   const Tensor there =
       converted(wrap(samples.get(), {size_in_bytes()}, {.dtype = DType::u8}), {device, DType::u8});
-  Pixels in = pixels();
+  Pixels in = *this;
   in.data = there.bytes();
   const int count = meaning == Meaning::colours ? 3 : meaning == Meaning::flow ? 2 : 1;
   Tensor planes = empty({count, rows, columns}, {device});
@@ -66,13 +68,9 @@ Tensor Raster::decoded(Meaning meaning, Device device, const Pixels& invalid) co
 }
 
 bool Raster::is_grey() const {
-  const Pixels in = pixels();
-  for (int64_t y = 0; y < rows && channels >= 3; ++y) {
-    for (int64_t x = 0; x < columns; ++x) {
-      for (const int colour : {1, 2})
-        if (std::abs(in.stored(y, x, colour) - in.stored(y, x, 0)) > 0) return false;
-    }
-  }
+  for (int64_t x = 0; channels >= 3 && x < int64_t{rows} * columns; ++x)  // As one long row.
+    for (const int colour : {1, 2})
+      if (std::abs(stored(0, x, colour) - stored(0, x, 0)) > 0) return false;
   return true;
 }
 

@@ -2,7 +2,7 @@
 
 #include <functional>
 #include <optional>
-#include <string_view>
+#include <span>
 
 #include <vistape/data/formats/input_file.h>
 #include <vistape/data/formats/pixels.h>
@@ -13,22 +13,27 @@ enum class Meaning { colours, flow, disparity, sintel_disparity };
 
 /// An image file's samples in their stored type: by row from the top, then column, then channel.
 /// They bypass the tensors' pool, which would keep a block of every size that it met.
-struct Raster {
-  int rows = 0, columns = 0, channels = 0;
-  int bytes = 4;
+struct Raster : Pixels {
   /// The largest sample that the format can hold; 0 for floats.
   int white = 0;
-  /// As in Pixels.
-  float unit = 1;
+  bool is_premultiplied = false;
   std::shared_ptr<void> samples = {};
 
   /// Takes over `samples`, or else allocates them.
   static Raster of(const Shape& shape, int white, std::shared_ptr<void> samples = {});
+  /// A copy of as many samples as the shape has.
+  static Raster copy_of(const Shape& shape, int white, const void* first);
   /// A copy of a [rows, columns, channels] tensor: u8 stays, and all else becomes floats.
   static Raster copy_of(const Tensor& array);
 
-  int64_t size_in_bytes() const { return int64_t{rows} * columns * channels * bytes; }
-  Pixels pixels() const;
+  int64_t size_in_bytes() const { return rows * row_step * bytes; }
+  char* at(int64_t y, int64_t x) const {
+    return static_cast<char*>(samples.get()) + (y * row_step + x * channels) * bytes;
+  }
+  template <class T>
+  std::span<T> values() const {
+    return {static_cast<T*>(samples.get()), size_in_bytes() / sizeof(T)};
+  }
 
   /// Planar floats [3, 2 or 1, rows, columns] on `device`, which is sent the stored samples. Truth
   /// is unknown where `invalid`, which is for the CPU, is white.
@@ -38,9 +43,10 @@ struct Raster {
 };
 
 inline constexpr std::string_view kPngTag = "\x89PNG", kFloTag = "PIEH", kNpyTag = "\x93NUMPY";
-inline constexpr std::string_view kAnyImage = "a PNG, JPEG, PGM, PPM, PFM or .npy image";
+inline constexpr std::string_view kAnyImage =
+    "a PNG, JPEG, TIFF, BMP, WebP, PGM, PPM, PFM or .npy image";
 
-/// What a file says of itself, checked against the limits. `read` needs the file to be open still.
+/// What a file says of itself. `read` needs the file to be open still.
 struct RasterHeader {
   /// Upright: [rows, columns, channels].
   Shape shape;
@@ -48,11 +54,13 @@ struct RasterHeader {
   std::function<Raster()> read;
 };
 
-/// PNG, JPEG, PGM, PPM, PFM, .npy or .flo, recognised by content. For any other, the error says
-/// that the file is not `expected`.
+/// Of any image or a .flo, recognised by content and checked against the limits. For any other
+/// file, the error says that it is not `expected`.
 RasterHeader raster_header(InputFile& file, std::string_view expected);
 RasterHeader png_header(InputFile& file);
 RasterHeader jpeg_header(InputFile& file);
+RasterHeader tiff_header(InputFile& file);
+RasterHeader webp_header(InputFile& file);
 RasterHeader netpbm_header(InputFile& file);
 RasterHeader array_header(InputFile& file);
 
@@ -61,11 +69,11 @@ int orientation_in(std::string_view exif);
 Shape upright_shape(const Shape& stored, int orientation);
 Raster turned_upright(const Raster& stored, int orientation);
 
-/// PNG or JPEG.
+/// PNG, JPEG or BMP.
 Raster decode_with_stb(std::string_view source, std::string_view bytes);
 /// From [rows, columns, channels]; u8 for JPEG.
 std::string encode_jpeg(const Tensor& pixels);
-std::string encode_png(const Shape& shape, int white, const std::string& samples);
+std::string encode_png(const Shape& shape, int white, std::string_view samples);
 
 /// Lays any transparency on grey, in place. Values far outside 0 to 1 are an error.
 Raster as_image(std::string_view source, Raster image);

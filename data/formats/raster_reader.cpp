@@ -7,46 +7,53 @@ namespace {
 RasterHeader flo_header(InputFile& file) {
   const std::string_view sides = file.at(4, 8);
   const Shape shape = {number_at<int32_t>(sides, 4), number_at<int32_t>(sides, 0), 2};
-  require_image_size(file.name(), shape[1], shape[0]);
-  const auto read = [shape, &file] {
-    const std::string_view vectors = file.at(12, 4 * shape.numel());
-    Raster raster = Raster::of(shape, 0);
-    std::memcpy(raster.samples.get(), vectors.data(), vectors.size());
-    return raster;
+  return {shape, 0,
+          [=, &file] { return Raster::copy_of(shape, 0, file.at(12, 4 * shape.numel()).data()); }};
+}
+
+// stb would fill a missing part with black.
+RasterHeader bmp_header(InputFile& file) {
+  const auto field = [&](size_t at) { return int64_t{number_at<int32_t>(file.at(at, 4), 0)}; };
+  require(field(10) >= 54 && field(10) < 1 << 20 && field(14) >= 40, file.name(),
+          "is damaged, or is not a Windows BMP");
+  require(field(30) == 0 || field(30) == 3, file.name(),
+          "is a compressed BMP, which the decoder lacks; save it without compression, or as PNG");
+  const int64_t rows = std::abs(field(22)), line = (field(18) * (field(28) & 63) + 31) / 32 * 4;
+  const auto read = [=, &file, first = field(10)] {
+    return decode_with_stb(file.name(), file.at(0, first + rows * line));
   };
-  return {shape, 0, read};
+  return {{rows, field(18), 3}, 255, read};
 }
 
 template <class T>
-void lay_on_grey(Raster& image) {
-  T* const start = static_cast<T*>(image.samples.get());
-  T* const end = start + image.size_in_bytes() / sizeof(T);
-  const int alpha = image.channels - 1;
+void lay_on_grey(const Raster& image) {
+  const std::span<T> values = image.values<T>();
+  const size_t step = image.channels;
   // Some programs leave the channel blank.
   bool has_alpha = false;
-  for (T* pixel = start; pixel != end; pixel += image.channels) has_alpha |= pixel[alpha] > 0;
-  for (T* pixel = start; has_alpha && pixel != end; pixel += image.channels) {
-    const float clear = 1 - pixel[alpha] / image.unit;
-    for (int i = 0; i < alpha && clear > 0; ++i)
-      pixel[i] = static_cast<T>(pixel[i] + clear * (image.unit / 2 - pixel[i]));
+  for (size_t alpha = step - 1; alpha < values.size(); alpha += step)
+    has_alpha |= values[alpha] > 0;
+  for (size_t alpha = step - 1; has_alpha && alpha < values.size(); alpha += step) {
+    const float clear = 1 - values[alpha] / image.unit;
+    for (T& level : values.subspan(alpha + 1 - step, clear > 0 ? step - 1 : 0))
+      level = static_cast<T>(std::min(
+          level + clear * (image.unit / 2 - (image.is_premultiplied ? 0 : level)), image.unit));
   }
 }
 
 // A few highlights may be far past white.
 void require_image_range(std::string_view source, const Raster& image) {
-  const auto* values = static_cast<const float*>(image.samples.get());
-  const int64_t count = image.size_in_bytes() / 4;
   float lowest = INFINITY, highest = -INFINITY;
-  int64_t outside = 0;
-  for (int64_t i = 0; i < count; ++i) {
-    if (!std::isfinite(values[i])) fail(source, "has values that are not finite");
-    lowest = std::min(lowest, values[i]);
-    highest = std::max(highest, values[i]);
-    outside += values[i] < -0.25F * image.unit || values[i] > 2 * image.unit ? 1 : 0;
+  size_t outside = 0;
+  for (const float value : image.values<float>()) {
+    if (!std::isfinite(value)) fail(source, "has values that are not finite");
+    lowest = std::min(lowest, value);
+    highest = std::max(highest, value);
+    outside += value < -0.25F * image.unit || value > 2 * image.unit ? 1 : 0;
   }
   const bool wastes_its_type = image.unit > 65535 && highest > 0 && highest <= 65535;
-  require(outside <= count / 100 && !wastes_its_type, source, "its values go from ", lowest, " to ",
-          highest, ", and an image's from 0 to ", image.unit,
+  require(outside <= image.values<float>().size() / 100 && !wastes_its_type, source,
+          "its values go from ", lowest, " to ", highest, ", and an image's from 0 to ", image.unit,
           "; save it as uint8, uint16, or floats from 0 to 1");
 }
 
@@ -63,14 +70,23 @@ Raster as_image(std::string_view source, Raster image) {
 }
 
 RasterHeader raster_header(InputFile& file, std::string_view expected) {
-  if (file.starts_with(kPngTag)) return png_header(file);
-  if (file.starts_with("\xFF\xD8")) return jpeg_header(file);
-  if (file.starts_with(kFloTag)) return flo_header(file);
-  if (file.starts_with(kNpyTag)) return array_header(file);
-  for (const std::string_view tag : {"P2", "P3", "P5", "P6", "Pf", "PF"})
-    if (file.starts_with(tag)) return netpbm_header(file);
-  fail(file.name(), file.start(1).empty() ? "is empty" : text("is not ", expected),
-       video_advice(file.name()));
+  using namespace std::string_view_literals;
+  const auto is = [&](auto... tags) { return (file.starts_with(tags) || ...); };
+  const auto reader = is(kPngTag)                                      ? png_header
+                      : is("\xFF\xD8")                                 ? jpeg_header
+                      : is("II*", "II+", "MM\0*"sv, "MM\0+"sv)         ? tiff_header
+                      : is("BM")                                       ? bmp_header
+                      : is("RIFF") && file.start(12).ends_with("WEBP") ? webp_header
+                      : is("P2", "P3", "P5", "P6", "Pf", "PF")         ? netpbm_header
+                      : is(kFloTag)                                    ? flo_header
+                      : is(kNpyTag)                                    ? array_header
+                                                                       : nullptr;
+  if (reader == nullptr)
+    fail(file.name(), file.start(1).empty() ? "is empty" : text("is not ", expected),
+         video_advice(file.name()));
+  RasterHeader header = reader(file);
+  require_image_size(file.name(), header.shape[1], header.shape[0]);
+  return header;
 }
 
 Raster read_raster(const Path& path) {

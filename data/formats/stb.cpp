@@ -1,4 +1,3 @@
-#include <vistape/data/formats/jpeg_rounding.h>
 #include <vistape/data/formats/raster.h>
 
 // Static, so that a program with its own copy of stb still links.
@@ -10,21 +9,9 @@
 #endif
 #define STBI_ONLY_PNG
 #define STBI_ONLY_JPEG
+#define STBI_ONLY_BMP
 #define STBI_NO_STDIO
 #define STBI_WRITE_NO_STDIO
-// stb names these with arguments where it defines them, and without where it picks them. So the
-// macros rename its own, and it picks ours.
-#define STBI_NO_SIMD
-// NOLINTBEGIN(*-reserved-*identifier,readability-identifier-naming)
-[[maybe_unused]] constexpr auto stbi__idct_block = vt::detail::jpeg::inverse_dct;
-[[maybe_unused]] constexpr auto stbi__resample_row_h_2 = vt::detail::jpeg::doubled_across;
-[[maybe_unused]] constexpr auto stbi__resample_row_hv_2 = vt::detail::jpeg::doubled_both_ways;
-[[maybe_unused]] constexpr auto stbi__YCbCr_to_RGB_row = vt::detail::jpeg::to_rgb;
-#define stbi__idct_block(...) unused_dct [[maybe_unused]] (__VA_ARGS__)
-#define stbi__resample_row_h_2(...) unused_across [[maybe_unused]] (__VA_ARGS__)
-#define stbi__resample_row_hv_2(...) unused_both_ways [[maybe_unused]] (__VA_ARGS__)
-#define stbi__YCbCr_to_RGB_row(...) unused_rgb [[maybe_unused]] (__VA_ARGS__)
-// NOLINTEND(*-reserved-*identifier,readability-identifier-naming)
 #include <stb_image.h>
 #include <stb_image_write.h>
 
@@ -34,9 +21,7 @@ Raster decode_with_stb(std::string_view source, std::string_view bytes) {
   require(bytes.size() <= INT32_MAX, source, "is over the limit of 2 GB");
   const auto* start = reinterpret_cast<const stbi_uc*>(bytes.data());
   const auto length = static_cast<int>(bytes.size());
-  int width = 0;
-  int height = 0;
-  int channels = 0;
+  int width = 0, height = 0, channels = 0;
   const auto damaged = [&] {
     const char* reason = stbi_failure_reason();
     require(reason == nullptr || std::string_view(reason) != "outofmem", source, "decoding its ",
@@ -44,8 +29,9 @@ Raster decode_with_stb(std::string_view source, std::string_view bytes) {
     fail(source, "is damaged or cut short (", reason != nullptr ? reason : "no reason given", ")");
   };
   if (stbi_info_from_memory(start, length, &width, &height, &channels) == 0) damaged();
+  height = std::abs(height);  // A BMP may have its top row first.
   require_image_size(source, width, height);
-  // Neither format can pack more than about 8,300 pixels into a byte.
+  // No format can pack more than about 8,300 pixels into a byte.
   require(int64_t{width} * height / 8300 <= length, source, "is cut short: ", length,
           " bytes cannot hold ", width, "x", height, " pixels");
 

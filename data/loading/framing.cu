@@ -103,7 +103,7 @@ void detail::fill_from_frames(const Tensor& images, const Frame* frames, int64_t
 
 Raster detail::framed_raster(const Raster& image, const Framing& framing) {
   return Raster::copy_of(
-      permute(framed({image.pixels(), framing}, framing.height, framing.width), {1, 2, 0}));
+      permute(framed({image, framing}, framing.height, framing.width), {1, 2, 0}));
 }
 
 Tensor framed_image(const Tensor& image, int64_t height, int64_t width, double share) {

@@ -8,14 +8,54 @@
 namespace vt {
 namespace {
 
-using detail::SampleCache;
+// Keeps samples until it is full, and evicts none: when every epoch is shuffled afresh, no sample
+// is likelier to come soon than another. Any thread may call it.
+class SampleCache {
+ public:
+  SampleCache(int64_t samples, std::optional<double> most_gb, Device device)
+      : entries_(samples), is_shared_(!most_gb) {
+    const int64_t processes = Ranks::newest() != nullptr ? Ranks::newest()->local_count() : 1;
+    // A model on the CPU needs the same memory.
+    const auto parts = static_cast<double>((device.is_cuda() ? 2 : 4) * processes);
+    most_bytes_ = most_gb ? *most_gb * 1e9 : detail::usable_memory() / parts;
+  }
+  ~SampleCache() { in_all_caches_ -= bytes_; }
 
-double cache_bytes(const LoaderOptions& options, Device device) {
-  if (options.cache_gb) return *options.cache_gb * 1e9;
-  const int64_t processes = Ranks::newest() != nullptr ? Ranks::newest()->local_count() : 1;
-  // A model on the CPU needs the same memory.
-  return detail::usable_memory() / static_cast<double>((device.is_cuda() ? 2 : 4) * processes);
-}
+  // Null if it is not there.
+  detail::SharedSample find(int64_t index) const {
+    const std::lock_guard lock(mutex_);
+    return entries_[index];
+  }
+
+  void offer(int64_t index, const detail::SharedSample& sample) {
+    int64_t bytes = sizeof(*sample);
+    for (const detail::Raster* part : sample->parts()) bytes += part->size_in_bytes();
+    const std::lock_guard lock(mutex_);
+    if (entries_[index]) return;
+    if (static_cast<double>((is_shared_ ? in_all_caches_.load() : bytes_) + bytes) > most_bytes_) {
+      is_full_ = true;
+      return;
+    }
+    entries_[index] = sample;
+    ++samples_;
+    bytes_ += bytes;
+    in_all_caches_ += bytes;
+  }
+
+  LoaderStats stats() const {
+    const std::lock_guard lock(mutex_);
+    return {0, samples_, static_cast<double>(bytes_) / 1e9, is_full_};
+  }
+
+ private:
+  static inline std::atomic<int64_t> in_all_caches_ = 0;
+  mutable std::mutex mutex_;
+  std::vector<detail::SharedSample> entries_;
+  double most_bytes_;
+  bool is_shared_;  // What the process's other caches hold counts against the limit too.
+  bool is_full_ = false;
+  int64_t samples_ = 0, bytes_ = 0;
+};
 
 }  // namespace
 
@@ -28,7 +68,7 @@ class Loader::Pipeline {
         count_(options.share.size_in(options.batch)),
         first_(options.share.first_in(options.batch)),
         is_reported_(dataset_.size()),
-        cache_(dataset_.size(), cache_bytes(options, device), !options.cache_gb) {
+        cache_(dataset_.size(), options.cache_gb, device) {
     // Enough that every thread has work while one batch is being used and another is finished.
     steps_.assign(3 + ceil_div(2 * workers_.count(), count_), kNoStep);
     while (stages_.size() < steps_.size()) stages_.emplace_back(cropping, count_, device);
@@ -72,7 +112,7 @@ class Loader::Pipeline {
     return picked;
   }
 
-  SampleCache::Entry decode(int64_t index) {
+  detail::SharedSample decode(int64_t index) {
     auto sample = std::make_shared<detail::StoredSample>(detail::read_stored(dataset_, index));
     // A camera's photograph, kept whole, would take hundreds of times the memory of its frame.
     constexpr int64_t kLargestShrink = 4;
@@ -83,11 +123,11 @@ class Loader::Pipeline {
     return sample;
   }
 
-  SampleCache::Entry fetch(int64_t index) {
+  detail::SharedSample fetch(int64_t index) {
     constexpr int kMostTries = 10;
     for (int tries = 1;; ++tries, index = (index + 1) % dataset_.size()) {
       try {
-        const SampleCache::Entry kept = cache_.find(index);
+        const detail::SharedSample kept = cache_.find(index);
         return kept ? kept : decode(index);
       } catch (const Error& error) {
         if (!options_.skip_unreadable || tries == kMostTries) throw;

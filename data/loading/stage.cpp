@@ -28,8 +28,8 @@ void Stage::start(Workers& workers, Source source, int64_t key, int64_t first) {
   }
 }
 
-void Stage::pack(Slot& slot, SampleCache::Entry sample, RandomStream random) {
-  const Pixels image = sample->first.pixels();
+void Stage::pack(Slot& slot, SharedSample sample, RandomStream random) {
+  const Pixels& image = sample->first;
   slot = Slot();
   slot.crop.label = sample->label;
   if (cropping_.task == Task::classes) {
@@ -54,7 +54,7 @@ void Stage::put(Slot& slot, const StoredSample& sample) const {
   const Box& box = slot.box;
   int64_t offset = slot.offset;
   for (int i = 0; i < 4; offset += bytes_in(*sample.parts()[i++], box)) {
-    Pixels& part = slot.crop.parts[i] = sample.parts()[i]->pixels();
+    Pixels& part = slot.crop.parts[i] = *sample.parts()[i];
     const int64_t first = box.top * part.row_step + box.left * part.channels;
     const int64_t line = box.columns * part.channels;
     for (int64_t row = 0; row < box.rows && line > 0; ++row) {

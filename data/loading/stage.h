@@ -1,19 +1,21 @@
 #pragma once
 
+#include <vistape/data/datasets/stored_sample.h>
 #include <vistape/data/loading/crop.h>
 #include <vistape/data/loading/frame.h>
-#include <vistape/data/loading/sample_cache.h>
 #include <vistape/data/loading/workers.h>
 #include <vistape/tensor/backend/gpu.h>
 
 namespace vt::detail {
+
+using SharedSample = std::shared_ptr<const StoredSample>;
 
 /// One batch on its way from the files to the device. Only the part of each sample that its crop
 /// reads makes the trip: workers, which never call CUDA, fill a block that goes up in one copy.
 class Stage {
  public:
   /// Gives the sample at a place of the batch, on any thread.
-  using Source = std::function<SampleCache::Entry(int64_t place)>;
+  using Source = std::function<SharedSample(int64_t place)>;
 
   Stage(const Cropping& cropping, int64_t count, Device device)
       : cropping_(cropping), device_(device), slots_(count) {}
@@ -34,10 +36,10 @@ class Stage {
     Crop crop;
     Frame frame;
     Box box = {};
-    int64_t offset = 0;            // Of its pixels in the block.
-    SampleCache::Entry left_over;  // If there was no room for it.
+    int64_t offset = 0;      // Of its pixels in the block.
+    SharedSample left_over;  // If there was no room for it.
   };
-  void pack(Slot& slot, SampleCache::Entry sample, RandomStream random);
+  void pack(Slot& slot, SharedSample sample, RandomStream random);
   void put(Slot& slot, const StoredSample& sample) const;
   void make_room();
   void make(const Batch& batch);

@@ -2,7 +2,7 @@
 
 #include <fstream>
 
-#include <vistape/data/loading/sample_cache.h>
+#include <vistape/data/loader.h>
 #include <vistape/tensor/memory.h>
 
 namespace vt::detail {

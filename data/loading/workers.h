@@ -7,38 +7,32 @@
 #include <thread>
 #include <vector>
 
-#include <vistape/tensor/hook.h>
-
 namespace vt::detail {
 
-/// Lasting threads that take jobs in the order given.
-class Workers : Immovable {
+/// Lasting threads that take jobs in the order given, and finish all of them before they end.
+class Workers {
  public:
   /// One for each core that the process may use, up to `most` and to 64.
   explicit Workers(int64_t most = INT64_MAX);
-  /// Waits for the running jobs, and drops the rest.
-  ~Workers();
 
   int64_t count() const { return std::ssize(threads_); }
 
   /// The future throws what the job did.
   template <class Job>
   auto submit(Job job) {
-    const auto task = std::make_shared<std::packaged_task<decltype(job())()>>(std::move(job));
-    auto future = task->get_future();
-    queue([task] { (*task)(); });
+    std::packaged_task<decltype(job())()> task(std::move(job));
+    auto future = task.get_future();
+    const std::lock_guard lock(mutex_);
+    jobs_.emplace_back([task = std::move(task)]() mutable { task(); });
+    has_news_.notify_one();
     return future;
   }
 
  private:
-  void queue(std::function<void()> job);
-  void serve();
-
   std::mutex mutex_;
-  std::condition_variable has_news_;
-  std::deque<std::function<void()>> jobs_;
-  bool is_closing_ = false;
-  std::vector<std::thread> threads_;
+  std::condition_variable_any has_news_;
+  std::deque<std::packaged_task<void()>> jobs_;
+  std::vector<std::jthread> threads_;  // Last, so that they end before the rest does.
 };
 
 }  // namespace vt::detail

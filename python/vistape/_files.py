@@ -28,7 +28,7 @@ def _bytes_of(picture: Floats) -> NDArray[np.uint8]:
 
 
 def read_image(path: Path) -> Floats:
-    """PNG, JPEG, PGM, PPM, PFM or .npy as RGB [H, W, 3] from 0 to 1."""
+    """PNG, JPEG, TIFF, BMP, WebP, PGM, PPM, PFM or .npy as RGB [H, W, 3] from 0 to 1."""
     return channels_last(_core.read_image(path))
 
 
