@@ -187,10 +187,9 @@ void Gradients::add(int input, const Tensor& gradient) {
           " is on ", gradient.device(), " but the input is on ", slot.options.device,
           "; move it with to()");
   if (mode().detect_anomalies) detail::require_finite_gradient(op_, input, gradient);
-  // A closure needs its dy in the right type. A leaf's sum can convert as it adds.
-  const bool is_leaf = slot.owner.defined() && detail::state_of(slot.owner).is_marked_leaf;
-  add_to_slot(tape_, slot, is_leaf ? gradient : detail::converted(gradient, slot.options.dtype),
-              op_);
+  // A sum widens its terms as it adds them, which saves a pass.
+  add_to_slot(tape_, slot,
+              detail::converted(gradient, std::min(gradient.dtype(), slot.options.dtype)), op_);
 }
 
 Tensor Gradients::buffer(int input, Layout layout, bool wide) {

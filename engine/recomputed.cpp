@@ -36,12 +36,11 @@ void run_again(const TensorFunction& function, std::vector<Tensor> leaves, const
                Gradients& grads) {
   for (int i = 0; i < std::ssize(leaves); ++i)
     if (grads.needed(i)) leaves[i] = detach(leaves[i]).set_requires_grad();
-  const int64_t began = detail::next_tick();
   Graph inner;
   // A stand-in for the result, so that the result itself is freed at once.
   const Tensor root = record("recomputed", {function(leaves)}, empty({}, dy.options()),
                              [&dy](const Tensor&, Gradients& seed) { seed.add(0, dy); });
-  if (root.requires_grad() || detail::state_of(root).cut_from > began) inner.backward(root);
+  if (detail::newest_tape().leads_to(root)) inner.backward(root);
   for (int i = 0; i < std::ssize(leaves); ++i)
     if (grads.needed(i) && leaves[i].grad().defined()) grads.add(i, leaves[i].grad());
 }

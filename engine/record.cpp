@@ -43,6 +43,13 @@ void pass_on_cuts(const std::vector<Tensor>& inputs, const std::vector<Tensor>& 
     if (is_float(y.dtype())) state_of(y).cut_from = latest;
 }
 
+// An op may also return an input's memory, as reshape does.
+void let_lend(detail::Storage& result, const std::vector<Tensor>& inputs) {
+  for (const Tensor& x : inputs)
+    if (x.defined() && detail::storage_of(x).created >= result.created) return;
+  if (result.lending == detail::Lending::not_yet) result.lending = detail::Lending::allowed;
+}
+
 std::vector<Shape> shapes_of(const std::vector<Tensor>& tensors) {
   std::vector<Shape> shapes;
   for (const Tensor& tensor : tensors)
@@ -94,7 +101,7 @@ Tensor detail::without_gradient(Tensor result, const std::vector<Tensor>& inputs
 std::vector<Tensor> record_many(std::string_view op, const std::vector<Tensor>& inputs,
                                 std::vector<Tensor> outputs, BackwardOfMany backward) {
   require_same_device(op, inputs);
-  for (Tensor& output : outputs) output = detach(output);
+  for (Tensor& output : outputs) let_lend(detail::storage_of(output = detach(output)), inputs);
   pass_on_cuts(inputs, outputs);
   Tape* tape = tape_for(inputs);
   if (tape == nullptr && detail::TapeHook::newest() == nullptr) return outputs;

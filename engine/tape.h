@@ -48,10 +48,15 @@ struct Tape {
   bool has(const Tensor& x) const {
     return state_of(x).slot.tape == id || leaf_slots.contains(&state_of(x));
   }
+  /// Whether a gradient should flow back from x, even if backward must refuse as part was dropped.
+  bool leads_to(const Tensor& x) const { return x.requires_grad() || state_of(x).cut_from == id; }
   int64_t new_slot(const Tensor& value, const Tensor& owner = {});
   /// A leaf gets its one slot when it is first asked for.
   int64_t slot_of(std::string_view op, const Tensor& input);
 };
+
+/// That of the thread's innermost Graph, which no NoGrad may hide.
+inline Tape& newest_tape() { return *Recorder::newest()->tape; }
 
 /// The one way to watch a thread's tapes. Where a hook is given `work`, it must call it once.
 struct TapeHook : Listed<TapeHook> {

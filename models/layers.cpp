@@ -123,10 +123,10 @@ GroupNorm::GroupNorm(const Scope& scope, int64_t groups, int64_t channels, bool 
       groups_(groups),
       channels_(channels) {}
 
-Tensor GroupNorm::operator()(const Tensor& x, Activation activation) const {
+Tensor GroupNorm::operator()(const Tensor& x, Activation activation, const Tensor& residual) const {
   require(x.rank() >= 2 && x.size(1) == channels_, "GroupNorm", "the input must be [N, ", channels_,
           ", ...], got ", x.shape());
-  return group_norm(x, groups_, weight, bias, {.activation = activation});
+  return group_norm(x, groups_, weight, bias, {.activation = activation, .residual = residual});
 }
 
 LayerNorm::LayerNorm(const Scope& scope, int64_t channels)

@@ -76,7 +76,7 @@ class BatchNorm : public Module {
 class GroupNorm : public Module {
  public:
   GroupNorm(const Scope& scope, int64_t groups, int64_t channels, bool affine = true);
-  Tensor operator()(const Tensor& x, Activation activation = {}) const;
+  Tensor operator()(const Tensor& x, Activation activation = {}, const Tensor& residual = {}) const;
 
   Tensor weight, bias;
 

@@ -1,11 +1,40 @@
 #pragma once
 
-#include <vistape/tensor/dtype.h>
+#include <vistape/ops/support/special.h>
 
 namespace vt {
+namespace detail {
 
-/// What a convolution or batch norm does to its result before writing it. This gives the values of
-/// a separate relu or leaky_relu, with one pass over memory less and one tensor less to keep.
+/// ReLU, leaky ReLU, or with a leak of 1, nothing. Its output has the slope of its input.
+struct Rectifier {
+  double leak = 1;
+  float single_leak = static_cast<float>(leak);  // Most GPUs are slow to convert a double.
+
+  template <class A>
+  VT_HD A operator()(A x) const {
+    // Zero times minus infinity would be NaN.
+    return x < 0 ? (slope(A(0)) == 0 ? 0 : x * slope(A(0))) : x;
+  }
+  template <class A>
+  VT_HD A slope(A x) const {
+    return x > 0 ? 1 : (std::is_same_v<A, float> ? single_leak : A(leak));
+  }
+};
+
+/// SiLU or GELU: x times a gate that opens as x grows.
+struct Gated {
+  bool is_gelu;
+
+  VT_HD auto operator()(auto x) const { return x * (is_gelu ? Bell(x).cdf : logistic(x)); }
+  VT_HD auto slope(auto x) const {
+    return is_gelu ? Bell(x).cdf + x * Bell(x).density : logistic(x) * (1 + x * (1 - logistic(x)));
+  }
+};
+
+}  // namespace detail
+
+/// What a convolution or a norm does to its result before writing it. This gives the values of the
+/// separate op, with fewer passes over memory.
 class Activation {
  public:
   /// None.
@@ -14,28 +43,25 @@ class Activation {
   static Activation leaky_relu(double negative_slope) {
     require(negative_slope >= 0, "leaky_relu", "the slope must not be negative, got ",
             negative_slope);
-    Activation activation;
-    activation.slope_ = negative_slope;
-    activation.single_slope_ = static_cast<float>(negative_slope);
-    return activation;
+    return {Kind::rectifier, negative_slope};
   }
+  static Activation silu() { return {Kind::silu, 0}; }
+  static Activation gelu() { return {Kind::gelu, 0}; }
 
-  bool is_none() const { return slope_ == 1; }
-
-  template <class A>
-  VT_HD A operator()(A x) const {
-    // Zero times minus infinity would be NaN.
-    return x < 0 ? (slope(A(0)) == 0 ? 0 : x * slope(A(0))) : x;
-  }
-  /// The derivative, from the output.
-  template <class A>
-  VT_HD A slope(A y) const {
-    return y > 0 ? 1 : (std::is_same_v<A, float> ? single_slope_ : A(slope_));
+  bool is_none() const { return leak_ == 1; }
+  /// Whether the gradient needs the input, since the output does not tell the slope.
+  bool needs_input() const { return kind_ != Kind::rectifier; }
+  /// Calls `body` with a functor, so that each kind's kernel is compiled without the other's maths.
+  void dispatch(const auto& body) const {
+    needs_input() ? body(detail::Gated{kind_ == Kind::gelu}) : body(detail::Rectifier{leak_});
   }
 
  private:
-  double slope_ = 1;
-  float single_slope_ = 1;  // Most GPUs are slow to convert a double.
+  enum class Kind { rectifier, silu, gelu };
+  Activation(Kind kind, double leak) : kind_(kind), leak_(leak) {}
+
+  Kind kind_ = Kind::rectifier;
+  double leak_ = 1;
 };
 
 }  // namespace vt

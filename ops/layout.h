@@ -20,7 +20,8 @@ Tensor clone(const Tensor& x);
 Tensor reshape(const Tensor& x, const Shape& shape);
 Tensor squeeze(const Tensor& x, int axis);
 Tensor unsqueeze(const Tensor& x, int axis);
-/// Axis i of the result is axis order[i] of x.
+/// Axis i of the result is axis order[i] of x. A write to either never changes the other, but for
+/// an op's result whose memory is in the right order already, the copy waits until there is one.
 Tensor permute(const Tensor& x, const Ints& order);
 Tensor transpose(const Tensor& x, int a, int b);
 /// Broadcasts x to `shape`.
@@ -43,6 +44,8 @@ Tensor stack(const std::vector<Tensor>& parts, int axis = 0);
 
 /// The entries of `axis` named by a one-dimensional integer tensor, which may repeat.
 Tensor take(const Tensor& x, int axis, const Tensor& indices);
+/// x, with the entries of `source` along `axis` added at `indices`, which may repeat. For floats.
+Tensor index_add(const Tensor& x, int axis, const Tensor& indices, const Tensor& source);
 /// For axis 1, y[i, j, k] = x[i, indices[i, j, k], k]. `indices` has as many axes as x, and is no
 /// larger in the others.
 Tensor gather(const Tensor& x, int axis, const Tensor& indices);

@@ -31,6 +31,8 @@ Tensor layer_norm(const Tensor& input, const Tensor& weight = {}, const Tensor& 
 struct GroupNormOptions {
   double eps = 1e-5;
   Activation activation = {};
+  /// If defined, this is added before the activation. It has the input's shape.
+  Tensor residual = {};
 };
 
 /// Normalises each sample's groups of channels. The input is [N, C, ...] and the rest [C]; the

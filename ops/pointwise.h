@@ -49,6 +49,12 @@ concept RefusesArguments = !std::is_final_v<Functor> &&
   { probe(arguments...) } -> std::same_as<NoSuchCall>;
 };
 
+// Standard C++ cannot tell a lambda from a struct, but each compiler says so in the type's name.
+template <class T>
+constexpr bool is_named_with(const char* word) {
+  return std::string_view(__PRETTY_FUNCTION__).find(word) != std::string_view::npos;
+}
+
 // A struct, since nvcc loses a parameter pack that passes through an alias.
 template <class>
 struct AsDual {

@@ -14,6 +14,8 @@ Tensor mean(const Tensor& x, const Ints& axes = {}, bool keepdim = false);
 Tensor variance(const Tensor& x, const Ints& axes = {}, bool keepdim = false);
 /// The L2 norm. Its gradient at zero is zero.
 Tensor norm(const Tensor& x, const Ints& axes = {}, bool keepdim = false);
+/// log(sum(exp(x))), without overflow. Integers give f32.
+Tensor logsumexp(const Tensor& x, const Ints& axes = {}, bool keepdim = false);
 /// Ties share the gradient equally. NaN wins.
 Tensor max(const Tensor& x, const Ints& axes = {}, bool keepdim = false);
 Tensor min(const Tensor& x, const Ints& axes = {}, bool keepdim = false);
@@ -27,6 +29,8 @@ struct TopK {
 /// The k largest or smallest along `axis`, in that order. The first of equals comes first, and NaN
 /// counts as the largest.
 TopK topk(const Tensor& x, int64_t k, int axis, bool largest = true);
+/// All of `axis` in order, by the same rules.
+TopK sort(const Tensor& x, int axis = -1, bool descending = false);
 
 /// Running sums. Integers sum to i64.
 Tensor cumsum(const Tensor& x, int axis);

@@ -7,6 +7,7 @@ namespace vt {
 enum class Interpolation {
   nearest,  ///< Output o copies input floor(o * in / out).
   linear,   ///< Bilinear for images and trilinear for volumes; it does not blur before shrinking.
+  cubic,    ///< From four inputs along each axis, with a = -0.75; it can overshoot.
 };
 
 struct ResizeOptions {

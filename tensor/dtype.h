@@ -47,6 +47,8 @@ struct bf16 {
     memcpy(&value, &wide, sizeof value);
     return value;
   }
+  /// Argument-dependent lookup finds this for any type with bf16 among its template arguments.
+  friend void is_for_bf16(const void*) {}
 };
 
 /// The type in which values stored as T are computed and summed.

@@ -99,6 +99,9 @@ struct Rows {
 
 namespace detail {
 
+/// A max_lanes for short rows: a lane needs 16 bytes of work to pay for finding its row.
+inline int lanes_for_bytes(int64_t bytes) { return int(clamped<int64_t>(bytes / 16, 1, 32)); }
+
 // How our wrappers call a user's functor. If that lacks VT_HD, nvcc would only warn about a call
 // from a VT_HD function, and not even that in an installed header. From this one, it is an error.
 #ifdef __CUDA_ARCH__

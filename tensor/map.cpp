@@ -35,16 +35,4 @@ std::vector<View> MapPlan::views() const {
   return simplified(all);
 }
 
-int MapPlan::column_width() const {
-  if (!may_tune(options.device, options.dtype)) return 1;
-  const int width = static_cast<int>(16 / size_of(options.dtype));
-  for (const View& view : views()) {
-    if (view.strides[-1] == 0) continue;
-    if (view.strides[-1] != 1 || view.shape[-1] % width != 0) return 1;
-    for (const int64_t stride : view.strides.sub(0, view.shape.rank() - 1))
-      if (stride % width != 0) return 1;
-  }
-  return width;
-}
-
 }  // namespace vt::detail

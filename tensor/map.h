@@ -15,8 +15,6 @@ struct MapPlan {
 
   /// Of the result, and then of each input.
   std::vector<View> views() const;
-  /// 16 bytes' worth on a GPU if each view's rows are whole packs or repeat one value; otherwise 1.
-  int column_width() const;
 
   std::vector<Tensor> inputs;  ///< In the dtype of `options`.
   Shape shape;
@@ -72,6 +70,8 @@ struct Elementwise {
       if (kResults == 1 || out[k] != nullptr) store(out[k] + at, packs[k]);
   }
 
+  // These two repeat T, for run_on_cpu to see.
+  template <class = T>
   struct Aligned {
     Elementwise each;
     int64_t count;
@@ -89,6 +89,7 @@ struct Elementwise {
   };
 
   static constexpr bool kPacksStrided = V > 2 && kResults == 1;
+  template <class = T>
   struct Strided {
     Elementwise each;
     Walk<sizeof...(I) + 1> walk;
@@ -105,12 +106,15 @@ struct Elementwise {
           return;
         }
       }
+#else
+      // The CPU's compiler vectorises only a loop whose steps it knows.
+      if (((walk.steps[I + 1] == 1) && ...)) {
+        for (const int64_t i : lanes) each.one(start[0] + i, each.in[I][start[I + 1] + i]...);
+        return;
+      }
 #endif
-      // With several results, the first input is laid out like them.
       for (const int64_t i : lanes)
-        each.one(
-            start[0] + i,
-            each.in[I][start[I + 1] + (kResults > 1 && I == 0 ? i : i * walk.steps[I + 1])]...);
+        each.one(start[0] + i, each.in[I][start[I + 1] + i * walk.steps[I + 1]]...);
     }
   };
 };
@@ -133,12 +137,16 @@ void run_map(const Functor& functor, const MapPlan& plan, const Tensor* results,
       each.out[k] = mutable_data_or_null<Out>(results[k], plan.options.layout);
     if (plan.aligned) {
       launch(device, device.is_cuda() ? ceil_div(count, Each::V) : count,
-             typename Each::Aligned{each, count});
+             typename Each::template Aligned<>{each, count});
     } else if constexpr (kStrided) {
-      const Walk<sizeof...(I) + 1> walk(plan.views());
-      const int width = Each::kPacksStrided ? plan.column_width() : 1;
-      launch_grid(device, {walk.rows(), walk.width() / width, 2 * kResults},
-                  typename Each::Strided{each, walk, width});
+      const std::vector<View> views = plan.views();
+      const Walk<sizeof...(I) + 1> walk(views);
+      const bool packs = Each::kPacksStrided && may_tune(device, plan.options.dtype);
+      const int width = packs && pack_width(views, Each::V) == Each::V ? Each::V : 1;
+      launch_grid(device,
+                  {walk.rows(), walk.width() / width, 2 * kResults,
+                   lanes_for_bytes(walk.width() * sizeof(T))},
+                  typename Each::template Strided<>{each, walk, width});
     }
   };
   if constexpr (TakesIntegers<Functor>)

@@ -70,6 +70,7 @@ class Block : Immovable {
 
   void* data() const { return data_; }
   Device device() const { return device_; }
+  int64_t pool() const { return pool_; }
   /// 0 for foreign memory.
   int64_t capacity() const { return capacity_; }
 

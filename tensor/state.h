@@ -12,20 +12,23 @@ namespace vt::detail {
 /// A number that is larger at each call. It tells what happened first.
 int64_t next_tick();
 
+/// Whether lazy_copy may share a storage's memory. Only an op's result lends, and only until it is
+/// written: anything else may be reached through a pointer that someone has kept.
+enum class Lending { not_yet, allowed, never };
+
 /// Elements, which several tensors may share.
 struct Storage {
-  Storage(Device device, int64_t bytes, int64_t pool) : block(device, bytes, pool) {}
-  Storage(Device device, void* foreign, std::shared_ptr<void> keeper, bool wrapped)
-      : block(device, foreign), owner(std::move(keeper)), is_wrapped(wrapped) {}
-  Block block;
+  /// Several storages have one block only as lazy copies, and then none of them writes to it.
+  std::shared_ptr<Block> block;
   /// Keeps memory alive that is not the pool's.
-  std::shared_ptr<void> owner;
+  std::shared_ptr<void> owner = {};
   /// The user can reach the elements without a Tensor.
   bool is_wrapped = false;
   int64_t created = next_tick();
   int64_t written = created;
   /// For a gradient: nothing has been written since zero_grad().
   bool is_cleared = false;
+  Lending lending = Lending::not_yet;
 };
 
 struct TapeSlot {
@@ -48,5 +51,8 @@ struct TensorState {
 };
 
 inline Storage& storage_of(const Tensor& x) { return *state_of(x).storage; }
+
+/// Gives x memory of its own if it shares any with a lazy copy. Its address then stays.
+void stop_lending(const Tensor& x);
 
 }  // namespace vt::detail

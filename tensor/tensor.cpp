@@ -21,15 +21,23 @@ Tensor over(std::shared_ptr<Storage> storage, const Shape& shape, DType dtype, L
       TensorState{std::move(storage), shape, dtype, shape.rank() < 3 ? Layout::planar : layout}));
 }
 
-std::shared_ptr<Storage> new_storage(Device device, int64_t bytes) {
-  int64_t pool = kSharedPool;
-  for (const AccessHook* hook = AccessHook::newest(); hook != nullptr; hook = hook->next()) {
-    pool = std::max(pool, hook->pool_for(device));
-    if (pool != kSharedPool) continue;
+Tensor over(Storage storage, const Shape& shape, const TensorOptions& options) {
+  return over(std::make_shared<Storage>(std::move(storage)), shape, options.dtype, options.layout);
+}
+
+// Of the hooks from this one on.
+int64_t pool_for(Device device, const AccessHook* hook = AccessHook::newest()) {
+  return hook == nullptr ? kSharedPool
+                         : std::max(hook->pool_for(device), pool_for(device, hook->next()));
+}
+
+Storage new_storage(Device device, int64_t bytes) {
+  for (const AccessHook* hook = AccessHook::newest();
+       hook != nullptr && hook->pool_for(device) == kSharedPool; hook = hook->next()) {
     if (const std::shared_ptr<void> memory = hook->memory_for(device, bytes))
-      return std::make_shared<Storage>(device, memory.get(), memory, false);
+      return {std::make_shared<Block>(device, memory.get()), memory};
   }
-  return std::make_shared<Storage>(device, bytes, pool);
+  return {std::make_shared<Block>(device, bytes, pool_for(device))};
 }
 
 }  // namespace
@@ -51,6 +59,30 @@ Tensor upload(const void* values, int64_t count, DType dtype, const Shape& shape
   return converted(host, options);
 }
 
+Tensor lazy_copy(const Tensor& x) {
+  const Storage& source = storage_of(x);
+  // A replay writes to its own pool's memory, and sees other memory change, without telling anyone.
+  if (source.lending != Lending::allowed || source.owner != nullptr ||
+      source.block->pool() != pool_for(x.device()))
+    return copied(x);
+  Tensor copy = over(Storage{.block = source.block, .lending = Lending::allowed}, x.shape(),
+                     x.options(x.layout()));
+  AccessHook::tell(&AccessHook::on_access, state_of(x), Access::read);
+  AccessHook::tell(&AccessHook::on_access, state_of(copy), Access::write);
+  return copy;
+}
+
+// The writer moves, and not the others, since other threads may be reading those.
+void stop_lending(const Tensor& x) {
+  Storage& storage = storage_of(x);
+  if (std::exchange(storage.lending, Lending::never) != Lending::allowed) return;
+  const Tensor before = over(storage, x.shape(), x.options(x.layout()));
+  if (storage.block.use_count() == 2) return;
+  const Device device = x.device();
+  storage.block = std::make_shared<Block>(device, storage.block->capacity(), pool_for(device));
+  copy_bytes(storage.block->data(), device, before.bytes(), device, storage.block->capacity());
+}
+
 }  // namespace detail
 
 using detail::Access;
@@ -69,7 +101,7 @@ detail::TensorState& detail::state_of(const Tensor& x) {
 
 const Shape& Tensor::shape() const { return detail::state_of(*this).shape; }
 DType Tensor::dtype() const { return detail::state_of(*this).dtype; }
-Device Tensor::device() const { return detail::state_of(*this).storage->block.device(); }
+Device Tensor::device() const { return detail::state_of(*this).storage->block->device(); }
 Layout Tensor::layout() const { return detail::state_of(*this).layout; }
 
 bool Tensor::stored_as(Layout layout) const {
@@ -80,21 +112,22 @@ Shape Tensor::strides() const { return detail::strides_of(shape(), layout()); }
 
 bool detail::is_sole_owner(const Tensor& x) {
   const std::shared_ptr<Storage>& storage = state_of(x).storage;
-  return storage.use_count() == 1 && x.state_.use_count() == 1 && !storage->is_wrapped;
+  return storage.use_count() == 1 && x.state_.use_count() == 1 && !storage->is_wrapped &&
+         storage->block.use_count() == 1;
 }
 
 const void* Tensor::read(DType dtype, Layout layout) const {
   require(dtype == this->dtype(), "Tensor::data", "asked for ", dtype, " elements of a ",
           this->dtype(), " tensor; convert it with to(x, dtype)");
   AccessHook::tell(&AccessHook::on_access, *state_, Access::read);
-  if (stored_as(layout)) return state_->storage->block.data();
+  if (stored_as(layout)) return state_->storage->block->data();
 
   static std::mutex mutex;
   const std::lock_guard lock(mutex);
   Tensor& copy = state_->in_other_layout[std::this_thread::get_id()];
   if (!copy.defined()) copy = empty(shape(), options(layout));
   copy.copy_from(*this);
-  return copy.state_->storage->block.data();
+  return copy.state_->storage->block->data();
 }
 
 void* Tensor::write(DType dtype, Layout layout) const {
@@ -103,9 +136,10 @@ void* Tensor::write(DType dtype, Layout layout) const {
   require(stored_as(layout), "Tensor::mutable_data", "this ", shape(),
           " tensor is stored in the other layout; pass x.layout(), or write to a new tensor");
   AccessHook::tell(&AccessHook::on_access, *state_, Access::write);
+  if (state_->storage->lending == detail::Lending::allowed) detail::stop_lending(*this);
   state_->storage->written = detail::next_tick();
   state_->storage->is_cleared = false;
-  return state_->storage->block.data();
+  return state_->storage->block->data();
 }
 
 void Tensor::download(void* values, DType dtype) const {
@@ -148,8 +182,7 @@ void Tensor::zero_grad() const {
 
 Tensor empty(const Shape& shape, const TensorOptions& options) {
   const int64_t bytes = detail::checked_bytes("empty", shape, options.dtype);
-  return detail::over(detail::new_storage(options.device, bytes), shape, options.dtype,
-                      options.layout);
+  return detail::over(detail::new_storage(options.device, bytes), shape, options);
 }
 
 Tensor wrap(void* data, const Shape& shape, const TensorOptions& options,
@@ -162,8 +195,8 @@ Tensor wrap(void* data, const Shape& shape, const TensorOptions& options,
           options.device,
           " cannot reach this memory; wrap it for the device that it is on, and move it with to()");
   return detail::over(
-      std::make_shared<detail::Storage>(options.device, data, std::move(owner), true), shape,
-      options.dtype, options.layout);
+      {std::make_shared<detail::Block>(options.device, data), std::move(owner), true}, shape,
+      options);
 }
 
 Tensor full(const Shape& shape, double value, const TensorOptions& options) {

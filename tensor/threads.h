@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <string_view>
 
 // A function with one of these is chosen at run time, so that one binary is fast on new processors
 // and still runs on old ones.
@@ -37,12 +36,6 @@ using RangeBody = void (*)(const void* context, int64_t first, int64_t last);
 /// little work stays on the calling thread. `body` must not throw.
 void parallel_for(int64_t count, int64_t cost, RangeBody body, const void* context);
 
-/// Standard C++ cannot ask what a type is made of, but each compiler says so in the type's name.
-template <class T>
-constexpr bool is_named_with(const char* word) {
-  return std::string_view(__PRETTY_FUNCTION__).find(word) != std::string_view::npos;
-}
-
 // The functor is copied so that the compiler knows that no store changes its fields.
 template <class Functor>
 [[gnu::flatten]] void vector_loop(const void* context, int64_t first, int64_t last) {
@@ -60,18 +53,13 @@ VT_AVX2 void avx2_loop(const void* context, int64_t first, int64_t last) {
   vector_loop<Functor>(context, first, last);
 }
 
-/// Vectorising is most of the compiler's work, so a functor gets it once: with AVX2 in f32, with
-/// the baseline's vectors in f64, and never in bf16, which no CPU is asked to be fast in.
+/// Vectorising is most of the compiler's work, so a functor gets it once, with AVX2 on x86, and
+/// never for bf16, which no CPU is asked to be fast in.
 template <class Functor>
 void run_on_cpu(int64_t count, int64_t cost, const Functor& functor) {
-  RangeBody body = nullptr;
-  if constexpr (is_named_with<Functor>("bf16")) {
-    body = scalar_loop<Functor>;
-  } else if constexpr (!VT_HAS_VECTOR_CHOICE || is_named_with<Functor>("double")) {
-    body = vector_loop<Functor>;
-  } else {
-    body = cpu_vectors() == Vectors::baseline ? scalar_loop<Functor> : avx2_loop<Functor>;
-  }
+  RangeBody body = scalar_loop<Functor>;
+  if constexpr (!requires { is_for_bf16(&functor); })
+    if (!VT_HAS_VECTOR_CHOICE || cpu_vectors() != Vectors::baseline) body = avx2_loop<Functor>;
   parallel_for(count, cost, body, &functor);
 }
 

@@ -31,6 +31,11 @@ Tensor reversed_pieces(const Inputs& in) {
   return concat({pieces.rbegin(), pieces.rend()}, 3);
 }
 
+Tensor through_tokens(const Inputs& in) {
+  const Tensor tokens = cumsum(transpose(reshape(in[0], {2, 3, -1}), 1, 2), 1);
+  return permute(reshape(transpose(tokens, 1, 2), in[0].shape()) * in[0], {0, 2, 3, 1});
+}
+
 Tensor both(const TopK& top) { return top.values + top.indices; }
 
 const std::map<std::string, TensorFunction>& calls() {
@@ -127,6 +132,16 @@ const std::map<std::string, TensorFunction>& calls() {
       CALL("gather", gather(in[0], 1, in[1])),
       CALL("topk", both(topk(in[0], 3, 3))),
       CALL("topk_smallest", both(topk(in[0], 11, 1, false))),
+      CALL("logsumexp", logsumexp(in[0], {1, -1})),
+      CALL("sort", both(sort(in[0], 1)) + 2 * both(sort(in[0], -1, true))),
+      CALL("index_add", index_add(in[0], 2, in[1], in[2])),
+      CALL("resize_bicubic", resize(in[0], {11, 3}, {Interpolation::cubic})),
+      CALL("resize_bicubic_corners", resize(in[0], {2, 13}, {Interpolation::cubic, true})),
+      CALL("resize_bicubic_tiny", resize(in[0], {3, 7}, {Interpolation::cubic})),
+      {"tokens", through_tokens},
+      CALL("group_norm_residual",
+           group_norm(in[0], 2, in[1], in[2],
+                      {.activation = Activation::silu(), .residual = in[3]})),
       CALL("cumsum", cumsum(in[0], 1) + cumsum(in[0], -1)),
       CALL("roll", roll(in[0], {1, -7}, {2, -1})),
       CALL("unfold", unfold(in[0], {2, 3}, {{1, 2}, {1, 0}, {2, 1}})),
@@ -255,6 +270,63 @@ TEST_CASE("integers, empty tensors and unknown truth") {
     CHECK(loss.item() == doctest::Approx(std::log(2)));
     CHECK(values_of(logits.grad()) == Values{-0.5, 0});
     CHECK(binary_cross_entropy(zeros({1}, {device}), ones({1}, {device})).item() == 100);
+  }
+}
+
+TEST_CASE("integer powers are exact") {
+  for (const Device device : devices()) {
+    const auto whole = [&](const std::vector<int64_t>& values) {
+      return from_values(values, {std::ssize(values)}, {device, DType::i64});
+    };
+    CHECK(pow(whole({3, -7, 3037000499, 0, 2, -1, -1, 1}), whole({39, 21, 2, 0, -1, -3, -2, -9}))
+              .to_vector<int64_t>() == std::vector<int64_t>{4052555153018976267,
+                                                            -558545864083284007,
+                                                            9223372030926249001, 1, 0, -1, 1, 1});
+    CHECK(pow(whole({(1LL << 53) + 1}), 1).to_vector<int64_t>()[0] == (1LL << 53) + 1);
+    CHECK(pow(to(whole({5}), DType::i32), 3).dtype() == DType::i32);
+    CHECK(pow(whole({4}), 0.5).item() == 2);
+  }
+}
+
+TEST_CASE("logsumexp and index_add at their edges") {
+  for (const Device device : devices()) {
+    const Tensor x =
+        from_values({-INFINITY, -INFINITY, INFINITY, 0, -INFINITY, 1e30}, {3, 2}, {device});
+    CHECK(logsumexp(x, 1).to_vector() == std::vector<float>{-INFINITY, INFINITY, 1e30F});
+    CHECK(logsumexp(zeros({0}, {device})).item() == -INFINITY);
+    CHECK(logsumexp(zeros({3}, {device, DType::i32})).item() == doctest::Approx(std::log(3)));
+    const Tensor sums = ones({2}, {device, DType::bf16}),
+                 places = zeros({1023}, {device, DType::i32});
+    CHECK(values_of(index_add(sums, 0, places, ones({1023}, sums.options()))) == Values{1024, 1});
+    CHECK(values_of(index_add(sums, 0, slice(places, 0, 0, 0), ones({0}, {device}))) ==
+          Values{1, 1});
+    CHECK_ERROR(values_of(index_add(sums, 0, places + 2, ones({1023}, {device}))), "index_add",
+                "2");
+    CHECK_ERROR(index_add(sums, 0, places, sums), "index_add", "source", "[1023]");
+    CHECK_ERROR(index_add(places, 0, places, places), "index_add", "i32");
+    CHECK_ERROR(sort(sums, 1), "sort", "axis");
+  }
+}
+
+TEST_CASE("a resize spreads NaN and infinity no further than their weights, either way") {
+  for (const Device device : devices()) {
+    for (const double bad : {double{NAN}, double{INFINITY}}) {
+      const auto line = [&](const Values& values) {
+        return from_values(values, {1, 1, std::ssize(values)}, {device});
+      };
+      const auto gradient = [&](int64_t size, const ResizeOptions& options, const Values& dy) {
+        const Tensor x = zeros({1, 1, size}, {device}).set_requires_grad();
+        Graph graph;
+        graph.backward(resize(x, std::ssize(dy), options), line(dy));
+        return known(x.grad());
+      };
+      CHECK(gradient(3, {Interpolation::nearest}, {1, 2, 3, bad, 5, 6}) == Values{3, -1, 11});
+      CHECK(gradient(5, {Interpolation::nearest}, {bad, 2}) == Values{-1, 0, 2, 0, 0});
+      for (const Interpolation kind : {Interpolation::linear, Interpolation::cubic}) {
+        CHECK(gradient(5, {kind, true}, {1, bad, 3}) == Values{1, 0, -1, 0, 3});
+        CHECK(known(resize(line({1, bad, 3, bad, 5}), 3, {kind, true})) == Values{1, 3, 5});
+      }
+    }
   }
 }
 

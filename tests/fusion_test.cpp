@@ -61,6 +61,37 @@ TEST_CASE("batch norm with residual and activation, and both norms over many row
   }
 }
 
+TEST_CASE("each activation in each op that takes one") {
+  const std::pair<Activation, Tensor (*)(const Tensor&)> kinds[] = {
+      {Activation::silu(), silu}, {Activation::gelu(), gelu}, {{}, clone}};
+  for (const auto& kind : kinds) {
+    const Activation fused = kind.first;
+    const auto apart = kind.second;
+    for (const int64_t channels : {3, 24}) {
+      const Shape shape = {2, channels, 7, 5};
+      const Tensor x = randn(shape), weight = randn({channels, channels, 3, 3}) / 8,
+                   bias = randn({channels});
+      check_same(FUNCTION(conv(in[0], in[1], in[2], {.activation = fused})),
+                 FUNCTION(apart(conv(in[0], in[1], in[2]))), {x, weight, bias});
+      check_same(FUNCTION(conv_transpose(in[0], in[1], {}, {.activation = fused})),
+                 FUNCTION(apart(conv_transpose(in[0], in[1]))), {x, weight});
+      const Inputs inputs = {x, randn({channels}), bias, randn(shape)};
+      check_same(FUNCTION(batch_norm(in[0], in[1], in[2], {}, {},
+                                     {.residual = in[3], .activation = fused})),
+                 FUNCTION(apart(batch_norm(in[0], in[1], in[2], {}, {}) + in[3])), inputs);
+      check_same(
+          FUNCTION(group_norm(in[0], 3, in[1], in[2], {.activation = fused, .residual = in[3]})),
+          FUNCTION(apart(group_norm(in[0], 3, in[1], in[2]) + in[3])), inputs);
+      check_same(FUNCTION(instance_norm(in[0], {}, {}, {.activation = fused})),
+                 FUNCTION(apart(instance_norm(in[0]))), {x});
+    }
+  }
+  const GroupNorm layer(Device(), 2, 4, false);
+  check_same(FUNCTION(layer(in[0], Activation::relu(), in[1])),
+             FUNCTION(relu(layer(in[0]) + in[1])), {randn({2, 4, 5}), randn({2, 4, 5})});
+  CHECK_ERROR(layer(ones({2, 4, 5}), {}, ones({2, 4})), "group_norm", "residual");
+}
+
 TEST_CASE("batch norm of stacked batches, and its running statistics") {
   for (const int64_t channels : {3, 16}) {
     const auto stacked = [](const Inputs& in) {

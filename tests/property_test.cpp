@@ -202,8 +202,10 @@ Trial draw_pool(Draw& draw) {
 
 Trial draw_resize(Draw& draw) {
   const Shape shape = draw.maps(static_cast<int>(draw(1, 3)));
-  const ResizeOptions options = draw.coin() ? ResizeOptions{Interpolation::nearest}
-                                            : ResizeOptions{.align_corners = draw.coin()};
+  const ResizeOptions options =
+      draw.coin()
+          ? ResizeOptions{Interpolation::nearest}
+          : ResizeOptions{draw.coin() ? Interpolation::linear : Interpolation::cubic, draw.coin()};
   const Ints size = draw.each(shape.rank() - 2, 1, 11);
   return {FUNCTION(resize(in[0], size, options)), {draw.values(shape)}};
 }

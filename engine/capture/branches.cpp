@@ -67,7 +67,7 @@ void Branches::join(int64_t most_bytes) {
   int64_t bytes = 0;
   for (size_t count = open_.size(); count > 0 && growing_ == nullptr; --count) {
     for (const auto& [storage, is_written] : open_[count - 1].is_written)
-      if (storage.use_count() == 1) bytes += storage->block.capacity();
+      if (storage.use_count() == 1) bytes += storage->block->capacity();
     if (bytes > most_bytes) return join_first(count);
   }
 }

@@ -10,6 +10,7 @@ constexpr std::string_view kOp = "CapturedStep";
 // The memory from before the step that it uses, and that a replay will use again.
 struct Use {
   Shape shape;
+  const detail::Block* block;
   bool is_written = false;
   bool ends_cleared = false;
 };
@@ -22,11 +23,11 @@ struct Capturing : detail::Listed<Capturing>, detail::AccessHook {
 
   void on_access(const detail::TensorState& x, detail::Access access) override {
     if (access == detail::Access::copy_handle) return;
-    require(x.storage->block.device() == device, kOp, "a step on ", device,
-            " cannot use a tensor on ", x.storage->block.device(), ", here of shape ", x.shape,
+    require(x.storage->block->device() == device, kOp, "a step on ", device,
+            " cannot use a tensor on ", x.storage->block->device(), ", here of shape ", x.shape,
             "; copy inputs in before the step, and return what you want to read");
     if (x.storage->created > began) return;
-    outside.try_emplace(x.storage, Use{x.shape}).first->second.is_written |=
+    outside.try_emplace(x.storage, Use{x.shape, x.storage->block.get()}).first->second.is_written |=
         access == detail::Access::write;
   }
   void on_host_work(std::string_view op, std::string_view action) override {
@@ -62,6 +63,12 @@ struct CapturedStep::Recording {
     }
     outside = std::move(capturing.outside);
     for (auto& [storage, use] : outside) use.ends_cleared = storage->is_cleared;
+  }
+
+  // A tensor that shares memory with a lazy copy moves when it is first written.
+  bool is_outdated() const {
+    return std::any_of(outside.begin(), outside.end(),
+                       [](const auto& use) { return use.first->block.get() != use.second.block; });
   }
 
   void require_unchanged() const {
@@ -105,6 +112,7 @@ Tensor CapturedStep::operator()() {
     is_warm_ = true;
     return result;
   }
+  if (recording_ != nullptr && recording_->is_outdated()) recording_ = nullptr;
   if (recording_ == nullptr) {
     // A sixteenth more, for gaps and for what the branches hold.
     const int64_t bytes = device_.is_cuda() ? bytes_needed_ + bytes_needed_ / 16 : 0;

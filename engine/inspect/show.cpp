@@ -16,16 +16,16 @@ using detail::Tape;
 // Copying a closure shows which tensors it holds.
 struct HeldBytes : detail::AccessHook {
   void on_access(const detail::TensorState& x, detail::Access) override {
-    if (counted.insert(x.storage.get()).second) bytes += x.shape.numel() * size_of(x.dtype);
+    if (counted.insert(x.storage->block.get()).second) bytes += x.shape.numel() * size_of(x.dtype);
   }
-  std::set<const detail::Storage*> counted;
+  std::set<const detail::Block*> counted;
   int64_t bytes = 0;
 };
 
 std::vector<int64_t> bytes_kept(const Tape& tape) {
   HeldBytes held;
   for (const auto& [leaf, slot] : tape.leaf_slots)
-    if (!tape.is_spent) held.counted.insert(leaf->storage.get());
+    if (!tape.is_spent) held.counted.insert(leaf->storage->block.get());
   std::vector<int64_t> kept;
   for (const Node& node : tape.nodes) {
     static_cast<void>(BackwardOfMany(node.backward));

@@ -6,9 +6,9 @@
 namespace vt {
 namespace {
 
-// A Graph belongs to its thread and its scope, but its tape can move to another Graph.
-detail::Tape& newest_tape() { return *detail::Recorder::newest()->tape; }
+using detail::newest_tape;
 
+// A Graph belongs to its thread and its scope, but its tape can move to another Graph.
 struct Waiting {
   detail::Tape tape;
   std::vector<Tensor> leaves;
@@ -29,8 +29,7 @@ std::vector<Tensor> gradients_of(Waiting waiting, const Tensor& output_gradient)
           "backward has already run and freed what it saved; call vjp again");
   Graph graph;
   newest_tape() = std::move(waiting.tape);
-  if (waiting.root.requires_grad() || detail::state_of(waiting.root).cut_from == newest_tape().id)
-    graph.backward(waiting.root, output_gradient);
+  if (newest_tape().leads_to(waiting.root)) graph.backward(waiting.root, output_gradient);
   std::vector<Tensor> gradients;
   for (const Tensor& leaf : waiting.leaves) {
     if (!leaf.defined() || !leaf.requires_grad())

@@ -42,7 +42,8 @@ struct Piece {
 Tensor table_of(const std::vector<int64_t>& fields, Device device);
 
 inline int64_t address_of(const Tensor& x) {
-  return reinterpret_cast<int64_t>(storage_of(x).block.data());
+  stop_lending(x);
+  return reinterpret_cast<int64_t>(storage_of(x).block->data());
 }
 
 template <class T, class Rule>

@@ -42,6 +42,17 @@ struct Power {
   VT_HD auto operator()(auto base, auto exponent) const { return pow(base, exponent); }
 };
 
+// By squaring, so it is exact, or wraps round as a product does. Fractions are cut to 0.
+struct WholePower {
+  static constexpr bool kTakesIntegers = true;
+  VT_HD int64_t operator()(int64_t base, int64_t exponent) const {
+    uint64_t result = exponent >= 0 || base == 1 || base == -1 ? 1 : 0, factor = base;
+    for (uint64_t left = exponent; left != 0; left /= 2, factor *= factor)
+      if (left % 2 == 1) result *= factor;
+    return static_cast<int64_t>(result);
+  }
+};
+
 struct FixedPower {
   double exponent;
   VT_HD auto operator()(auto base) const { return pow(base, exponent); }
@@ -124,8 +135,9 @@ Tensor operator/(const Operand& a, const Operand& b) {
 Tensor pow(const Operand& base, const Operand& exponent) {
   if (is_float_with_number(base, exponent))
     return pointwise("pow", FixedPower{exponent.number}, base.tensor);
-  const Operands in("pow", base, exponent, DType::f64);
-  return to(pointwise("pow", Power{}, in.a, in.b), in.result);
+  const Operands in("pow", base, exponent);
+  return is_float(in.result) ? pointwise("pow", Power{}, in.a, in.b)
+                             : to(map_as<false>("pow", WholePower{}, in.a, in.b), in.result);
 }
 
 Tensor atan2(const Operand& y, const Operand& x) {

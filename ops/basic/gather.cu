@@ -1,4 +1,4 @@
-// take is a gather whose indices repeat along the other axes.
+// take is a gather whose indices repeat along the other axes, and index_add is its gradient.
 #include <numeric>
 
 #include <vistape/ops/layout.h>
@@ -56,36 +56,80 @@ struct GatherBackward {
   }
 };
 
+// The elements of a view of x, each moved along an axis by its index.
+struct Picking {
+  const char* op;
+  Shape whole, shape;
+  Layout layout;
+  int axis;
+  Tensor indices;
+  Walk<3> walk;
+
+  Picking(const char* name, const Tensor& x, int along, const Tensor& given, const View& view)
+      : op(name),
+        whole(x.shape()),
+        shape(view.shape),
+        layout(x.layout()),
+        axis(along),
+        indices(converted(given, x.options(DType::i64, layout))),
+        walk(simplified(
+            {{shape, strides_of(shape, layout)}, view, View::of(indices).broadcast_to(shape)})) {
+    require_same_device(op, {x, given});
+    require(!is_float(given.dtype()), op, "indices must be integers, got ", given.dtype());
+  }
+
+  Rows rows() const { return {shape.numel() == 0 ? 0 : walk.rows(), walk.width(), 4}; }
+  Sources sources() const {
+    return {walk,
+            indices.data<int64_t>(layout),
+            whole[axis],
+            strides_of(whole, layout)[axis],
+            {op, indices.device()}};
+  }
+
+  /// Adds each given element to where it would have been picked from.
+  void add_back(const Tensor& sums, const Tensor& given) const {
+    const Tensor y = converted(given, layout);
+    const int64_t runs = std::gcd(rows().count, Along(y, axis).outer());
+    dispatch_float(op, y.dtype(), [&]<class T>() {
+      scatter_add<Compute<T>>(y.device(), sums, {rows(), runs, layout},
+                              GatherBackward<T>{sources(), y.data<T>(layout)});
+    });
+    sources().guard.check();
+  }
+
+  /// As a backward closure.
+  void operator()(const Tensor& dy, Gradients& grads) const {
+    const Tensor dx = zeros(whole, dy.options(compute_dtype(dy.dtype()), layout));
+    add_back(dx, dy);
+    grads.add(0, dx);
+  }
+};
+
+Tensor along_axis(const char* op, const Tensor& indices, int axes_after) {
+  require_rank(op, "indices", indices, 1, "one-dimensional");
+  Shape shape = indices.shape();
+  while (shape.rank() <= axes_after) shape.push_back(1);
+  return alias(indices, shape);
+}
+
 }  // namespace
 
 Tensor detail::picked(const char* op, const Tensor& x, int axis, const Tensor& indices,
                       const Shape& shape) {
-  require_same_device(op, {x, indices});
-  require(!is_float(indices.dtype()), op, "indices must be integers, got ", indices.dtype());
-  const Layout layout = x.layout();
-  const Tensor wide = converted(indices, x.options(DType::i64, layout));
-  const Tensor y = empty(shape, x.options(layout));
-  const Walk<3> walk(simplified(
-      {View::of(y), {shape, x.strides().with(axis, 0)}, View::of(wide).broadcast_to(shape)}));
-  const Rows rows{y.numel() == 0 ? 0 : walk.rows(), walk.width(), 4};
-  const int64_t runs = std::gcd(rows.count, Along(y, axis).outer());
-  const auto sources = [=, length = x.size(axis), stride = x.strides()[axis]] {
-    return Sources{walk, wide.data<int64_t>(layout), length, stride, {op, wide.device()}};
-  };
+  const Picking picking(op, x, axis, indices, {shape, x.strides().with(axis, 0)});
+  const Tensor y = empty(shape, x.options(x.layout()));
   dispatch_any(x.dtype(), [&]<class T>() {
-    launch_grid(x.device(), rows,
-                Gather<T>{sources(), x.data<T>(layout), y.mutable_data<T>(layout)});
+    launch_grid(x.device(), picking.rows(),
+                Gather<T>{picking.sources(), x.data<T>(x.layout()), y.mutable_data<T>(x.layout())});
   });
-  sources().guard.check();
+  picking.sources().guard.check();
+  return record(op, {x}, y, picking);
+}
 
-  return record(op, {x}, y, [=, whole = x.shape()](const Tensor& dy, Gradients& grads) {
-    const Tensor dx = zeros(whole, dy.options(compute_dtype(dy.dtype()), layout));
-    dispatch_float(op, dy.dtype(), [&]<class T>() {
-      scatter_add<Compute<T>>(dy.device(), dx, {rows, runs, layout},
-                              GatherBackward<T>{sources(), dy.data<T>(layout)});
-    });
-    grads.add(0, dx);
-  });
+Tensor detail::strided(const char* op, const Tensor& x, const View& view) {
+  return record(op, {x}, gathered(x, view, Layout::planar),
+                Picking(op, x, 2, zeros({}, x.options(DType::i64)), view));
 }
 
 Tensor gather(const Tensor& x, int axis, const Tensor& indices) {
@@ -100,10 +144,23 @@ Tensor gather(const Tensor& x, int axis, const Tensor& indices) {
 
 Tensor take(const Tensor& x, int axis, const Tensor& indices) {
   axis = x.shape().axis("take", axis);
-  require_rank("take", "indices", indices, 1, "one-dimensional");
-  Shape along_axis = indices.shape();
-  while (along_axis.rank() < x.rank() - axis) along_axis.push_back(1);
-  return picked("take", x, axis, alias(indices, along_axis), x.shape().with(axis, indices.numel()));
+  const Tensor spread = along_axis("take", indices, x.rank() - 1 - axis);
+  return picked("take", x, axis, spread, x.shape().with(axis, indices.numel()));
+}
+
+Tensor index_add(const Tensor& x, int axis, const Tensor& indices, const Tensor& source) {
+  constexpr const char* kOp = "index_add";
+  axis = x.shape().axis(kOp, axis);
+  const Tensor spread = along_axis(kOp, indices, x.rank() - 1 - axis);
+  require_shape(kOp, "the source", source, x.shape().with(axis, indices.numel()));
+  const DType dtype = float_inputs(kOp, {x, source});
+  const Tensor sums = copied(x, x.options(compute_dtype(dtype), x.layout()));
+  Picking(kOp, x, axis, spread, {source.shape(), x.strides().with(axis, 0)})
+      .add_back(sums, converted(source, dtype));
+  return record(kOp, {x, source}, converted(sums, dtype), [=](const Tensor& dy, Gradients& grads) {
+    grads.add(0, dy);
+    if (grads.needed(1)) grads.add(1, take(dy, axis, indices));
+  });
 }
 
 }  // namespace vt

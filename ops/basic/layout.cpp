@@ -82,7 +82,7 @@ Tensor unsqueeze(const Tensor& x, int axis) {
   return reshape(x, x.shape().sub(0, axis).followed_by(1).followed_by(x.shape().sub(axis)));
 }
 
-Tensor permute(const Tensor& x, const Ints& order) {
+Tensor detail::permuted(const Tensor& x, const Ints& order, bool may_alias) {
   Ints inverse;
   for (int axis = 0; axis < x.rank(); ++axis) {
     const auto* place = std::find_if(order.begin(), order.end(), [&](int64_t named) {
@@ -92,14 +92,21 @@ Tensor permute(const Tensor& x, const Ints& order) {
   }
   require(order.rank() == x.rank() && inverse.rank() == x.rank(), "permute",
           "the order must name each axis of ", x.shape(), " once, got ", order);
-  // Between NCHW and NHWC, choosing the layout makes the copy a straight one.
+  // Between NCHW and NHWC, or maps and tokens, choosing the layout leaves the memory as it is.
   const View view = View::of(x).permuted(order);
-  const bool channels_innermost = x.rank() >= 4 && view.strides[1] == 1 && view.shape[1] > 1;
-  const Tensor y = gathered(x, view, channels_innermost ? Layout::channels_last : Layout::planar);
+  const bool has_channels = x.rank() >= 4 || (x.rank() == 3 && inverse[0] == 0);
+  const Layout layout =
+      has_channels && view.strides[1] == 1 && view.shape[1] > 1 ? kNhwc : Layout::planar;
+  const bool is_in_order =
+      simplified({{view.shape, strides_of(view.shape, layout)}, view})[1].strides == Shape(1);
+  const Tensor y = is_in_order ? alias(may_alias ? x : lazy_copy(x), view.shape, layout)
+                               : gathered(x, view, layout);
   return record("permute", {x}, y, [inverse](const Tensor& dy, Gradients& grads) {
-    grads.add(0, permute(dy, inverse));
+    grads.add(0, permuted(dy, inverse));
   });
 }
+
+Tensor permute(const Tensor& x, const Ints& order) { return permuted(x, order, false); }
 
 Tensor transpose(const Tensor& x, int a, int b) {
   Ints order;

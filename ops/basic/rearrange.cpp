@@ -7,36 +7,47 @@ namespace vt {
 
 using namespace detail;
 
+// Each axis that moves cuts the copy in two.
+static void copy_rolled(const Tensor& y, const View& to, const Tensor& x, const View& from,
+                        const Ints& moved, int axis = 0) {
+  if (axis == x.rank()) return copy_view(y, to, x, from);
+  const int64_t shift = moved[axis], rest = x.size(axis) - shift;
+  copy_rolled(y, to.narrowed(axis, shift, rest), x, from.narrowed(axis, 0, rest), moved, axis + 1);
+  if (shift > 0)
+    copy_rolled(y, to.narrowed(axis, 0, shift), x, from.narrowed(axis, rest, shift), moved,
+                axis + 1);
+}
+
 Tensor roll(const Tensor& x, const Ints& shifts, const Ints& axes) {
   require(shifts.rank() == axes.rank(), "roll", "needs a shift for each axis, got ", shifts,
           " and ", axes);
-  Tensor y = x;
+  Ints moved = x.shape(), back;
+  for (int axis = 0; axis < x.rank(); ++axis) moved[axis] = 0;
   for (int i = 0; i < axes.rank(); ++i) {
     const int axis = x.shape().axis("roll", axes[i]);
-    const int64_t size = x.size(axis);
-    const int64_t moved = size == 0 ? 0 : (shifts[i] % size + size) % size;
-    const std::vector<Tensor> parts = split(y, {size - moved, moved}, axis);
-    y = concat({parts[1], parts[0]}, axis);
+    const int64_t size = std::max<int64_t>(x.size(axis), 1);
+    back.push_back(-(shifts[i] % size));
+    moved[axis] = (moved[axis] + size - back[i]) % size;
   }
-  return y;
+  const Tensor y = empty(x.shape(), x.options(x.layout()));
+  copy_rolled(y, View::of(y), x, View::of(x), moved);
+  return record("roll", {x}, y,
+                [=](const Tensor& dy, Gradients& grads) { grads.add(0, roll(dy, back, axes)); });
 }
 
 Tensor unfold(const Tensor& x, const Ints& kernel_size, const UnfoldOptions& options) {
   require_rank("unfold", "the input", x, 4, "[N, C, H, W]");
   const Sliding window = Sliding::over("unfold", x.shape(), kernel_size, options.stride,
                                        options.padding, options.dilation);
-  const auto places = [&](const Sliding::Axis& axis) {
-    const TensorOptions whole = x.options(DType::i64);
-    return reshape(unsqueeze(arange(axis.kernel, whole) * axis.dilation, 1) +
-                       arange(axis.out, whole) * axis.stride,
-                   {-1});
-  };
   const Sliding::Axis &rows = window.axes[1], &columns = window.axes[2];
-  const Tensor padded = pad(x, {columns.padding, columns.padding, rows.padding, rows.padding});
-  const Tensor taps =
-      reshape(take(take(padded, 2, places(rows)), 3, places(columns)),
-              {x.size(0), x.size(1), rows.kernel, rows.out, columns.kernel, columns.out});
-  return reshape(transpose(taps, 3, 4),
+  const Tensor padded =
+      pad(to(x, Layout::planar), {columns.padding, columns.padding, rows.padding, rows.padding});
+  const int64_t line = padded.size(3);
+  const View taps{
+      x.shape().sub(0, 2).followed_by({rows.kernel, columns.kernel, rows.out, columns.out}),
+      padded.strides().sub(0, 2).followed_by(
+          {rows.dilation * line, columns.dilation, rows.stride * line, columns.stride})};
+  return reshape(strided("unfold", padded, taps),
                  {x.size(0), x.size(1) * window.taps(), rows.out * columns.out});
 }
 

@@ -4,11 +4,11 @@
 
 #include <vistape/ops/arithmetic.h>
 #include <vistape/ops/layout.h>
+#include <vistape/ops/pointwise.h>
 #include <vistape/ops/reduce.h>
 #include <vistape/ops/support/along.h>
 #include <vistape/ops/unary.h>
 #include <vistape/tensor/backend/totals.h>
-#include <vistape/tensor/map.h>
 
 namespace vt {
 namespace {
@@ -89,7 +89,9 @@ Tensor fold_middle_axis(const Tensor& x, int64_t outer, int64_t length, int64_t 
     totals = empty({outer * runs * inner}, x.options(dtype_of<Compute<T>>()));
     const T* values = x.data<T>(x.layout());
     if (inner == 1) {
-      launch_rows(x.device(), {outer * runs, smaller(length / V, +Runs::kPacks)},
+      launch_rows(x.device(),
+                  {outer * runs, smaller(length / V, +Runs::kPacks), 1,
+                   lanes_for_bytes(length * sizeof(T))},
                   Runs{values, totals.mutable_data<Compute<T>>(), length / V, runs});
     } else {
       walk_columns(x.device(), {length, inner / V, outer, 32}, FoldColumns<T, V, Combine>{values},
@@ -176,15 +178,7 @@ Tensor largest(std::string_view op, const Tensor& x, const Ints& axes, bool keep
 }
 
 struct SquaredGap {
-  VT_HD auto operator()(auto x, auto centre) const { return (x - centre) * (x - centre); }
-};
-
-struct ScaledGap {
-  double scale;
-  template <class T>
-  VT_HD T operator()(T x, T centre, T factor) const {
-    return (x - centre) * factor * T(scale);
-  }
+  VT_HD auto operator()(auto x, auto centre) const { return square(x - centre); }
 };
 
 template <class T>
@@ -232,16 +226,10 @@ Tensor mean(const Tensor& x, const Ints& axes, bool keepdim) {
 
 Tensor variance(const Tensor& x, const Ints& axes, bool keepdim) {
   if (!is_float(x.dtype())) return to(variance(as_float(x), axes, keepdim), DType::f32);
-  constexpr std::string_view kOp = "variance";
-  const Reduced reduced(kOp, x.shape(), axes);
-  const Tensor centre = mean(detach(x), axes, true);
+  const Reduced reduced("variance", x.shape(), axes);
   // The gaps sum to zero, so nothing passes through the centre.
-  const auto backward = [=](const Tensor& dy, Gradients& grads) {
-    const ScaledGap slope{2 / static_cast<double>(reduced.count)};
-    grads.add(0, map_as<true>(kOp, slope, x, centre, dy));
-  };
-  const Tensor y = mean(map_as<true>(kOp, SquaredGap{}, x, centre), axes, true);
-  return reduced.finish(record(kOp, {x}, y, backward), keepdim);
+  const Tensor gaps = pointwise("variance", SquaredGap{}, x, mean(detach(x), axes, true));
+  return reduced.finish(mean(gaps, axes, true), keepdim);
 }
 
 Tensor norm(const Tensor& x, const Ints& axes, bool keepdim) {
@@ -251,6 +239,15 @@ Tensor norm(const Tensor& x, const Ints& axes, bool keepdim) {
       record("norm", {x}, y,
              [x, y](const Tensor& dy, Gradients& grads) { grads.add(0, x * where(y, dy / y, 0)); }),
       keepdim);
+}
+
+Tensor logsumexp(const Tensor& x, const Ints& axes, bool keepdim) {
+  const Reduced reduced("logsumexp", x.shape(), axes);
+  const Tensor wide = to(x, compute_dtype(x.dtype())), peak = fold<Max>(detach(wide), reduced.kept);
+  // Subtracting the peak keeps the exponentials in range; subtracting infinity would give NaN.
+  const Tensor shift = where(isfinite(peak), peak, 0);
+  const Tensor y = log(sum(exp(wide - shift), axes, true)) + shift;
+  return reduced.finish(is_float(x.dtype()) ? to(y, x.dtype()) : y, keepdim);
 }
 
 Tensor max(const Tensor& x, const Ints& axes, bool keepdim) {

@@ -71,4 +71,8 @@ TopK topk(const Tensor& x, int64_t k, int axis, bool largest) {
   return {gather(x, axis, indices), indices};
 }
 
+TopK sort(const Tensor& x, int axis, bool descending) {
+  return topk(x, x.size(x.shape().axis("sort", axis)), axis, descending);
+}
+
 }  // namespace vt

@@ -58,10 +58,11 @@ VT_UNARY(isfinite, map_as<false>, std::abs(x) < INFINITY)
 // clang-format on
 #undef VT_UNARY
 
-Tensor relu(const Tensor& x) { return apply("relu", Activation::relu(), x); }
+Tensor relu(const Tensor& x) { return apply("relu", Rectifier{0}, x); }
 
 Tensor leaky_relu(const Tensor& x, double negative_slope) {
-  return apply("leaky_relu", Activation::leaky_relu(negative_slope), x);
+  Activation::leaky_relu(negative_slope);  // Checks the slope.
+  return apply("leaky_relu", Rectifier{negative_slope}, x);
 }
 
 Tensor clamp(const Tensor& x, double low, double high) {

@@ -19,34 +19,6 @@ Normalizer::Sums whole_means(const Ranks& ranks, const Normalizer::Sums& own, in
   return {slice(means, 0, 0, channels), slice(means, 0, channels, 2 * channels)};
 }
 
-struct BatchNormBackward {
-  Normalizer normalizer;
-  Tensor y;  // Only for an activation after a residual.
-  bool training;
-  const Ranks* ranks;  // Null unless the statistics span several processes.
-
-  void operator()(const Tensor& gradient, Gradients& grads) const {
-    const auto fresh = [&] { return empty(gradient.shape(), gradient.options(kNhwc)); };
-    const Tensor dy = channels_last(gradient);
-    const Tensor before = y.defined() ? fresh() : Tensor();
-    const Normalizer::Sums sums = normalizer.sums(dy, y, before);
-    const Tensor& given = y.defined() ? before : dy;
-    normalizer.add_affine_gradients(sums, grads);
-    grads.add(3, given);
-    if (!grads.needed(0)) return;
-    Normalizer rest = normalizer;
-    if (y.defined()) rest.activation = {};
-    const Tensor dx = y.defined() && !grads.needed(3) ? before : fresh();
-    // In evaluation, the statistics do not depend on x.
-    const double share = training ? 1 / static_cast<double>(rest.pixels) : 0;
-    if (ranks == nullptr)
-      rest.input_gradient(dx, given, sums, share, false);
-    else
-      rest.input_gradient(dx, given, whole_means(*ranks, sums, rest.pixels), 1, false);
-    grads.add(0, dx);
-  }
-};
-
 }  // namespace
 
 Tensor batch_norm(const Tensor& input, const Tensor& weight, const Tensor& bias,
@@ -62,10 +34,10 @@ Tensor batch_norm(const Tensor& input, const Tensor& weight, const Tensor& bias,
   const int64_t rows = input.shape().with(1, 1).numel() / batches;
   require_shape(kOp, "running_mean", running_mean, {channels});
   require_shape(kOp, "running_var", running_var, {channels});
-  require_shape(kOp, "the residual", options.residual, input.shape());
   require(running_mean.defined() == running_var.defined() &&
               (options.training || running_mean.defined()),
           kOp, "running_mean and running_var go together, and evaluation needs them");
+  require_shape(kOp, "the residual", options.residual, input.shape());
   const Ranks* ranks = options.training ? ranks_of_batch() : nullptr;
   require(rows > 1 || !options.training || ranks != nullptr, kOp,
           "training needs more than one value per channel, got ", input.shape());
@@ -91,10 +63,14 @@ Tensor batch_norm(const Tensor& input, const Tensor& weight, const Tensor& bias,
     running_mean.copy_from(mean);
     running_var.copy_from(variance);
   }
-  const bool needs_output = options.residual.defined() && !options.activation.is_none();
-  return record(
-      kOp, inputs, y,
-      BatchNormBackward{normalizer, needs_output ? y : Tensor(), options.training, ranks});
+  // In evaluation, the statistics do not depend on x.
+  const double share = options.training ? 1 / static_cast<double>(rows) : 0;
+  return record(kOp, inputs, y, [=](const Tensor& dy, Gradients& grads) {
+    normalizer.backward(dy, grads, [&](const Normalizer::Sums& own) {
+      return ranks != nullptr ? whole_means(*ranks, own, rows)
+                              : Normalizer::Sums{own.along, own.plain, share};
+    });
+  });
 }
 
 }  // namespace vt

@@ -1,29 +1,27 @@
 #include <vistape/engine/capture.h>
 #include <vistape/ops/nn/bias.h>
-#include <vistape/ops/support/special.h>
 #include <vistape/tensor/backend/copy.h>
 #include <vistape/tensor/backend/totals.h>
 
 namespace vt::detail {
 namespace {
 
-// Unlike an Activation's, this slope comes from the input.
-struct Gelu {
-  VT_HD auto slope(auto x) const { return Bell(x).cdf + x * Bell(x).density; }
-};
-
-template <class T, int V>
+template <class T, int V, class Function>
 struct AddBias {
-  T* y;
+  T *y, *activated;
   const Compute<T>* bias;
   int64_t channels;
-  Activation activation;
+  Function activation;
   VT_HD void operator()(int64_t row, Lanes lanes) const {
+    constexpr bool kInPlace = std::is_same_v<Function, Rectifier>;
     for (const int64_t pack : lanes) {
-      auto values = load<V>(y + row * channels + pack * V);
+      const int64_t at = row * channels + pack * V;
+      auto values = load<V>(y + at);
       if (bias != nullptr) values += load<V>(bias + pack * V);
+      if (bias != nullptr && !kInPlace) store(y + at, values);
+      VT_UNROLL
       for (int i = 0; i < V; ++i) values[i] = activation(values[i]);
-      store(y + row * channels + pack * V, values);
+      store((kInPlace ? y : activated) + at, values);
     }
   }
 };
@@ -50,42 +48,42 @@ struct BiasTerms {
 };
 
 // With an activation, this also writes dx.
-template <class Function>
 Tensor bias_gradient(const Tensor& y, const Tensor& dy, const Tensor& dx, int64_t channels,
-                     Function activation) {
+                     Activation activation) {
   const Layout layout = dy.layout();
   Tensor dbias = empty({channels}, dy.options(compute_dtype(dy.dtype())));
-  dispatch_packed("bias", dy.dtype(), channels, [&]<class T, int V>() {
-    using Sums = Pack<Compute<T>, V>;
-    walk_columns(dy.device(), {dy.numel() / larger<int64_t>(channels, 1), channels / V},
-                 BiasTerms<T, V, Function>{data_or_null<T>(y, layout), dy.data<T>(layout),
-                                           mutable_data_or_null<T>(dx, layout), activation},
-                 KeepTotals<Sums>{static_cast<Sums*>(dbias.mutable_bytes())});
+  activation.dispatch([&]<class Function>(Function function) {
+    dispatch_packed("bias", dy.dtype(), channels, [&]<class T, int V>() {
+      using Sums = Pack<Compute<T>, V>;
+      walk_columns(dy.device(), {dy.numel() / larger<int64_t>(channels, 1), channels / V},
+                   BiasTerms<T, V, Function>{data_or_null<T>(y, layout), dy.data<T>(layout),
+                                             mutable_data_or_null<T>(dx, layout), function},
+                   KeepTotals<Sums>{static_cast<Sums*>(dbias.mutable_bytes())});
+    });
   });
   return dbias;
 }
 
 }  // namespace
 
-void add_bias(const Tensor& y, const Tensor& bias, Activation activation) {
-  if ((!bias.defined() && activation.is_none()) || y.numel() == 0) return;
+Tensor add_bias(const Tensor& y, const Tensor& bias, Activation activation) {
+  if ((!bias.defined() && activation.is_none()) || y.numel() == 0) return y;
   const int64_t channels = bias.defined() ? bias.numel() : y.numel();
   const Tensor wide = converted(bias, compute_dtype(y.dtype()));
-  dispatch_packed("bias", y.dtype(), channels, [&]<class T, int V>() {
-    launch_grid(y.device(), {y.numel() / channels, channels / V, V},
-                AddBias<T, V>{y.mutable_data<T>(y.layout()), data_or_null<Compute<T>>(wide),
-                              channels, activation});
+  Tensor result = activation.needs_input() ? empty(y.shape(), y.options(y.layout())) : y;
+  activation.dispatch([&]<class Function>(Function function) {
+    dispatch_packed("bias", y.dtype(), channels, [&]<class T, int V>() {
+      launch_grid(
+          y.device(), {y.numel() / channels, channels / V, V},
+          AddBias<T, V, Function>{y.mutable_data<T>(y.layout()), result.mutable_data<T>(y.layout()),
+                                  data_or_null<Compute<T>>(wide), channels, function});
+    });
   });
+  return result;
 }
 
 Tensor sum_by_channel(const Tensor& dy, int64_t channels) {
-  return bias_gradient({}, dy, {}, channels, Activation());
-}
-
-Tensor gelu_backward(const Tensor& x, const Tensor& dy, Gradients& grads) {
-  Tensor dx = empty(x.shape(), x.options());
-  grads.add(2, bias_gradient(x, dy, dx, x.size(1), Gelu{}));
-  return dx;
+  return bias_gradient({}, dy, {}, channels, {});
 }
 
 Tensor add_bias_backward(const Tensor& y, const Tensor& gradient, Activation activation,

@@ -7,18 +7,16 @@
 // `channels`.
 namespace vt::detail {
 
-/// y = activation(y + bias) for a fresh result. The bias may be undefined.
-void add_bias(const Tensor& y, const Tensor& bias, Activation activation = {});
+/// Returns activation(y + bias) for a fresh result y, which is left as what the slope comes from.
+/// The bias may be undefined.
+Tensor add_bias(const Tensor& y, const Tensor& bias, Activation activation = {});
 
 /// The sum of the rows, in f32 or f64: a bias's gradient.
 Tensor sum_by_channel(const Tensor& dy, int64_t channels);
 
 /// For an op whose input 2 is the bias: hands over that one's gradient, and returns the gradient
-/// before the activation, channels-last. Only an activation needs `y`, the result of add_bias.
+/// before the activation, channels-last. Only an activation needs `y`, as add_bias left it.
 Tensor add_bias_backward(const Tensor& y, const Tensor& gradient, Activation activation,
                          Gradients& grads);
-
-/// Like add_bias_backward, for the GELU of a matrix x.
-Tensor gelu_backward(const Tensor& x, const Tensor& dy, Gradients& grads);
 
 }  // namespace vt::detail

@@ -44,7 +44,9 @@ struct PoolSums {
 };
 
 Normalizer::Sums pooled(const Normalizer& normalizer, const Normalizer::Sums& sums, int64_t size) {
-  Normalizer::Sums result{normalizer.per_map(), normalizer.per_map()};
+  const double share = 1 / static_cast<double>(size * normalizer.pixels);
+  if (size == 1) return {sums.along, sums.plain, share};
+  Normalizer::Sums result{normalizer.per_map(), normalizer.per_map(), share, true};
   const auto run = [&]<class A>(A) {
     launch(sums.along.device(), sums.along.numel() / size,
            PoolSums<A>{size,
@@ -61,13 +63,15 @@ Normalizer::Sums pooled(const Normalizer& normalizer, const Normalizer::Sums& su
 Tensor normalized(std::string_view op, const Tensor& input, int64_t groups, const Tensor& weight,
                   const Tensor& bias, const GroupNormOptions& options) {
   const ProfileRange range(op);
-  float_inputs(op, {input, weight, bias});
+  const std::vector<Tensor> inputs = {input, weight, bias, options.residual};
+  float_inputs(op, inputs);
   require(input.rank() >= 2, op, "the input must be [N, C, ...], got ", input.shape());
   const int64_t channels = input.size(1);
   require(groups > 0 && channels > 0 && channels % groups == 0, op,
           "the channels must be a positive multiple of groups, got ", input.shape(), " in ", groups,
           " group(s)");
   require(options.eps > 0, op, "eps must be positive, got ", options.eps);
+  require_shape(op, "the residual", options.residual, input.shape());
   const Affine affine(op, input, channels, weight, bias);
   const int64_t samples = input.size(0), pixels = input.shape().sub(2).numel();
   const int64_t size = channels / groups;
@@ -81,17 +85,10 @@ Tensor normalized(std::string_view op, const Tensor& input, int64_t groups, cons
                           normalizer.variance.mutable_data<A>()});
   };
   if (size > 1) input.dtype() == DType::f64 ? pool(double{}) : pool(float{});
-  const auto backward = [=](const Tensor& gradient, Gradients& grads) {
-    const Tensor dy = channels_last(gradient);
-    const Normalizer::Sums sums = normalizer.sums(dy);
-    normalizer.add_affine_gradients(sums, grads);
-    if (!grads.needed(0)) return;
-    const Tensor dx = empty(dy.shape(), dy.options(kNhwc));
-    normalizer.input_gradient(dx, dy, size > 1 ? pooled(normalizer, sums, size) : sums,
-                              1 / static_cast<double>(size * pixels), size > 1);
-    grads.add(0, dx);
-  };
-  return record(op, {input, weight, bias}, normalizer.output(), backward);
+  const Tensor y = normalizer.output(options.residual, {});
+  return record(op, inputs, y, [=](const Tensor& dy, Gradients& grads) {
+    normalizer.backward(dy, grads, [&](const auto& own) { return pooled(normalizer, own, size); });
+  });
 }
 
 }  // namespace

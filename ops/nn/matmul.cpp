@@ -61,16 +61,14 @@ Tensor recorded_product(std::string_view op, const Tensor& left, const Tensor& r
   const Tensor b = detail::weight_as(right, right.shape(), options);
   const DType db_dtype = right.dtype() == compute_dtype(b.dtype()) ? right.dtype() : b.dtype();
   const Tensor c = Product(a, false, b, flip_b).plus(bias, after.residual);
-  const auto backward = [=, before_gelu = after.gelu ? c : Tensor()](const Tensor& gradient,
-                                                                     Gradients& grads) {
-    grads.add(3, gradient);
-    const Tensor dc = before_gelu.defined() ? detail::gelu_backward(before_gelu, gradient, grads)
-                                            : to(gradient, Layout::planar);
+  const Activation activation = after.gelu ? Activation::gelu() : Activation();
+  const auto backward = [=, saved = after.gelu ? c : Tensor()](const Tensor& dy, Gradients& grads) {
+    grads.add(3, dy);
+    const Tensor dc = dy.rank() == 2 ? detail::add_bias_backward(saved, dy, activation, grads)
+                                     : to(dy, Layout::planar);
     add_weight_gradient(grads, 1, [&] {
       return (flip_b ? Product(dc, true, a, false) : Product(a, true, dc, false)).in(db_dtype);
     });
-    if (!before_gelu.defined())
-      add_weight_gradient(grads, 2, [&] { return detail::sum_by_channel(dc, dc.size(-1)); });
     if (grads.needed(0)) grads.add(0, Product(dc, false, b, !flip_b).in(b.dtype()));
   };
   return record(op, {a, right, bias, after.residual}, after.gelu ? gelu(c) : c, backward);
@@ -82,7 +80,9 @@ Tensor times_one_matrix(std::string_view op, const Tensor& a, const Tensor& b, b
   const Shape leading = a.shape().sub(0, a.rank() - 1);
   const auto as_matrix = [&](const Tensor& x) { return reshape(x, {leading.numel(), x.size(-1)}); };
   if (after.residual.defined()) after.residual = as_matrix(after.residual);
-  const Tensor c = recorded_product(op, as_matrix(a), b, flip_b, bias, after);
+  // Cast first, so that the gradient passes the reshape narrow, and is widened only as it is added.
+  const Tensor narrow = to(a, detail::factor_dtype(op, a, b));
+  const Tensor c = recorded_product(op, as_matrix(narrow), b, flip_b, bias, after);
   return reshape(c, leading.followed_by(c.size(1)));
 }
 

@@ -83,7 +83,6 @@ struct Norm {
   const A *mean, *variance, *weight, *bias;
   A eps;
   ColumnShape columns;
-  Activation activation;
 
   explicit Norm(const Normalizer& of)
       : x(of.x.data<T>(kNhwc)),
@@ -92,8 +91,7 @@ struct Norm {
         weight(data_or_null<A>(of.affine.weight)),
         bias(data_or_null<A>(of.affine.bias)),
         eps(A(of.eps)),
-        columns{of.pixels, of.x.size(1) / V, of.samples},
-        activation(of.activation) {}
+        columns{of.pixels, of.x.size(1) / V, of.samples} {}
 
   VT_HD Pack<A, V> scale(int64_t column) const {
     Pack<A, V> values = load<V>(variance + column * V);
@@ -109,14 +107,18 @@ struct Norm {
     return {load<V>(mean + column * V), scale(column) * pack_or<V>(weight, pack, 1),
             pack_or<V>(bias, pack, 0)};
   }
-  VT_HD Pack<A, V> before_activation(Pack<A, V> gradient, const Pack<A, V>& output) const {
-    for (int i = 0; i < V; ++i) gradient[i] *= activation.slope(output[i]);
-    return gradient;
-  }
 };
 
-template <class T, int V>
+template <class A, int V>
+VT_HD Pack<A, V> times_slope(Pack<A, V> gradient, const auto& activation, const Pack<A, V>& at) {
+  VT_UNROLL
+  for (int i = 0; i < V; ++i) gradient[i] *= activation.slope(at[i]);
+  return gradient;
+}
+
+template <class T, int V, class Function>
 struct Forward : Norm<T, V> {
+  Function activation;
   const T* residual;
   T* y;
 
@@ -129,30 +131,33 @@ struct Forward : Norm<T, V> {
   VT_HD Nothing operator()(Cell cell, const Read& read, const Line<Compute<T>, V>& line) const {
     auto values = line(read.x.widened());
     values += read.residual.widened();
-    for (int i = 0; i < V; ++i) values[i] = this->activation(values[i]);
+    VT_UNROLL
+    for (int i = 0; i < V; ++i) values[i] = activation(values[i]);
     store(y + cell.at * V, values);
     return {};
   }
 };
 
-// Computing the output again is cheaper than reading it, but needs the residual if there was one.
-template <class T, int V>
+// Computing the activation's input again is cheaper than reading it, unless there was a residual.
+template <class T, int V, class Function>
 struct GradientTerms : Norm<T, V> {
   using A = Compute<T>;
-  const T *dy, *y;
+  Function activation;
+  const T *dy, *saved;
   T* before;
 
   struct Read {
-    RawPack<T, V> x, dy, y;
+    RawPack<T, V> x, dy, saved;
   };
   VT_HD Read read(Cell cell) const {
-    return {load_raw<V>(this->x, cell.at), load_raw<V>(dy, cell.at), load_raw<V>(y, cell.at)};
+    return {load_raw<V>(this->x, cell.at), load_raw<V>(dy, cell.at), load_raw<V>(saved, cell.at)};
   }
   VT_HD TwoSums<A, V> operator()(Cell cell, const Read& read, const Line<A, V>& line) const {
     const auto values = read.x.widened();
-    const auto gradient =
-        this->before_activation(read.dy.widened(), y != nullptr ? read.y.widened() : line(values));
-    if (y != nullptr) store(before + cell.at * V, gradient);
+    auto input = read.saved.widened();
+    if (saved == nullptr || std::is_same_v<Function, Gated>) input += line(values);
+    const auto gradient = times_slope(read.dy.widened(), activation, input);
+    if (saved != nullptr) store(before + cell.at * V, gradient);
     return {gradient * (values - line.mean), gradient};
   }
 };
@@ -165,9 +170,10 @@ struct KeepSums : Norm<T, V> {
   }
 };
 
-template <class T, int V>
+template <class T, int V, class Function>
 struct InputGradient : Norm<T, V> {
   using A = Compute<T>;
+  Function activation;
   const T* dy;
   const A *along, *plain;
   A share;
@@ -193,12 +199,21 @@ struct InputGradient : Norm<T, V> {
   }
   VT_HD Nothing operator()(Cell cell, const Read& read, const Lines& lines) const {
     const auto values = read.x.widened();
-    const auto gradient = this->before_activation(read.dy.widened(), lines.output(values));
+    const auto gradient = times_slope(read.dy.widened(), activation, lines.output(values));
     store(dx + cell.at * V,
           gradient * lines.output.gain - lines.shift - (values - lines.output.mean) * lines.tilt);
     return {};
   }
 };
+
+// Calls body(norm, activation) with the types for this one's kernels.
+void dispatch(std::string_view name, const Normalizer& of, Activation activation,
+              const auto& body) {
+  activation.dispatch([&](auto function) {
+    dispatch_packed(name, of.x.dtype(), of.x.size(1),
+                    [&]<class T, int V>() { body(Norm<T, V>(of), function); });
+  });
+}
 
 }  // namespace
 
@@ -226,38 +241,41 @@ Tensor Normalizer::measure(const Ranks* ranks) {
   return unbiased;
 }
 
-Tensor Normalizer::output(const Tensor& residual, const Running& running) const {
+Tensor Normalizer::output(const Tensor& residual, const Running& running) {
   Tensor y = empty(x.shape(), x.options(kNhwc));
   const Tensor addend = converted(residual, y.options(kNhwc));
-  dispatch_packed(op, x.dtype(), x.size(1), [&]<class T, int V>() {
+  dispatch(op, *this, activation, [&]<class T, int V, class F>(Norm<T, V> norm, F function) {
     using A = Compute<T>;
-    const Norm<T, V> norm(*this);
-    walk_columns(x.device(), norm.columns,
-                 Forward<T, V>{norm, data_or_null<T>(addend, kNhwc), y.mutable_data<T>(kNhwc)},
-                 MoveRunning<A, V>{norm.columns, norm.mean, data_or_null<A>(running.unbiased),
-                                   mutable_data_or_null<A>(running.mean),
-                                   mutable_data_or_null<A>(running.variance), A(running.momentum)});
+    walk_columns(
+        x.device(), norm.columns,
+        Forward<T, V, F>{norm, function, data_or_null<T>(addend, kNhwc), y.mutable_data<T>(kNhwc)},
+        MoveRunning<A, V>{norm.columns, norm.mean, data_or_null<A>(running.unbiased),
+                          mutable_data_or_null<A>(running.mean),
+                          mutable_data_or_null<A>(running.variance), A(running.momentum)});
   });
+  if (residual.defined() && !activation.is_none()) saved = activation.needs_input() ? addend : y;
   return y;
 }
 
-Normalizer::Sums Normalizer::sums(const Tensor& dy, const Tensor& y, const Tensor& before) const {
-  Sums found{per_map(), per_map()};
-  dispatch_packed(text(op, ".backward"), x.dtype(), x.size(1), [&]<class T, int V>() {
-    using A = Compute<T>;
-    const Norm<T, V> norm(*this);
-    walk_columns(
-        x.device(), norm.columns,
-        GradientTerms<T, V>{norm, dy.data<T>(kNhwc), data_or_null<T>(y, kNhwc),
-                            mutable_data_or_null<T>(before, kNhwc)},
-        KeepSums<T, V>{norm, {found.along.mutable_data<A>(), found.plain.mutable_data<A>()}});
-  });
-  return found;
-}
-
-void Normalizer::add_affine_gradients(const Sums& sums, Gradients& grads) const {
+void Normalizer::backward(const Tensor& gradient, Gradients& grads, const Pool& pool) const {
+  const auto fresh = [&] { return empty(x.shape(), x.options(kNhwc)); };
+  const Tensor dy = channels_last(gradient);
+  // With a residual, the gradient before the activation is wanted twice, and so is written out.
+  const Tensor before = saved.defined() ? fresh() : Tensor(),
+               &given = saved.defined() ? before : dy;
+  const Sums own{per_map(), per_map()};
+  dispatch(
+      text(op, ".backward"), *this, activation,
+      [&]<class T, int V, class F>(Norm<T, V> norm, F function) {
+        using A = Compute<T>;
+        walk_columns(
+            x.device(), norm.columns,
+            GradientTerms<T, V, F>{norm, function, dy.data<T>(kNhwc), data_or_null<T>(saved, kNhwc),
+                                   mutable_data_or_null<T>(before, kNhwc)},
+            KeepSums<T, V>{norm, {own.along.mutable_data<A>(), own.plain.mutable_data<A>()}});
+      });
   for (const int input : {1, 2}) {
-    const Tensor& of_maps = input == 1 ? sums.along : sums.plain;
+    const Tensor& of_maps = input == 1 ? own.along : own.plain;
     if (samples == 1)
       grads.add(input, of_maps);
     else
@@ -265,18 +283,21 @@ void Normalizer::add_affine_gradients(const Sums& sums, Gradients& grads) const 
         return sum(alias(of_maps, {samples, x.size(1)}), 0);
       });
   }
-}
+  grads.add(3, given);
+  if (!grads.needed(0)) return;
 
-void Normalizer::input_gradient(const Tensor& dx, const Tensor& dy, const Sums& sums, double share,
-                                bool sums_have_weight) const {
-  dispatch_packed(op, x.dtype(), x.size(1), [&]<class T, int V>() {
-    using A = Compute<T>;
-    const Norm<T, V> norm(*this);
-    walk_columns(
-        x.device(), norm.columns,
-        InputGradient<T, V>{norm, dy.data<T>(kNhwc), sums.along.data<A>(), sums.plain.data<A>(),
-                            A(share), sums_have_weight, dx.mutable_data<T>(kNhwc)});
-  });
+  const Sums sums = pool(own);
+  const Tensor dx = saved.defined() && !grads.needed(3) ? before : fresh();
+  dispatch(op, *this, saved.defined() ? Activation() : activation,
+           [&]<class T, int V, class F>(Norm<T, V> norm, F function) {
+             using A = Compute<T>;
+             walk_columns(
+                 x.device(), norm.columns,
+                 InputGradient<T, V, F>{norm, function, given.data<T>(kNhwc), sums.along.data<A>(),
+                                        sums.plain.data<A>(), A(sums.share), sums.have_weight,
+                                        dx.mutable_data<T>(kNhwc)});
+           });
+  grads.add(0, dx);
 }
 
 }  // namespace vt::detail

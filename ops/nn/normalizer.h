@@ -17,6 +17,8 @@ struct Normalizer {
   Activation activation;
   double eps;
   Tensor mean = {}, variance = {};  ///< For each map.
+  /// For an activation after a residual: that residual, or the output if it tells the slope.
+  Tensor saved = {};
 
   Tensor per_map() const {
     return empty({samples * x.size(1)}, x.options(compute_dtype(x.dtype())));
@@ -32,23 +34,20 @@ struct Normalizer {
     double momentum;
   };
   /// activation(standardised x * weight + bias + residual)
-  Tensor output(const Tensor& residual = {}, const Running& running = {}) const;
+  Tensor output(const Tensor& residual, const Running& running);
 
-  /// Each map's totals of a gradient, with the standardised x as a factor and without.
+  /// Each map's totals of the gradient before the activation, with the standardised x as a factor
+  /// and without. dx = (weight * gradient - share * (standardised x * along + plain)) / deviation,
+  /// where the totals are multiplied by the weight unless they have it already.
   struct Sums {
     Tensor along, plain;
+    double share = 1;
+    bool have_weight = false;
   };
-  /// Of the gradient from before the activation. That is found from x, unless the output `y` is
-  /// given: then it is written to `before` too.
-  Sums sums(const Tensor& dy, const Tensor& y = {}, const Tensor& before = {}) const;
-
-  /// Hands over the gradients of the weight and the bias.
-  void add_affine_gradients(const Sums& sums, Gradients& grads) const;
-
-  /// dx = (weight * gradient - share * (standardised x * along + plain)) / deviation, where the
-  /// sums are multiplied by the weight unless they have it already. dx may be dy.
-  void input_gradient(const Tensor& dx, const Tensor& dy, const Sums& sums, double share,
-                      bool sums_have_weight) const;
+  /// Turns each map's own totals into those over all that its statistics came from.
+  using Pool = std::function<Sums(const Sums&)>;
+  /// For the inputs x, weight, bias and residual.
+  void backward(const Tensor& gradient, Gradients& grads, const Pool& pool) const;
 };
 
 }  // namespace vt::detail

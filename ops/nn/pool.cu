@@ -1,4 +1,9 @@
+#include <span>
+
+#include <vistape/ops/layout.h>
 #include <vistape/ops/pool.h>
+#include <vistape/ops/reduce.h>
+#include <vistape/ops/support/axis_map.h>
 #include <vistape/ops/support/sliding.h>
 #include <vistape/tensor/scatter.h>
 
@@ -7,92 +12,54 @@ namespace {
 
 using namespace detail;
 
-// The part of one output pixel's window that is not in the padding.
-struct Box {
-  int64_t first, rows, columns;  // A pixel of the input, and the input's sides.
-  int64_t sizes[3];
+template <class T>
+struct MaxPool {
+  Sliding window;
+  int64_t channels;
+  const T* x;
 
-  VT_HD Box(const Sliding& window, int64_t pixel)
-      : first(0), rows(window.axes[1].in), columns(window.axes[2].in), sizes{} {
+  /// Calls visit(a place in the output, the place in x of its maximum) for each channel.
+  template <class Visit>
+  VT_HD void for_each_winner(int64_t pixel, Lanes lanes, const Visit& visit) const {
     const Sliding::Origin origin = window.origin(pixel);
-    first = origin.sample;
+    int64_t first = origin.sample, sizes[3];  // Of the part that is not in the padding.
     for (int axis = 0; axis < 3; ++axis) {
       const int64_t start = larger<int64_t>(origin.at[axis], 0), side = window.axes[axis].in;
       sizes[axis] = smaller(origin.at[axis] + window.axes[axis].kernel, side) - start;
       first = first * side + start;
     }
-  }
-
-  template <class Visit>
-  VT_HD void for_each_pixel(const Visit& visit) const {
-    for (int64_t z = 0; z < sizes[0]; ++z)
-      for (int64_t y = 0; y < sizes[1]; ++y)
-        for (int64_t x = 0; x < sizes[2]; ++x) visit(first + (z * rows + y) * columns + x);
-  }
-};
-
-template <class T>
-struct Pooling {
-  using A = Compute<T>;
-  Sliding window;
-  int64_t channels;
-  bool is_max, count_include_pad;
-  const T* x;
-
-  VT_HD A share(const Box& box) const {
-    return 1 / A(count_include_pad ? window.taps() : box.sizes[0] * box.sizes[1] * box.sizes[2]);
-  }
-
-  VT_HD int64_t winner(const Box& box, int64_t channel) const {
-    int64_t best = box.first * channels + channel;
-    box.for_each_pixel([&](int64_t source) {
-      const int64_t at = source * channels + channel;
-      if (x[at] > x[best] || x[at] != x[at]) best = at;
-    });
-    return best;
+    for (const int64_t c : lanes) {
+      int64_t best = first * channels + c;
+      for (int64_t z = 0; z < sizes[0]; ++z) {
+        for (int64_t y = 0; y < sizes[1]; ++y) {
+          int64_t at = (first + (z * window.axes[1].in + y) * window.axes[2].in) * channels + c;
+          for (int64_t left = sizes[2]; left > 0; --left, at += channels)
+            if (x[at] > x[best] || x[at] != x[at]) best = at;
+        }
+      }
+      visit(pixel * channels + c, best);
+    }
   }
 };
 
 template <class T>
-struct PoolForward {
-  Pooling<T> pool;
+struct MaxPoolForward : MaxPool<T> {
   T* y;
   VT_HD void operator()(int64_t pixel, Lanes lanes) const {
-    const Box box(pool.window, pixel);
-    T* out = y + pixel * pool.channels;
-    if (pool.is_max) {
-      for (const int64_t c : lanes) out[c] = pool.x[pool.winner(box, c)];
-      return;
-    }
-    for (const int64_t c : lanes) {
-      Compute<T> total = 0;
-      box.for_each_pixel([&](int64_t source) { total += pool.x[source * pool.channels + c]; });
-      out[c] = T(total * pool.share(box));
-    }
+    this->for_each_winner(pixel, lanes, [&](int64_t to, int64_t from) { y[to] = this->x[from]; });
   }
 };
 
 template <class T>
-struct PoolBackward {
-  Pooling<T> pool;
+struct MaxPoolBackward : MaxPool<T> {
   const T* dy;
   VT_HD void operator()(int64_t pixel, Lanes lanes, Scatter<Compute<T>> dx) const {
-    const Box box(pool.window, pixel);
-    const T* given = dy + pixel * pool.channels;
-    if (pool.is_max) {
-      for (const int64_t c : lanes) dx.add(pool.winner(box, c), given[c]);
-      return;
-    }
-    const Compute<T> share = pool.share(box);
-    box.for_each_pixel([&](int64_t source) {
-      for (const int64_t c : lanes) dx.add(source * pool.channels + c, share * given[c]);
-    });
+    this->for_each_winner(pixel, lanes, [&](int64_t to, int64_t from) { dx.add(from, dy[to]); });
   }
 };
 
-Tensor pool(std::string_view op, const Tensor& input, const Ints& kernel,
-            const PoolingOptions& options, bool is_max) {
-  const ProfileRange range(op);
+Sliding pooling_window(std::string_view op, const Tensor& input, const Ints& kernel,
+                       const PoolingOptions& options) {
   const Sliding window =
       Sliding::over(op, input.shape(), kernel, options.stride.rank() == 0 ? kernel : options.stride,
                     options.padding, 1);
@@ -101,40 +68,59 @@ Tensor pool(std::string_view op, const Tensor& input, const Ints& kernel,
             "each window must hold a pixel, so padding is at most half the kernel; got padding ",
             options.padding, " and kernel ", kernel, " for ", input.shape());
   }
-  const Tensor x = channels_last(input);
-  const int64_t channels = x.size(1);
-  // Finding a window costs more than summing a few channels over it.
-  const Rows rows{window.batch * window.out_pixels(), channels, 2 * window.taps(),
-                  channels * window.taps() <= 16 ? 1 : 32};
-  const bool count_pad = options.count_include_pad;
-  const Tensor y = empty(window.shape(channels, &Sliding::Axis::out), x.options(kNhwc));
-  dispatch_float(op, x.dtype(), [&]<class T>() {
-    launch_rows(x.device(), rows,
-                PoolForward<T>{{window, channels, is_max, count_pad, x.data<T>(kNhwc)},
-                               y.mutable_data<T>(kNhwc)});
-  });
-  return record(op, {input}, y,
-                [=, saved = is_max ? x : Tensor()](const Tensor& dy, Gradients& grads) {
-                  const Tensor dx = zeros(window.shape(channels, &Sliding::Axis::in),
-                                          dy.options(compute_dtype(dy.dtype()), kNhwc));
-                  dispatch_float(op, dy.dtype(), [&]<class T>() {
-                    const Pooling<T> pooling{window, channels, is_max, count_pad,
-                                             is_max ? saved.data<T>(kNhwc) : nullptr};
-                    scatter_add<Compute<T>>(dy.device(), dx, {rows, window.batch, kNhwc},
-                                            PoolBackward<T>{pooling, dy.data<T>(kNhwc)});
-                  });
-                  grads.add(0, dx);
-                });
+  return window;
 }
 
 }  // namespace
 
-Tensor max_pool(const Tensor& x, const Ints& kernel_size, const PoolingOptions& options) {
-  return pool("max_pool", x, kernel_size, options, true);
+Tensor max_pool(const Tensor& input, const Ints& kernel_size, const PoolingOptions& options) {
+  constexpr std::string_view kOp = "max_pool";
+  const ProfileRange range(kOp);
+  const Sliding window = pooling_window(kOp, input, kernel_size, options);
+  const Tensor x = channels_last(input);
+  const int64_t channels = x.size(1);
+  // Finding a window costs more than searching a few channels over it.
+  const Rows rows{window.batch * window.out_pixels(), channels, 2 * window.taps(),
+                  channels * window.taps() <= 16 ? 1 : 32};
+  const Tensor y = empty(window.shape(channels, &Sliding::Axis::out), x.options(kNhwc));
+  dispatch_float(kOp, x.dtype(), [&]<class T>() {
+    launch_rows(x.device(), rows,
+                MaxPoolForward<T>{{window, channels, x.data<T>(kNhwc)}, y.mutable_data<T>(kNhwc)});
+  });
+  return record(kOp, {input}, y, [=](const Tensor& dy, Gradients& grads) {
+    const Tensor dx = zeros(x.shape(), dy.options(compute_dtype(dy.dtype()), kNhwc));
+    dispatch_float("max_pool", dy.dtype(), [&]<class T>() {
+      scatter_add<Compute<T>>(
+          dy.device(), dx, {rows, window.batch, kNhwc},
+          MaxPoolBackward<T>{{window, channels, x.data<T>(kNhwc)}, dy.data<T>(kNhwc)});
+    });
+    grads.add(0, dx);
+  });
 }
 
 Tensor avg_pool(const Tensor& x, const Ints& kernel_size, const PoolingOptions& options) {
-  return pool("avg_pool", x, kernel_size, options, false);
+  const Sliding window = pooling_window("avg_pool", x, kernel_size, options);
+  std::vector<AxisMap> maps;
+  for (const Sliding::Axis& a : std::span(window.axes).last(window.rank))
+    maps.push_back({a.in, a.out, a.stride, -a.padding, 1, AxisMap::Kind::mean, a.kernel,
+                    options.count_include_pad ? a.kernel : 0});
+  // With nothing to do, the result is still a tensor of its own.
+  return to(filtered("avg_pool", window.taps() == 1 ? clone(x) : x, maps), kNhwc);
+}
+
+Tensor adaptive_avg_pool(const Tensor& x, const Ints& size) {
+  constexpr std::string_view kOp = "adaptive_avg_pool";
+  const Ints sizes = per_axis(kOp, "size", size, spatial_rank(kOp, x.shape()), 1);
+  require(x.shape().sub(2).numel() > 0, kOp, "the input has no pixels: ", x.shape());
+  Tensor y = to(x, compute_dtype(float_inputs(kOp, {x})));
+  std::vector<AxisMap> maps;
+  for (int axis = 2; axis < x.rank(); ++axis) {
+    // A whole axis can be too long for one thread to sum.
+    if (sizes[axis - 2] == 1) y = mean(y, axis, true);
+    const int64_t in = y.size(axis), out = sizes[axis - 2];
+    maps.push_back({in, out, in, 0, out, AxisMap::Kind::mean, in + out - 1});
+  }
+  return to(filtered(kOp, sizes == x.shape().sub(2) ? clone(y) : y, maps), x.options(kNhwc));
 }
 
 }  // namespace vt

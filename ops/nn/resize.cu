@@ -1,8 +1,9 @@
-// One axis at a time, so that any rank and either layout is the same code. The backward pass
-// gathers, so it needs no atomics.
+// Resizing and average pooling filter one axis at a time, so that any rank and either layout is the
+// same code. The backward pass is a filter too, so it needs no atomics.
 #include <vistape/ops/ops.h>
 #include <vistape/ops/support/along.h>
 #include <vistape/ops/support/axis_map.h>
+#include <vistape/ops/support/position.h>
 #include <vistape/ops/support/sliding.h>
 
 namespace vt {
@@ -10,88 +11,100 @@ namespace {
 
 using namespace detail;
 
+// A weight serves this many totals: in registers on a GPU, and in a vectorised loop on the CPU.
+#ifdef __CUDA_ARCH__
+constexpr int kAtOnce = 4;
+#else
+constexpr int kAtOnce = 64;
+#endif
+
+// Memory is [outer, length, inner]. A row's columns are packs that have the same weights: those
+// along `inner`, or where that is short, the same pack of `block` neighbours along `outer`.
 template <class T, int V>
-struct ResizeAxis {
+struct FilterAxis {
   using A = Compute<T>;
   AxisMap map;
-  int64_t inner;
+  bool is_backward;
+  Spans spans;
+  int64_t outer, length, inner, block;
   const T* x;
   T* y;
+
   VT_HD void operator()(int64_t row, Lanes lanes) const {
-    const int64_t outer = row / map.out;
-    const int64_t position = map.position(row - outer * map.out);
-    const int64_t low = position / map.unit;
-    const A share = map.nearest ? 0 : A(position - low * map.unit) / A(map.unit);
-    const T* below = x + (outer * map.in + low) * inner;
-    T* out = y + row * inner;
-    if (share == 0) {
-      for (const int64_t i : lanes) store(out + i * V, load<V>(below + i * V));
-      return;
-    }
-    for (const int64_t i : lanes) {
-      auto values = load<V>(below + i * V) * (1 - share);
-      values += load<V>(below + inner + i * V) * share;
-      store(out + i * V, values);
+    constexpr bool kOnGpu = kAtOnce == 4;
+    const int64_t offset = block > 1 && inner > V ? take_coordinate(row, inner / V) * V : 0;
+    const int64_t at = take_coordinate(row, length), first = spans.first(at), last = spans.last(at);
+    const T* from = x + row * block * spans.limit * inner + offset;
+    T* to = y + (row * block * length + at) * inner + offset;
+    const int64_t from_step = block > 1 ? spans.limit * inner : V;
+    const int64_t to_step = block > 1 ? length * inner : V;
+    if (block > 1) lanes.last = smaller(block, outer - row * block);
+    for (int64_t column = lanes.first; column < lanes.last; column += kAtOnce * lanes.count) {
+      const int count = kOnGpu ? kAtOnce : int(smaller<int64_t>(kAtOnce, lanes.last - column));
+      const auto has = [&](int k) { return !kOnGpu || column + k * lanes.count < lanes.last; };
+      Pack<A, V> totals[kAtOnce];
+      for (int k = 0; k < count; ++k) totals[k] = {};
+      for (int64_t i = first; i < last; ++i) {
+        const A weight = map.weight<A>(is_backward ? i : at, is_backward ? at : i);
+        if (weight == 0) continue;  // Zero times infinity would be NaN.
+        const T* source = from + i * inner + column * from_step;
+        for (int k = 0; k < count; ++k)
+          totals[k] += load<V>(source + (has(k) ? k * lanes.count * from_step : 0)) * weight;
+      }
+      VT_UNROLL
+      for (int k = 0; k < count; ++k)
+        if (has(k)) store(to + (column + k * lanes.count) * to_step, totals[k]);
     }
   }
 };
 
-template <class T, int V>
-struct ResizeAxisBackward {
-  using A = Compute<T>;
-  AxisMap map;
-  int64_t inner;
-  const T* dy;
-  T* dx;
-  VT_HD void operator()(int64_t row, Lanes lanes) const {
-    const int64_t outer = row / map.in;
-    const int64_t i = row - outer * map.in;
-    const A scale = 1 / A(map.unit);
-    const T* given = dy + outer * map.out * inner;
-    const int64_t first = map.first_reading(i), last = map.first_past(i);
-    for (const int64_t pack : lanes) {
-      Pack<A, V> total = {};
-      for (int64_t o = first; o < last; ++o)
-        total += load<V>(given + o * inner + pack * V) * (A(map.weight(o, i)) * scale);
-      store(dx + row * inner + pack * V, total);
-    }
-  }
-};
-
-Tensor resize_axis(const Tensor& x, int axis, int64_t size, const ResizeOptions& options) {
-  const ProfileRange range("resize");
+Tensor filtered_along(const std::string& op, const Tensor& x, int axis, const AxisMap& map,
+                      bool is_backward) {
   const Along along(x, axis);
-  const AxisMap map = AxisMap::of(along.length, size, options);
+  const int64_t outer = along.outer(), length = is_backward ? map.in : map.out;
+  const Spans spans = is_backward ? map.sources().inverse(map.out) : map.sources();
   const Layout layout = x.layout();
-  const Tensor y = empty(x.shape().with(axis, size), x.options(layout));
-  dispatch_packed("resize", x.dtype(), along.step, [&]<class T, int V>() {
-    launch_grid(x.device(), {along.outer() * size, along.step / V, 4 * V},
-                ResizeAxis<T, V>{map, along.step, x.data<T>(layout), y.mutable_data<T>(layout)});
-  });
-  return record("resize", {x}, y, [=, shape = x.shape()](const Tensor& dy, Gradients& grads) {
-    const Tensor dx = empty(shape, dy.options(layout));
-    dispatch_packed("resize.backward", dy.dtype(), along.step, [&]<class T, int V>() {
-      launch_grid(dy.device(), {along.outer() * along.length, along.step / V, 8 * V},
-                  ResizeAxisBackward<T, V>{map, along.step, dy.data<T>(layout),
-                                           dx.mutable_data<T>(layout)});
-    });
-    grads.add(0, dx);
+  const Tensor y = empty(x.shape().with(axis, length), x.options(layout));
+  dispatch_packed(
+      is_backward ? op + ".backward" : op, x.dtype(), along.step, [&]<class T, int V>() {
+        const int64_t packs = along.step / V, block = packs < 16 && outer >= 4 ? 4 : 1;
+        const int64_t cost = 4 * V * ceil_div(spans.high - spans.low, spans.unit);
+        launch_grid(x.device(),
+                    block > 1 ? Rows{ceil_div(outer, block) * length * packs, block, cost, 1}
+                              : Rows{outer * length, packs, cost},
+                    FilterAxis<T, V>{map, is_backward, spans, outer, length, along.step, block,
+                                     x.data<T>(layout), y.mutable_data<T>(layout)});
+      });
+  return record(op, {x}, y, [=](const Tensor& dy, Gradients& grads) {
+    grads.add(0, filtered_along(op, converted(dy, layout), axis, map, true));
   });
 }
 
 }  // namespace
 
+Tensor detail::filtered(std::string_view op, const Tensor& x, const std::vector<AxisMap>& maps) {
+  const ProfileRange range(op);
+  float_inputs(op, {x});
+  Tensor y = x;
+  // The last axis has the shortest runs, so its pass should come when the tensor is smallest.
+  for (int i = 0; i < std::ssize(maps); ++i) {
+    const int axis = maps.back().out > maps.back().in ? x.rank() - 1 - i : 2 + i;
+    const AxisMap& map = maps[axis - 2];
+    if (map.in != map.out || map.length >= 2 * map.unit)
+      y = filtered_along(std::string(op), y, axis, map, false);
+  }
+  return y;
+}
+
 Tensor resize(const Tensor& x, const Ints& size, const ResizeOptions& options) {
   const int axes = spatial_rank("resize", x.shape());
-  float_inputs("resize", {x});
   const Ints sizes = per_axis("resize", "size", size, axes, 1);
   require(x.shape().sub(2).numel() > 0, "resize", "the input has no pixels: ", x.shape());
-  require(options.mode == Interpolation::linear || !options.align_corners, "resize",
-          "align_corners applies to linear interpolation only");
-  Tensor y = x;
-  for (int axis = axes + 1; axis >= 2; --axis)
-    if (sizes[axis - 2] != x.size(axis)) y = resize_axis(y, axis, sizes[axis - 2], options);
-  return y;
+  require(options.mode != Interpolation::nearest || !options.align_corners, "resize",
+          "align_corners applies to linear and cubic interpolation only");
+  std::vector<AxisMap> maps(axes);
+  for (int i = 0; i < axes; ++i) maps[i] = AxisMap::of(x.size(2 + i), sizes[i], options);
+  return filtered("resize", x, maps);
 }
 
 Tensor resize_flow(const Tensor& flow, const Ints& size) {

@@ -16,7 +16,9 @@ struct Along {
 
   /// The memory is [outer, length, step].
   int64_t outer() const { return count / step; }
-  Rows rows(int64_t cost) const { return {count, length, cost, step == 1 ? 32 : 1}; }
+  Rows rows(int64_t cost) const {
+    return {count, length, cost, step == 1 ? lanes_for_bytes(4 * length) : 1};
+  }
   VT_HD int64_t start(int64_t line) const {
     return step == 1 ? line * length : line / step * length * step + line % step;
   }

@@ -25,6 +25,12 @@ inline int64_t shortfall(int64_t size, int64_t multiple) {
 /// gather, in the name of `op`, a literal. `indices` broadcast to `shape`, which is the result's.
 Tensor picked(const char* op, const Tensor& x, int axis, const Tensor& indices, const Shape& shape);
 
+/// What `view` picks from a planar x [N, C, ...], maybe many times. Its first two axes are x's.
+Tensor strided(const char* op, const Tensor& x, const View& view);
+
+/// permute, for an op's own use: wherever it can, the result is x's very memory, as with reshape.
+Tensor permuted(const Tensor& x, const Ints& order, bool may_alias = true);
+
 /// concat, with zeros after the parts up to a multiple.
 Tensor joined(const std::vector<Tensor>& parts, int axis, int64_t multiple);
 

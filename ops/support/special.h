@@ -30,6 +30,10 @@ VT_HD T exponential(T x) {
 
 template <class T>
 VT_HD T logistic(T x) {
+#ifdef __CUDA_ARCH__
+  // Right to 2 units in the last place. An exact division is slower than the memory.
+  if constexpr (std::is_same_v<T, float>) return __fdividef(1, 1 + std::exp(-x));
+#endif
   return 1 / (1 + exponential(-x));
 }
 

@@ -33,13 +33,22 @@ VT_HD To cast_value(From value) {
   }
 }
 
+constexpr int kCastWidth = 8;
+
 template <class To, class From>
 struct Cast {
   To* to;
   const From* from;
-  VT_HD void operator()(int64_t, Lanes lanes) const {
-    lanes.move([&](int64_t i) { return from[i]; },
-               [&](int64_t i, From value) { to[i] = cast_value<To>(value); });
+  int64_t count;
+  VT_HD void operator()(int64_t index) const {
+    if ((index + 1) * kCastWidth > count) {
+      for (int64_t i = index * kCastWidth; i < count; ++i) to[i] = cast_value<To>(from[i]);
+      return;
+    }
+    const auto values = reinterpret_cast<const Pack<From, kCastWidth>*>(from)[index];
+    Pack<To, kCastWidth> cast;
+    for (int i = 0; i < kCastWidth; ++i) cast[i] = cast_value<To>(values[i]);
+    reinterpret_cast<Pack<To, kCastWidth>*>(to)[index] = cast;
   }
 };
 
@@ -67,21 +76,6 @@ struct Add {
   }
 };
 
-// Halves the rows of both views if their elements can move in pairs.
-bool pair_up(std::vector<View>& views) {
-  for (const View& view : views) {
-    if (view.strides[-1] != 1 || view.shape[-1] % 2 != 0 || view.offset % 2 != 0) return false;
-    for (const int64_t stride : view.strides.sub(0, view.shape.rank() - 1))
-      if (stride % 2 != 0) return false;
-  }
-  for (View& view : views) {
-    view.shape[-1] /= 2;
-    view.offset /= 2;
-    for (int axis = 0; axis < view.shape.rank() - 1; ++axis) view.strides[axis] /= 2;
-  }
-  return true;
-}
-
 void change_layout(const Tensor& to, const Tensor& from) {
   if constexpr (detail::kWithCuda) {
     const int64_t channels = from.size(1);
@@ -99,8 +93,10 @@ void change_dtype(const Tensor& to, const Tensor& from) {
   dispatch_any(to.dtype(), [&]<class To>() {
     dispatch_any(from.dtype(), [&]<class From>() {
       if constexpr (!std::is_same_v<To, From>) {
-        launch_grid(to.device(), {1, to.numel()},
-                    Cast<To, From>{to.mutable_data<To>(to.layout()), from.data<From>(to.layout())});
+        launch(to.device(), ceil_div(to.numel(), kCastWidth),
+               Cast<To, From>{to.mutable_data<To>(to.layout()), from.data<From>(to.layout()),
+                              to.numel()},
+               kCastWidth);
       }
     });
   });
@@ -161,12 +157,17 @@ Tensor converted(const Tensor& x, DType dtype) {
 void copy_view(const Tensor& to, const View& to_view, const Tensor& from, const View& from_view) {
   if (to_view.shape.numel() == 0) return;
   std::vector<View> views = simplified({to_view, from_view});
-  int64_t word = size_of(to.dtype());
-  while (word < 16 && pair_up(views)) word *= 2;
+  const int64_t most = views[1].strides[-1] == 1 ? 16 / size_of(to.dtype()) : 1;
+  const int64_t width = pack_width(views, most), word = width * size_of(to.dtype());
+  for (View& view : views) {
+    view.shape[-1] /= width;
+    view.offset /= width;
+    for (int axis = 0; axis < view.shape.rank() - 1; ++axis) view.strides[axis] /= width;
+  }
   const Walk<2> walk(views);
   const auto run = [&]<class Word>(Word) {
     const auto* source = static_cast<const Word*>(from.bytes());
-    launch_grid(to.device(), {walk.rows(), walk.width(), 2},
+    launch_grid(to.device(), {walk.rows(), walk.width(), 2, lanes_for_bytes(walk.width() * word)},
                 CopyRow<Word>{static_cast<Word*>(to.mutable_bytes()), source, walk});
   };
   if (word == 1) return run(uint8_t{});

@@ -33,6 +33,9 @@ Tensor gathered(const Tensor& x, const View& view, Layout layout);
 Tensor copied(const Tensor& x, const TensorOptions& options);
 inline Tensor copied(const Tensor& x) { return x.defined() ? copied(x, x.options(x.layout())) : x; }
 
+/// copied(x), but an op's result shares its memory with the copy until either is written.
+Tensor lazy_copy(const Tensor& x);
+
 /// result = total + addend, for floats of one shape and device. `result` is, or is like, `total`.
 void add_into(const Tensor& result, const Tensor& total, const Tensor& addend);
 

@@ -67,6 +67,16 @@ std::vector<View> simplified(std::vector<View> views) {
   return merged;
 }
 
+int64_t pack_width(const std::vector<View>& views, int64_t most) {
+  for (const View& view : views) {
+    if (view.strides[-1] == 0) continue;
+    if (view.strides[-1] != 1) return 1;
+    for (const int64_t size : view.strides.with(-1, std::gcd(view.shape[-1], view.offset)))
+      most = std::gcd(most, size);
+  }
+  return most;
+}
+
 bool broadcasts_to(const Shape& shape, const Shape& target) {
   return shape.rank() <= target.rank() &&
          std::equal(shape.begin(), shape.end(), target.end() - shape.rank(),

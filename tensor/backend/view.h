@@ -29,6 +29,10 @@ struct View {
 /// views allow it. There is at least one axis.
 std::vector<View> simplified(std::vector<View> views);
 
+/// The most elements, up to a power of two, that rows of simplified views hold in aligned packs. A
+/// view whose rows repeat one value sets no limit.
+int64_t pack_width(const std::vector<View>& views, int64_t most);
+
 /// N simplified views as a functor sees them: the last axis is a row, and the others count rows.
 template <int N>
 struct Walk {

@@ -39,6 +39,27 @@ TEST_CASE("concat, split and slice at every alignment") {
   }
 }
 
+TEST_CASE("filters, rolls and patches, with short and long rows") {
+  const TensorFunction functions[] = {FUNCTION(avg_pool(in[0], 2)),
+                                      FUNCTION(avg_pool(in[0], {3, 5}, {{1, 2}, 1, false})),
+                                      FUNCTION(adaptive_avg_pool(in[0], {5, 1})),
+                                      FUNCTION(max_pool(in[0], 3, {2, 1})),
+                                      FUNCTION(resize(in[0], {31, 50}, {Interpolation::cubic})),
+                                      FUNCTION(resize(in[0], {7, 24})),
+                                      FUNCTION(resize(in[0], {40, 9}, {Interpolation::nearest})),
+                                      FUNCTION(roll(in[0], {3, -8, 1}, {2, 3, 1})),
+                                      FUNCTION(unfold(in[0], {3, 2}, {{2, 1}, 1, {1, 3}})),
+                                      FUNCTION(in[0] * softmax(mean(in[0], 1, true), 2))};
+  for (const Device gpu : gpus()) {
+    for (const Shape& shape : {Shape{5, 3, 13, 21}, Shape{1, 24, 9, 16}, Shape{2, 264, 6, 11}})
+      for (const Layout layout : {Layout::planar, Layout::channels_last})
+        for (const TensorFunction& function : functions)
+          for (const Precision precision : {Precision::bf16, Precision::f32})
+            check_against_cpu({function, {to(randn(shape), layout)}}, gpu, precision,
+                              cli::op_tolerance(precision));
+  }
+}
+
 TEST_CASE("broadcasts and large reductions") {
   for (const Device gpu : gpus()) {
     for (const Shape& shape :

@@ -13,6 +13,11 @@ TEST_CASE("the batch, group and instance norms") {
                    {"batch_norm", "batch_norm.backward"});
       check_parity({FUNCTION(group_norm(in[0], 4, in[1], in[2])), inputs, {1, 2}},
                    {"group_norm", "group_norm.backward"});
+      check_parity({FUNCTION(group_norm(in[0], 4, in[1], in[2],
+                                        {.activation = Activation::silu(), .residual = in[0]})),
+                    inputs,
+                    {1, 2}},
+                   {"group_norm", "group_norm.backward"});
       check_parity({FUNCTION(instance_norm(in[0])), {inputs[0]}},
                    {"instance_norm", "instance_norm.backward"});
     }

@@ -5,6 +5,7 @@ tests/everyday_test.cpp has the same calls under the same names.
 
 import math
 import sys
+from functools import partial
 
 import torch
 import torch.nn.functional as F
@@ -189,6 +190,15 @@ def cases():
     for name in "pyramid", "pyramid_unstored":
         yield name, pyramid, [*maps, between_pixels(2, 2, 5, 7)]
         yield f"row_{name}", row_pyramid, [*maps, between_pixels(2, 1, 5, 7)]
+    yield "logsumexp", lambda x: x.logsumexp((1, -1)), [40 * x]
+    yield "sort", lambda x: sum(x.sort(1)) + 2 * sum(x.sort(-1, descending=True)), [distinct(2, 19, 3)]
+    yield "index_add", lambda x, i, s: x.index_add(2, i, s), [x, torch.tensor([3, 0, 3, 3, 1]), r(2, 3, 5, 5)]
+    for name, size, corners in ("resize_bicubic", (11, 3), False), ("resize_bicubic_corners", (2, 13), True):
+        yield name, partial(F.interpolate, size=size, mode="bicubic", align_corners=corners), [x]
+    yield "resize_bicubic_tiny", lambda x: F.interpolate(x, (3, 7), mode="bicubic"), [r(2, 3, 1, 2)]
+    yield "tokens", lambda x: (x.flatten(2).mT.cumsum(1).mT.reshape(x.shape) * x).permute(0, 2, 3, 1), [x]
+    yield ("group_norm_residual", lambda x, w, b, skip: F.silu(F.group_norm(x, 2, w, b) + skip),
+           [r(2, 8, 3, 2), r(8), r(8), r(2, 8, 3, 2)])
 
 
 def optimizer_results():

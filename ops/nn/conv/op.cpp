@@ -29,7 +29,7 @@ Tensor recorded(const ConvProblem& problem, bool transposed, const ConvInputs& i
       weight_as(in.weight, problem.weight_shape(), in.x.options(Layout::channels_last));
   const Tensor y =
       run(transposed ? ConvPass::input_gradient : ConvPass::output, problem, in.x, weight);
-  add_bias(y, in.bias, activation);
+  const Tensor result = add_bias(y, in.bias, activation);
   const Tensor saved = activation.is_none() ? Tensor() : y;
   const auto backward = [=, x = in.x, unpadded = in.weight.shape()](const Tensor& gradient,
                                                                     Gradients& grads) {
@@ -43,7 +43,8 @@ Tensor recorded(const ConvProblem& problem, bool transposed, const ConvInputs& i
       grads.add(0,
                 run(transposed ? ConvPass::output : ConvPass::input_gradient, problem, dy, weight));
   };
-  return record(transposed ? "conv_transpose" : "conv", {in.x, in.weight, in.bias}, y, backward);
+  return record(transposed ? "conv_transpose" : "conv", {in.x, in.weight, in.bias}, result,
+                backward);
 }
 
 Tensor convolve(std::string_view op, const ConvProblem& problem, bool transposed, ConvInputs in,
