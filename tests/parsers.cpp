@@ -70,7 +70,7 @@ Parser codec(const std::string& name, const std::string& tag, std::vector<std::s
 std::vector<Parser> parsers() {
   return {codec("bmp", "BM", {"clear-magick.bmp", "grey-pillow.bmp"}),
           codec("jpeg", "\xFF\xD8", {"lossy-pillow-progressive.jpg", "lossy-pillow-cmyk.jpg"}),
-          codec("tiff", "II", {"rgb-tiffcp-tiled-planes.tif", "rgb-pillow-cmyk.tif"}),
+          codec("tiff", "", {"rgb-tiffcp-tiled-planes.tif", "rgb-pillow-cmyk.tif"}),
           codec("webp", "RIFF", {"rgb-pillow-turned.webp", "lossy-pillow.webp"}),
           {"frames", read_frame_names, {".times", ".numbers"}, write_frame_names},
           {"netpbm",

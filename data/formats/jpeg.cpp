@@ -18,8 +18,7 @@ constexpr uint64_t kLongestHeader = 32 << 20;
 struct Segments {
   Shape shape = {0, 0, 0};
   int orientation = 1;
-  bool has_tables = false;
-  uint64_t scan = 2;
+  uint64_t tables = 0, scan = 2;  // Where the first of each is.
 
   explicit Segments(InputFile& file) {
     for (int strays = 0;;) {
@@ -38,7 +37,7 @@ struct Segments {
       if (marker == kExif && body.starts_with("Exif")) orientation = orientation_in(body);
       if (marker == 0xC0 || (marker < 0xD0 && marker % 4 != 0))
         read_frame(file.name(), marker, body);
-      has_tables |= marker == kHuffmanTables;
+      if (marker == kHuffmanTables && tables == 0) tables = scan;
       scan += 4 + body.size();
     }
   }
@@ -99,9 +98,17 @@ Raster decode_jpeg(std::string_view source, std::string_view bytes, const Segmen
 }
 #else
 Raster decode_jpeg(std::string_view source, std::string_view bytes, const Segments& head) {
-  require(
-      head.has_tables, source,
-      "is a JPEG without Huffman tables, which needs libjpeg; install libjpeg-dev and build again");
+  require(head.tables != 0, source, "has no Huffman tables; install libjpeg-dev and build again");
+  bytes = bytes.substr(0, bytes.find("\xFF\xD9", head.scan) + 2);
+  // Debian 12's stb overruns a table, which is a name and 16 counts, if they add up to over 256.
+  for (size_t at = head.tables; at != bytes.npos; at = bytes.find("\xFF\xC4", at + 2)) {
+    const std::string_view body =
+        bytes.substr(at + 4, number_at<uint16_t>(bytes, at + 2, true) - 2);
+    for (size_t table = 0, codes = 0; table < body.size(); table += 17 + codes, codes = 0) {
+      for (const uint8_t count : body.substr(table + 1, 16)) codes += count;
+      require(codes <= 256 && table + 17 + codes <= body.size(), source, "has a damaged table");
+    }
+  }
   return decode_with_stb(source, bytes);
 }
 #endif
@@ -113,7 +120,7 @@ RasterHeader jpeg_header(InputFile& file) {
   const auto read = [head, &file] {
     // Phones append whole videos.
     const std::string_view bytes = file.start(head.scan + (16 << 20) + 4 * head.shape.numel());
-    require(bytes.find("\xFF\xD9", head.scan) != std::string_view::npos, file.name(),
+    require(bytes.find("\xFF\xD9", head.scan) != bytes.npos, file.name(),
             "is cut short: the JPEG has no end marker");
     return turned_upright(decode_jpeg(file.name(), bytes, head), head.orientation);
   };

@@ -11,6 +11,11 @@
 #define STBI_ONLY_JPEG
 #define STBI_ONLY_BMP
 #define STBI_NO_STDIO
+#ifndef VISTAPE_WITH_JPEG  // A damaged JPEG may use a table that it never filled.
+#define STBI_MALLOC(size) calloc(size, 1)
+#define STBI_REALLOC realloc
+#define STBI_FREE free
+#endif
 #define STBI_WRITE_NO_STDIO
 #include <stb_image.h>
 #include <stb_image_write.h>

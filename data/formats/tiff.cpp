@@ -70,6 +70,7 @@ struct Tiff {
 }  // namespace
 
 RasterHeader tiff_header(InputFile& file) {
+  require(is_file(file.name()), file.name(), "is a TIFF, which cannot be read from a pipe");
   const auto tiff = std::make_shared<Tiff>(file.name());
   const int bits = tiff->tag(TIFFTAG_BITSPERSAMPLE), samples = tiff->tag(TIFFTAG_SAMPLESPERPIXEL);
   const int type = tiff->tag(TIFFTAG_SAMPLEFORMAT), kind = tiff->tag(TIFFTAG_PHOTOMETRIC);

@@ -160,3 +160,17 @@ def test_reads_images_as_pillow():
 def test_needs_no_pytorch():
     script = "import sys, vistape; vistape.load('flow'); assert 'torch' not in sys.modules"
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize("ending", ["tif", "bmp", "webp", "jpg"])
+def test_reads_what_pillow_saves(ending, pixels, tmp_path):
+    path = tmp_path / f"image.{ending}"
+    Image.fromarray(pixels[0]).save(path)
+    try:
+        image = vistape.read_image(path)
+    except vistape.Error as error:
+        if "build again" not in str(error):
+            raise
+        pytest.skip(str(error))
+    # Without libjpeg, stb's rounding differs.
+    assert_allclose(image * 255, np.asarray(Image.open(path)), atol=4 if ending == "jpg" else 1e-3)
