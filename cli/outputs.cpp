@@ -71,16 +71,17 @@ std::pair<Path, Path> latest_and_unused(const Path& stem) {
   return folders;
 }
 
-void set_aside(const Path& folder, const std::vector<Path>& files) {
-  if (files.empty()) return;
-  const Path aside = latest_and_unused(folder / "earlier").second;
+Path set_aside(const Path& folder, const std::vector<Path>& files, bool says_so) {
+  Path aside = latest_and_unused(folder / "earlier").second;
   for (const Path& file : files) {
     const Path place = aside / file.lexically_relative(folder);
     fs::create_directories(place.parent_path());
     fs::rename(file, place);
   }
-  std::cerr << text("\nvistape: moved ", files.size(), " earlier file(s), such as ",
-                    files[0].filename().string(), ", to ", aside.string(), '\n');
+  if (says_so && !files.empty())
+    std::cerr << text("\nvistape: moved ", files.size(), " earlier file(s), such as ",
+                      files[0].filename().string(), ", to ", aside.string(), '\n');
+  return files.empty() ? Path() : aside;
 }
 
 ResultFolder::ResultFolder(const Path& folder, std::vector<Output> outputs,
@@ -107,13 +108,19 @@ ResultFolder::ResultFolder(const Path& folder, std::vector<Output> outputs,
     if (outdated.contains(run)) outputs.push_back({kept.emplace_back(file)});
   require_writable(outputs, inputs);
   set_aside(folder, kept);
-  for (const Path& file : replaced) fs::remove(file);
+  superseded_ = set_aside(folder, replaced, false);
 }
 
 void ResultFolder::note(const Path& file) const {
+  const Path name = file.lexically_relative(list_.parent_path());
   // One write, so that threads and processes do not mix their lines.
-  std::ofstream(list_, std::ios::app) << text(job_, ' ', run_, ' ', stamp_of(file), ' ',
-                                              file.lexically_relative(list_.parent_path()), '\n');
+  std::ofstream(list_, std::ios::app)
+      << text(job_, ' ', run_, ' ', stamp_of(file), ' ', name, '\n');
+  if (superseded_.empty()) return;
+  std::error_code is_not_empty;
+  for (Path old = name; !old.empty(); old = old.parent_path())
+    fs::remove(superseded_ / old, is_not_empty);
+  fs::remove(superseded_, is_not_empty);
 }
 
 void WriteQueue::wait(int64_t most_left) {

@@ -24,23 +24,23 @@ std::vector<Path> files_of(const Dataset& dataset);
 /// The last of stem, stem-2, stem-3... that exists, and the first that does not.
 std::pair<Path, Path> latest_and_unused(const Path& stem);
 
-/// Moves files that lie under `folder` to a new folder `earlier` there, and says so.
-void set_aside(const Path& folder, const std::vector<Path>& files);
+/// Moves files that lie under `folder` to a new folder `earlier` there, and returns that.
+Path set_aside(const Path& folder, const std::vector<Path>& files, bool says_so = true);
 
 /// A folder of files whose names the command chooses. A hidden list there says which run wrote
 /// each.
 class ResultFolder {
  public:
-  /// For after all other checks. Throws as require_writable does, and then makes way. What an
-  /// earlier run wrote in an output's place is deleted. Other files there are set aside, and so is
-  /// the rest of that run, and of any that did the same `job` with other inputs.
+  /// For after all other checks. Throws as require_writable does, and then sets aside what is in an
+  /// output's place. So it does the rest of any run that wrote such a file, or that did the same
+  /// `job` with other inputs.
   ResultFolder(const Path& folder, std::vector<Output> outputs, const std::vector<Path>& inputs,
                const std::string& job);
-  /// For each output that has been written, on any thread.
+  /// For each output that has been written, on any thread. Deletes the result that it supersedes.
   void note(const Path& file) const;
 
  private:
-  Path list_;
+  Path list_, superseded_;
   size_t job_, run_;
 };
 

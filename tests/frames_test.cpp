@@ -148,10 +148,12 @@ TEST_CASE("a folder of results loses no file of the user's") {
   for (const char* name : {"gt/0.png", "gt/pictures/0.png", "gt/notes.txt"})
     user.folder.file(name, name);
   const std::string command = kFlow + "clip --format png --pictures --out-dir ";
-  for (const char* spelling : {"gt", "gt/", "./gt/.", "\"$PWD/gt\""})
+  std::filesystem::create_directory_symlink("gt", user.folder / "link");
+  for (const char* spelling : {"gt", "link", "link/", "gt/", "./gt/.", "\"$PWD/gt\""})
     user.succeeds(command + spelling);
   CHECK(listing(user.folder / "gt") ==
         "0.png 1.png earlier/0.png earlier/pictures/0.png notes.txt pictures/0.png pictures/1.png");
+  CHECK(!exists(user.folder / "gt/earlier-2"));
   CHECK(read_file(user.folder / "gt/earlier/pictures/0.png") == "gt/pictures/0.png");
 
   user.folder.file("gt/1.png", "retouched");
@@ -178,7 +180,8 @@ TEST_CASE("a folder of results keeps none that is stale") {
   CHECK(!exists(user.folder / "flow/earlier"));
   user.folder.file("clip/0.png", "rubbish");
   user.fails(kFlow + "clip --out-dir flow --pictures", "1 of 3 pairs");
-  CHECK(exists(user.folder / "flow/earlier/0.npy"));
+  CHECK(listing(user.folder / "flow/earlier") == "0.npy 1.npy 2.npy");
+  CHECK(listing(user.folder / "flow/earlier-2") == "0.flo pictures/0.png");
   CHECK(current() == "1.flo 2.flo a.flo pictures/1.png pictures/2.png");
   write_noise(user, "clip", 4);
   user.succeeds(kFlow + "clip --out-dir flow");
