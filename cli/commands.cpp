@@ -3,9 +3,6 @@
 
 #include <iostream>
 
-#include <vistape/data/pictures.h>
-#include <vistape/tensor/random.h>
-
 namespace vt::cli {
 
 Device Setup::start() const {

@@ -1,10 +1,6 @@
 #pragma once
 
-#include <optional>
-
-#include <vistape/data/dataset.h>
-#include <vistape/models/weights.h>
-#include <vistape/tensor/mode.h>
+#include <vistape/vistape.h>
 
 namespace vt::cli {
 
@@ -26,6 +22,7 @@ struct WeightsFlags {
   ModelOptions options;
 
   LoadedModel load(Device device, bool partial = false) const;
+  bool sets_range() const { return options.contains("max_disparity"); }
 };
 
 /// Empty or 0 where not given.
@@ -74,8 +71,10 @@ struct PredictFlags {
   std::string out_dir, format;
   bool pictures = false;
   double resize = 1, max_flow = 0;
-  std::string calib, depth, cloud;
-  double focal = 0, baseline = 0;
+  std::vector<std::string> calib;
+  std::string depth, cloud;
+  bool depths = false, clouds = false, unchecked = false;
+  double focal = 0, baseline = 0, max_depth = INFINITY;
 };
 
 struct EvalFlags {

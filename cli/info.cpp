@@ -1,6 +1,5 @@
 #include <iostream>
 
-#include <vistape/engine/ranks.h>
 #include <vistape/ops/nn/conv/problem.h>
 
 #include "commands.h"

@@ -24,21 +24,17 @@ void add_setup_flags(CLI::App& command, Setup& setup, const std::string& default
                    "Give the same bits on every run, on a GPU too; slower");
 }
 
-void add_model_option(CLI::App& command, ModelOptions& options, const std::string& flag,
-                      const std::string& help) {
-  std::string name = flag.substr(2);
-  std::replace(name.begin(), name.end(), '-', '_');
-  command.add_option_function<double>(
-      flag, [&options, name](double value) { options[name] = value; }, help);
-}
-
 void add_model_flags(CLI::App& command, ModelOptions& options) {
-  add_model_option(command, options, "--max-disparity", "Stereo: the disparity range in pixels");
-  add_model_option(command, options, "--width", "Toy models: the channels");
-  add_model_option(command, options, "--iterations",
-                   "raft-small and the cascades: how often to refine the estimate");
-  add_model_option(command, options, "--stochastic-depth",
-                   "swin: the chance of skipping the last block in training");
+  const auto add = [&](std::string name, const std::string& help) {
+    const std::string flag = "--" + name;
+    std::replace(name.begin(), name.end(), '-', '_');
+    command.add_option_function<double>(
+        flag, [&options, name](double value) { options[name] = value; }, help);
+  };
+  add("max-disparity", "Stereo: the disparity range in pixels");
+  add("width", "Toy models: the channels");
+  add("iterations", "raft-small and the cascades: how often to refine the estimate");
+  add("stochastic-depth", "swin: the chance of skipping the last block in training");
   command.add_flag_callback(
       "--gaussian", [&] { options["gaussian"] = 1; }, "flownet-toy: warp by Gaussian resampling");
   command.add_flag_callback(
@@ -137,9 +133,17 @@ void add_depth_flags(CLI::App& command, PredictFlags& flags) {
                           "The distance between the cameras")
                    ->needs(focal));
   command
-      .add_option("--calib", flags.calib,
-                  "Middlebury's or KITTI's calib.txt, in place of those two")
+      .add_option(
+          "--calib", flags.calib,
+          "A calibration file in place of those two; for ROS's left and right files, give it twice")
+      ->allow_extra_args(false)
       ->excludes(focal);
+  add_number(command, "--max-depth", flags.max_depth, 1e-9, 1e30, "Leave out what is further away");
+  command.add_flag("--depths", flags.depths, "Write depth for each pair, into depths/")
+      ->needs("--out-dir");
+  command.add_flag("--clouds", flags.clouds, "Write a cloud for each pair, into clouds/")
+      ->needs("--out-dir");
+  command.add_flag("--unchecked", flags.unchecked, "Take views that seem swapped or not rectified");
 }
 
 void add_predict(CLI::App& app, Setup& setup, PredictFlags& flags) {
@@ -161,11 +165,11 @@ void add_predict(CLI::App& app, Setup& setup, PredictFlags& flags) {
   command.add_option("--labels", flags.labels, "A text file with one class name a line");
   add_number(command, "--resize", flags.resize, 0.01, 8.0,
              "Work at this scale; results are in the input's pixels");
-  add_depth_flags(command, flags);
   command
       .add_option("--out-dir", flags.out_dir,
                   "Write a result for each pair here, named after its first image")
-      ->excludes("--output", "--picture", "--depth", "--cloud");
+      ->excludes("--output", "--picture");
+  add_depth_flags(command, flags);
   command
       .add_option("--format", flags.format,
                   "Of those results (default: flo for flow, pfm for disparity)")
@@ -257,6 +261,15 @@ int run(int argc, char** argv) {
   app.add_subcommand("info", "Show the version, devices and libraries")
       ->footer("Example: vistape info")
       ->callback(run_info);
+  // NaN would pass every range.
+  const auto is_finite = [](const std::string& value) {
+    return std::isfinite(std::strtod(value.c_str(), nullptr)) ? ""
+                                                              : value + " is not a finite number";
+  };
+  for (CLI::App* command : app.get_subcommands({})) {
+    for (CLI::Option* option : command->get_options())
+      if (option->get_type_name().starts_with("FLOAT")) option->check(is_finite);
+  }
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

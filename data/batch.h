@@ -19,6 +19,10 @@ struct Batch {
 
 namespace detail {
 
+/// Gives a pair of floats an ordinary contrast if it spans few of many levels, as 10 bits of 16 or
+/// a thermal camera's band do, and returns whether it did. In 8 bits, that would only spread noise.
+bool spread_levels(Tensor& first, Tensor& second);
+
 /// An image converted to `options`, from 0 to 1: u8 is scaled.
 Tensor unit_range(std::string_view op, const Tensor& image, const TensorOptions& options);
 

@@ -195,7 +195,6 @@ struct GaNet11::Parts {
 
 GaNet11::GaNet11(const Scope& scope, const GaNet11Options& options)
     : Model(scope, {"ganet-11", Task::stereo, detail::options_by_name(options)}),
-      max_disparity_(options.max_disparity),
       parts_(new Parts{scope}) {
   require_option("ganet-11", "max_disparity", options.max_disparity, 1);
 }
@@ -213,7 +212,7 @@ std::vector<Tensor> GaNet11::outputs(const Tensor& left, const Tensor& right) co
   Tensor image, of_left, of_right;
   side_by_side([&] { image = net.start1(net.start0(left)); });
   const std::vector<Tensor> features = net.features(left, right);
-  const int64_t levels = (max_disparity_ + detail::shortfall(max_disparity_, 12)) / 3 + 1;
+  const int64_t levels = (max_disparity() + 11) / 12 * 4 + 1;
   side_by_side([&] {
     of_left = net.conv_x(features[0]);
     of_right = net.conv_y(features[1]);
@@ -228,7 +227,7 @@ std::vector<Tensor> GaNet11::outputs(const Tensor& left, const Tensor& right) co
 }
 
 Tensor GaNet11::loss_of(const std::vector<Tensor>& outputs, const Tensor& truth) const {
-  const Tensor in_range = (truth >= 0) & (truth <= max_disparity_);
+  const Tensor in_range = (truth >= 0) & (truth <= max_disparity());
   const auto error = [&](const Tensor& disparity) {
     return smooth_l1_loss(detail::cropped(disparity, truth.size(1), truth.size(2)), truth,
                           in_range);

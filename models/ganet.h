@@ -25,7 +25,6 @@ class GaNet11 final : public Model {
   Tensor prepared(const Tensor& image) const override;
   Tensor loss_of(const std::vector<Tensor>& outputs, const Tensor& truth) const override;
 
-  int64_t max_disparity_;
   std::shared_ptr<const Parts> parts_;
 };
 

@@ -115,8 +115,7 @@ struct GaNetToy::Parts {
 };
 
 GaNetToy::GaNetToy(const Scope& scope, const GaNetToyOptions& options)
-    : Model(scope, {"ganet-toy", Task::stereo, detail::options_by_name(options)}),
-      max_disparity_(options.max_disparity) {
+    : Model(scope, {"ganet-toy", Task::stereo, detail::options_by_name(options)}) {
   require_option("ganet-toy", "max_disparity", options.max_disparity, 1);
   require(options.width > 0 && options.width % 4 == 0, "ganet-toy",
           "width must be a positive multiple of 4, got ", options.width);
@@ -143,7 +142,7 @@ std::vector<Tensor> GaNetToy::outputs(const Tensor& left, const Tensor& right) c
   quarter = net.at_quarter(quarter + net.from_eighth(net.at_eighth(net.to_eighth(quarter))));
   const Tensor context = of_left(quarter);
 
-  const int64_t levels = (max_disparity_ + detail::shortfall(max_disparity_, kCoarsest)) / 4 + 1;
+  const int64_t levels = (max_disparity() + detail::shortfall(max_disparity(), kCoarsest)) / 4 + 1;
   const Tensor coarse = exact(net.coarse_costs(std::move(quarter), context, levels)) * 3;
 
   const Tensor edges = net.edges(of_left(half) + net.coarse_edges(context));
@@ -164,7 +163,7 @@ std::vector<Tensor> GaNetToy::outputs(const Tensor& left, const Tensor& right) c
 
 Tensor GaNetToy::loss_of(const std::vector<Tensor>& outputs, const Tensor& truth) const {
   const Tensor& disparity = outputs.back();
-  const Tensor in_range = where((truth >= 0) & (truth <= max_disparity_), truth, NAN);
+  const Tensor in_range = where((truth >= 0) & (truth <= max_disparity()), truth, NAN);
   const Tensor usable = pad_to_multiple(to(in_range, disparity.dtype()), kCoarsest, {.value = NAN});
   // A pixel on the wrong peak can learn nothing from the levels around that peak.
   Tensor total = 0.5 * smooth_l1_loss(disparity, usable, abs(detach(disparity) - usable) < 16);

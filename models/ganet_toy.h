@@ -32,7 +32,6 @@ class GaNetToy final : public Model {
   Tensor prepared(const Tensor& image) const override;
   Tensor loss_of(const std::vector<Tensor>& outputs, const Tensor& truth) const override;
 
-  int64_t max_disparity_;
   std::shared_ptr<const Parts> parts_;
 };
 

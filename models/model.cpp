@@ -13,6 +13,11 @@ Framing Model::framing() const {
   return {height, width > 0 ? width : height, info_.options.at("crop_share")};
 }
 
+int64_t Model::max_disparity() const {
+  if (!info_.options.contains("max_disparity")) return 0;
+  return std::max<int64_t>(info_.options.at("max_disparity"), detail::least_disparity_range);
+}
+
 std::vector<Tensor> Model::run(const Tensor& first, const Tensor& second) const {
   require(first.rank() == 4 && first.size(1) == 3 && first.numel() > 0, info_.name,
           "images must be [N, 3, H, W], got ", first.shape());
@@ -40,7 +45,7 @@ Tensor Model::operator()(const Tensor& first, const Tensor& second) const {
 Tensor Model::predict(const Tensor& first, const Tensor& second) const {
   const Evaluating evaluating(*this);
   const NoGrad pause;
-  for (const Tensor& image : {first, second}) detail::require_unit_range(image);
+  detail::require_unit_range({first, second});
   const detail::Override sparing(detail::spares_memory, true);
   return (*this)(to(first, device()), second.defined() ? to(second, device()) : second);
 }

@@ -33,6 +33,8 @@ class Model : public Module {
   const ModelInfo& info() const { return info_; }
   /// The view that a classifier was trained on; empty for other models.
   Framing framing() const;
+  /// A stereo model's range in pixels; 0 if it has no such option.
+  int64_t max_disparity() const;
 
   /// Flow [N, 2, H, W] or disparity [N, H, W] in the images' pixels, or logits [N, classes].
   Tensor operator()(const Tensor& first, const Tensor& second = {}) const;
@@ -60,6 +62,9 @@ class Model : public Module {
 };
 
 namespace detail {
+
+/// Widens the range of this thread's stereo models, since no weight depends on it.
+inline thread_local int64_t least_disparity_range = 0;
 
 template <class Options>
 ModelOptions options_by_name(Options options) {

@@ -41,7 +41,7 @@ Tensor Predictor::operator()(const Tensor& first, const Tensor& second) {
   if (kept_ == nullptr || kept_->how != mode() || kept_->weights.is_stale())
     kept_ = std::make_unique<Kept>();
   std::list<Kept::Size>& sizes = kept_->sizes;
-  const std::string form = form_of(first) + form_of(second);
+  const std::string form = text(form_of(first), form_of(second), model_.max_disparity());
   const auto size =
       std::find_if(sizes.begin(), sizes.end(), [&](const auto& s) { return s.form == form; });
   if (size == sizes.end()) {

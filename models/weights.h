@@ -61,6 +61,7 @@ bool is_pretrained(std::string_view model);
 namespace detail {
 /// The bytes of a pretrained model's file; empty if there is none.
 std::string_view shipped_weights(std::string_view model);
+LoadedModel shipped_model(const std::string& name, Device device, const LoadOptions& options);
 
 /// Starts the name of each tensor that a checkpoint has beyond the weights.
 inline constexpr std::string_view kTrainingPrefix = "training/";

@@ -62,7 +62,7 @@ foreach(kib 99 64)
 endforeach()
 
 if(VISTAPE_FUZZ)
-  foreach(parser netpbm flo npy idx safetensors list exif png jpeg bmp tiff webp frames)
+  foreach(parser netpbm flo npy idx safetensors list calibration exif png jpeg bmp tiff webp frames)
     add_executable(fuzz_${parser} fuzz.cpp parsers.cpp)
     target_compile_definitions(fuzz_${parser} PRIVATE VISTAPE_PARSER="${parser}")
     target_link_libraries(fuzz_${parser} PRIVATE vistape::data)

@@ -1,4 +1,4 @@
-// `predict` on many pairs, at another scale, and as depth.
+// `predict` on many pairs, and at another scale.
 #include "shell.h"
 
 TEST_SUITE_BEGIN("footage");
@@ -105,62 +105,6 @@ TEST_CASE("results at another scale are in the input's pixels, and a short range
     CHECK(std::abs(middle(slice(read_flow(user.folder / "f.flo"), 0, 0, 1)) + 12) < 0.5);
   }
   CHECK(has(user.run("predict ganet-toy l.png r.png --max-disparity 12").err, "end of the range"));
-}
-
-TEST_CASE("depth and points follow from a calibration in each form") {
-  const Shell user;
-  const std::string predict = "predict ganet-toy a.png b.png -o d.pfm --depth z.pfm --cloud c.ply ";
-  user.folder.file(
-      "middlebury",
-      "cam0=[200 0 20.5; 0 200 10.5; 0 0 1]\r\ncam1=[200 0 26.5; 0 200 10.5; 0 0 1]\r\n"
-      "doffs=6\r\nbaseline=50\r\nwidth=60\r\nheight=42\r\n");
-  user.folder.file(
-      "kitti",
-      "calib_time: 09-Jan-2012 13:57:47\nP_rect_02: 1.0e+02 0 10 4e2 0 100 5 0 0 0 1 0\n"
-      "P_rect_03: 100 0 13 -4.6e+03 0 100 5 0 0 0 1 0\n");
-  for (const std::string flags :
-       {"--calib middlebury", "--calib kitti", "--focal 100 --baseline 50"}) {
-    user.succeeds(predict + flags);
-    const bool is_plain = has(flags, "--focal");
-    const Tensor depth = read_disparity(user.folder / "z.pfm");
-    const Tensor shift = read_disparity(user.folder / "d.pfm") + (is_plain ? 0 : 3);
-    CHECK(max(where(shift > 0, abs(depth * shift / 5000 - 1), 0)).item() < 1e-5);
-
-    const std::string cloud = read_file(user.folder / "c.ply");
-    const auto count = static_cast<size_t>(sum(isfinite(depth)).item());
-    CHECK(has(cloud, text("element vertex ", count, "\n")));
-    REQUIRE(cloud.size() == cloud.find("end_header\n") + 11 + 15 * count);
-    const auto last = [&](int axis) {
-      return detail::number_at<float>(cloud, cloud.size() - 15 + 4 * axis);
-    };
-    CHECK(last(2) == depth.to_vector().back());
-    CHECK(last(0) / last(2) == doctest::Approx(is_plain ? 0.145 : 0.19));
-    CHECK(last(1) / last(2) == doctest::Approx(is_plain ? 0.1 : 0.15));
-    CHECK(static_cast<uint8_t>(cloud.back()) ==
-          std::lround(255 * read_image(user.folder / "a.png").to_vector().back()));
-  }
-  user.fails(predict, "--calib");
-  user.folder.file("other", "cam0=[1 0 1; 0 1 1; 0 0 1]\nbaseline=1\nwidth=60\nheight=60\n");
-  user.fails(predict + "--calib other", "60x60");
-  user.folder.file("comma", "cam0=[1 0 1; 0 1 1; 0 0 1]\nbaseline=1,5\n");
-  user.fails(predict + "--calib comma", "needs baseline");
-  user.fails("predict flownet-toy a.png b.png --depth z.pfm --calib kitti", "stereo models");
-}
-
-TEST_CASE("a program gets depth and points from a camera, or an error") {
-  const Scratch scratch;
-  const StereoCamera camera = read_stereo_camera(
-      scratch.file("calib.txt", "cam0=[100 0 1; 0 100 1; 0 0 1]\ndoffs=1\nbaseline=2\n"), 1, 3);
-  const Tensor depth = depth_from_disparity(from_values({3, -1, NAN}, {1, 3}), camera);
-  CHECK(known(depth) == Values{50, -1, -1});
-  write_point_cloud(scratch / "c.ply", depth, full({3, 1, 3}, 65, {.dtype = DType::u8}), camera);
-  const std::string cloud = read_file(scratch / "c.ply");
-  CHECK((has(cloud, "element vertex 1\n") && cloud.ends_with("AAA")));
-  CHECK_ERROR(write_point_cloud(scratch / "c.ply", depth, ones({3, 1, 2}), camera), "[3, 1, 2]");
-  CHECK_ERROR(depth_from_disparity(depth, {}), "must be positive");
-  CHECK(output_format("z.PFM", "depth") == ".pfm");
-  CHECK_ERROR(output_format("z.png", "depth"), "z.png", ".pfm, .npy");
-  CHECK_ERROR(output_format("z.png", "sound"), "no kind 'sound'");
 }
 
 TEST_CASE("a Predictor at another scale takes bytes, and answers in their pixels") {

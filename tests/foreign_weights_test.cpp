@@ -150,6 +150,8 @@ TEST_CASE("weights without metadata open with the model's options, and shipped o
   save_safetensors(user.folder / "bare", weights_of(*shipped.model));
   user.fails("predict bare a.png b.png --model ganet-toy", "--width");
   user.succeeds("predict bare a.png b.png --model ganet-toy --width 32");
-  user.folder.file("flownet-toy", "a file wins over a name");
-  user.fails("predict flownet-toy a.png b.png", "not a safetensors file");
+  user.folder.file("flownet-toy", "only weights win over a name");
+  user.succeeds("predict flownet-toy a.png b.png");
+  write_file(user.folder / "flownet-toy", read_file(user.folder / "bare"));
+  user.fails("predict flownet-toy a.png b.png", "does not name its model");
 }

@@ -159,7 +159,7 @@ TEST_CASE("truth that a model cannot use is reported, with its share and the fix
   user.succeeds(train);
   with_truth(full({1}, 600));
   user.fails(train, "--max-disparity");
-  CHECK(has(user.run("eval ganet-toy list.txt").err, "over the model's range"));
+  CHECK(has(user.run("eval ganet-toy list.txt --max-disparity 16").err, "over the model's range"));
   with_truth(where(arange(30) < 15, full({1}, 600), 3));
   const Outcome partly = user.run(train);
   CHECK((partly.status == 0 && has(partly.err, "50 % of the known truth is over")));

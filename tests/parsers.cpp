@@ -28,6 +28,16 @@ void write_list(const Path& path) {
   write_file(path, path.extension() == ".wide" ? wide : text);
 }
 
+void write_calibration(const Path& path) {
+  const std::string left = "9 0 29.5 0 0 9 2e1 0 0 0 1 0", right = "9 0 31 -5. 0 9 20 0 0 0 1 0";
+  const std::map<Path, std::string> forms = {
+      {".txt", "cam0=[9 0 30; 0 9 20; 0 0 1]\r\ndoffs=1 # c\nbaseline=5\nwidth=30\nheight=20\n"},
+      {".yml", text("P1: !!opencv-matrix\n rows: 3\n cols: 4\n dt: d\n data: [", left, "]\nP2: ", right, "\nimage_size: [60, 40]")},
+      {".xml", text("<P1 type_id=\"opencv-matrix\"><data>", left, "</data></P1><P2>", right)},
+      {".ini", text("[image]\nwidth\n60\nprojection\n", left, "\nprojection\n", right)}};
+  write_file(path, forms.at(path.extension()));
+}
+
 void write_exif(const Path& path) {
   write_file(path,
              "\xFF\xD8\xFF\xE1\0\x1E"
@@ -110,6 +120,10 @@ std::vector<Parser> parsers() {
                               {{{"a", randn({2, 3})}, {"b", randint({2}, 9)}}, {{"key", "value"}}});
            }},
           {"list", read_sample_list, {".txt", ".wide"}, write_list},
+          {"calibration",
+           [](const Path& path) { read_stereo_camera(path).resized(40, 60); },
+           {".txt", ".yml", ".xml", ".ini"},
+           write_calibration},
           {"exif", read_image_size, {".jpg"}, write_exif},
           {"png",
            [](const Path& path) {

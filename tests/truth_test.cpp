@@ -1,5 +1,5 @@
 // Truth is judged against its images, and what marks it as unknown is heeded.
-#include <vistape/data/datasets/truth_verdict.h>
+#include <vistape/data/datasets/witnesses.h>
 #include <vistape/data/formats/json.h>
 
 #include "shell.h"
@@ -76,7 +76,18 @@ TEST_CASE("true motion passes though noisy, sparse, dark or fast, and mistaken m
   CHECK(!detail::judge_truth({0 * pair.first + 0.3, pair.second, pair.truth}).is_judged);
 }
 
-TEST_CASE("so it is with each real pair") {
+TEST_CASE("no mistake is named on the word of one level, against the others") {
+  // Fine detail moves as the truth says, and lighting, which only coarse levels see, the other way.
+  for (const double reach : {6, 8, 11}) {
+    const Ints size = {192, 192};
+    const Tensor detail = rand({1, 3, 192, 192}), light = resize(rand({1, 3, 12, 12}), size);
+    const Tensor flow = full({1, 2, 192, 192}, reach);
+    const Batch pair{(warp(detail, flow) + warp(light, -flow)) / 2, (detail + light) / 2, {}};
+    CHECK(objection(pair, flow) == "");
+  }
+}
+
+TEST_CASE("each real pair passes, and not with mistaken truth") {
   if (real_data().empty()) return;
   for (const std::string list :
        {"flow-middlebury", "flow-other", "stereo", "stereo-eth3d", "stereo-kitti"}) {

@@ -3,9 +3,6 @@
 #include <iostream>
 
 #include <vistape/data/formats/json.h>
-#include <vistape/data/image.h>
-#include <vistape/data/pictures.h>
-#include <vistape/models/metrics.h>
 
 #include "outputs.h"
 #include "scoring.h"
@@ -28,17 +25,15 @@ struct Results {
     drawn.emplace(folder, pictures, inputs, "eval");
   }
 
-  Tensor score(const Model& model, const Batch& batch, const std::string& pictures) {
-    Tensor prediction = model.predict(batch.first, batch.second);
+  void add(Task task, const Batch& batch, const Tensor& prediction, const std::string& pictures) {
     if (!pictures.empty()) {
       const std::vector<Tensor> parts = comparison(batch, prediction);
       write_image(picture_of(pictures, scores.size()),
                   picture_grid({{parts[0], parts[2]}, {parts[4], parts[3]}}));
       drawn->note(picture_of(pictures, scores.size()));
     }
-    for (Scores& sample : score_samples(model.info().task, prediction, batch.truth))
+    for (Scores& sample : score_samples(task, prediction, batch.truth))
       scores.push_back(std::move(sample));
-    return prediction;
   }
 };
 
@@ -46,7 +41,7 @@ Results score_dataset(const LoadedModel& loaded, const EvalFlags& flags) {
   const Model& model = *loaded.model;
   const Dataset whole = open_dataset(flags.data, model.info().task);
   Dataset dataset = whole.test_part();
-  check_truth(model, dataset, flags.data, false, flags.unchecked);
+  check_truth(model, dataset, flags.data, false, flags.unchecked, !flags.weights.sets_range());
   if (dataset.size() < whole.size())
     std::cerr << "vistape: scoring the test part, " << dataset.size() << " of " << whole.size()
               << " samples\n";
@@ -56,7 +51,13 @@ Results score_dataset(const LoadedModel& loaded, const EvalFlags& flags) {
   results.make_way(flags.pictures, dataset.size(), files_of(whole));
   const ReadOptions reading{.framing = model.framing(), .batch = 32};
   dataset.for_each_batch(reading, [&](const Batch& batch, const Sample& sample) {
-    const Tensor prediction = results.score(model, batch, flags.pictures);
+    const Tensor prediction =
+        dataset.task == Task::classes
+            ? model.predict(batch.first)
+            : Predictor(model).match(
+                  batch.first, batch.second,
+                  {.keeps_range = flags.weights.sets_range(), .unchecked = true});
+    results.add(dataset.task, batch, prediction, flags.pictures);
     if (dataset.task == Task::classes) return true;
     if (std::isnan(results.scores.back()[0].second))
       print_warning(sample.truth.string(), "has no known pixel");
@@ -70,13 +71,14 @@ Results score_dataset(const LoadedModel& loaded, const EvalFlags& flags) {
 Results score_synthetic(const Model& model, const EvalFlags& flags) {
   const ModelInfo& info = model.info();
   SceneOptions scenes = training_recipe(info.name, model.device()).scenes;
-  if (info.task == Task::stereo) scenes.reach = info.options.at("max_disparity");
+  if (info.task == Task::stereo) scenes.reach = model.max_disparity();
   if (info.task == Task::classes)
     scenes = {scenes.batch, model.framing().height, model.framing().width};
   const std::vector<Batch> batches = held_out_scenes(model, scenes, false);
   Results results;
   results.make_way(flags.pictures, std::ssize(batches) * scenes.batch, {});
-  for (const Batch& batch : batches) results.score(model, batch, flags.pictures);
+  for (const Batch& batch : batches)
+    results.add(info.task, batch, model.predict(batch.first, batch.second), flags.pictures);
   while (results.names.size() < results.scores.size())
     results.names.push_back(text("synthetic/", results.names.size()));
   return results;

@@ -1,8 +1,5 @@
 #include "scoring.h"
 
-#include <vistape/data/pictures.h>
-#include <vistape/ops/layout.h>
-
 namespace vt::cli {
 
 std::vector<Batch> held_out_scenes(const Model& model, const SceneOptions& scenes,

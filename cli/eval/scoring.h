@@ -23,6 +23,6 @@ std::vector<Tensor> comparison(const Batch& batch, const Tensor& prediction);
 /// Refuses flow or disparity that is missing, of no use to the model, or not the images' motion,
 /// going by a few samples from all over the data set.
 void check_truth(const Model& model, const Dataset& dataset, const std::string& source,
-                 bool is_for_training, bool is_unchecked);
+                 bool is_for_training, bool is_unchecked, bool range_follows = false);
 
 }  // namespace vt::cli

@@ -1,20 +1,19 @@
 #include <cmath>
 
-#include <vistape/data/datasets/truth_verdict.h>
-#include <vistape/ops/ops.h>
+#include <vistape/data/datasets/witnesses.h>
 
 #include "scoring.h"
 
 namespace vt::cli {
 
 void check_truth(const Model& model, const Dataset& dataset, const std::string& source,
-                 bool is_for_training, bool is_unchecked) {
+                 bool is_for_training, bool is_unchecked, bool range_follows) {
   if (dataset.task == Task::classes || dataset.size() == 0) return;
   require(!dataset.samples[0].truth.empty(), source,
           "lists no truth; expected 'first second truth [scale]'");
   if (is_unchecked) return;
   const bool is_stereo = dataset.task == Task::stereo;
-  const double range = is_stereo ? model.info().options.at("max_disparity") : 0;
+  const double range = model.max_disparity();
   double known = 0, negative = 0, beyond = 0;
   int read = 0, judged = 0, unexplained = 0;
   std::vector<std::string> mistakes;
@@ -57,7 +56,7 @@ void check_truth(const Model& model, const Dataset& dataset, const std::string& 
                      : "flow (u, v) in pixels; check its unit",
            " and the order of the files");
   }
-  if (beyond <= 0.02 * known) return;
+  if (range_follows || beyond <= 0.02 * known) return;
   const std::string problem =
       text(share(beyond), "over the model's range of ", range, " pixels; raise --max-disparity");
   if (is_for_training && beyond > known / 2) refuse(problem);

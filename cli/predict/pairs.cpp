@@ -4,43 +4,46 @@
 #include <iomanip>
 #include <iostream>
 
-#include <vistape/data/depth.h>
-#include <vistape/data/field.h>
-#include <vistape/data/image.h>
-#include <vistape/data/pictures.h>
-#include <vistape/models/predictor.h>
-#include <vistape/ops/ops.h>
-
-#include "outputs.h"
-
 namespace vt::cli {
 namespace {
 
-// Gives flow [2, H, W] or disparity [H, W] on the CPU. Warns, once, if disparities pile up at the
-// end of the range.
-struct CheckedPredictor {
-  const Model& model;
-  double scale;
-  Predictor predictor{model};
-  bool has_warned = false;
+// Predicts and writes as the flags say.
+struct PairWork {
+  const PredictFlags& flags;
+  Predictor predictor;
+  std::optional<StereoCamera> calibration = {};
 
-  Tensor operator()(const Batch& pair) {
-    const Tensor field = predictor.at_scale(pair.first, pair.second, scale);
-    require(min(isfinite(field)).item() != 0, "predict", "the model's output is not finite");
-    if (model.info().task == Task::stereo && !has_warned) check_range(field);
-    return to(squeeze(field, 0), Device::cpu());
+  PairWork(const Model& model, const PredictFlags& given) : flags(given), predictor(model) {
+    if (!flags.calib.empty())
+      calibration =
+          read_stereo_camera(flags.calib[0], flags.calib.size() > 1 ? flags.calib[1] : "");
   }
 
-  void check_range(const Tensor& disparity) {
-    const double range = model.info().options.at("max_disparity") / scale;
-    const double share = mean(to(disparity > 0.9 * range, DType::f32)).item();
-    has_warned = share > 0.02;
-    if (!has_warned) return;
-    print_warning(
-        "predict",
-        text(std::round(100 * share), " % of the disparities are near the end of the range, ",
-             range,
-             " pixels, and nearer things will be wrong; raise --max-disparity, or lower --resize"));
+  StereoCamera camera_of(const Tensor& x) const {
+    return calibration ? calibration->resized(x.size(-2), x.size(-1))
+                       : StereoCamera::centred(flags.focal, flags.baseline, x.size(-2), x.size(-1));
+  }
+
+  // Flow [2, H, W] or disparity [H, W], on the CPU.
+  Tensor predict(const Batch& pair) {
+    const MatchOptions options{flags.resize, camera_of(pair.first).offset(),
+                               flags.weights.sets_range(), flags.unchecked};
+    return squeeze(predictor.match(pair.first, pair.second, options), 0);
+  }
+
+  // A cloud needs the first `image`.
+  void write(const Output& output, const Tensor& field, const Tensor& image,
+             double full_scale) const {
+    const auto& [path, kind] = output;
+    if (path.empty()) return;
+    const auto depth = [&] {
+      return depth_from_disparity(field, camera_of(field), flags.max_depth);
+    };
+    if (kind == "flow") write_flow(path, field);
+    if (kind == "disparity") write_disparity(path, field);
+    if (kind == "image") write_image(path, field_picture(field, full_scale));
+    if (kind == "depth") write_disparity(path, depth());
+    if (kind == "cloud") write_point_cloud(path, depth(), squeeze(image, 0), camera_of(field));
   }
 };
 
@@ -59,31 +62,14 @@ struct ColourScale {
   }
 };
 
-void write_output(const Output& output, const Tensor& field, double full_scale) {
-  if (output.path.empty()) return;
-  if (output.kind == "flow") write_flow(output.path, field);
-  if (output.kind == "disparity") write_disparity(output.path, field);
-  if (output.kind == "image") write_image(output.path, field_picture(field, full_scale));
-}
-
-StereoCamera camera_of(const PredictFlags& flags, int64_t height, int64_t width) {
-  if (!flags.calib.empty()) return read_stereo_camera(flags.calib, height, width);
-  return {flags.focal, flags.baseline, 0, static_cast<double>(width - 1) / 2,
-          static_cast<double>(height - 1) / 2};
-}
-
 }  // namespace
 
-void predict_pair(const Model& model, const PredictFlags& flags) {
+void predict_pair(const Model& model, const PredictFlags& flags,
+                  const std::vector<Output>& outputs) {
   const Batch pair = read_pair(flags.images[0], flags.images[1], model.device());
-  const StereoCamera camera = camera_of(flags, pair.first.size(2), pair.first.size(3));
-  const Tensor field = CheckedPredictor{model, flags.resize}(pair);
-  write_output({flags.output, result_kind(model.info().task)}, field, 0);
-  write_output({flags.picture, "image"}, field, flags.max_flow);
-  if (!flags.depth.empty()) write_disparity(flags.depth, depth_from_disparity(field, camera));
-  if (!flags.cloud.empty())
-    write_point_cloud(flags.cloud, depth_from_disparity(field, camera), squeeze(pair.first, 0),
-                      camera);
+  PairWork work(model, flags);
+  const Tensor field = work.predict(pair);
+  for (const Output& output : outputs) work.write(output, field, pair.first, flags.max_flow);
   const bool saves = !(flags.output + flags.picture + flags.depth + flags.cloud).empty();
   std::cout << result_kind(model.info().task) << " of " << field.size(-1) << "x" << field.size(-2)
             << " pixels, up to " << std::fixed << std::setprecision(2) << largest_magnitude(field)
@@ -92,6 +78,7 @@ void predict_pair(const Model& model, const PredictFlags& flags) {
 
 void predict_many(const Model& model, const PredictFlags& flags) {
   const Task task = model.info().task;
+  PairWork work(model, flags);
   Dataset pairs = open_footage(std::vector<Path>(flags.images.begin(), flags.images.end()), task);
   const std::string format = !flags.format.empty() ? flags.format
                              : task == Task::flow  ? "flo"
@@ -100,6 +87,10 @@ void predict_many(const Model& model, const PredictFlags& flags) {
   const auto outputs_of = [&](const Sample& pair) {
     std::vector<Output> files = {{folder / text(pair.name, ".", format), result_kind(task)}};
     if (flags.pictures) files.push_back({folder / "pictures" / (pair.name + ".png"), "image"});
+    if (flags.depths)
+      files.push_back(
+          {folder / "depths" / (pair.name + (format == "npy" ? ".npy" : ".pfm")), "depth"});
+    if (flags.clouds) files.push_back({folder / "clouds" / (pair.name + ".ply"), "cloud"});
     return files;
   };
   std::vector<Output> outputs;
@@ -107,6 +98,7 @@ void predict_many(const Model& model, const PredictFlags& flags) {
     for (const Output& output : outputs_of(pair)) outputs.push_back(output);
   std::vector<Path> inputs = files_of(pairs);
   inputs.insert(inputs.end(), {flags.weights.path, flags.images[0]});
+  inputs.insert(inputs.end(), flags.calib.begin(), flags.calib.end());
   const ResultFolder results(folder, outputs, inputs,
                              text(task, std::filesystem::weakly_canonical(flags.images[0])));
   for (Sample& pair : pairs.samples) pair.truth.clear();  // It need not be read.
@@ -116,14 +108,13 @@ void predict_many(const Model& model, const PredictFlags& flags) {
     print_warning("no result for " + pair.name, error.what());
     ++failures;
   };
-  CheckedPredictor predict{model, flags.resize};
   WriteQueue writes;
   ColourScale colours;
   const ReadOptions reading{.device = model.device(), .on_damage = report};
   pairs.for_each_batch(reading, [&](const Batch& images, const Sample& pair) {
     Tensor field;
     try {
-      field = predict(images);
+      field = work.predict(images);
     } catch (const Error& error) {
       if (is_out_of_memory(error)) throw;
       report(pair, error);
@@ -131,10 +122,11 @@ void predict_many(const Model& model, const PredictFlags& flags) {
     }
     const double full_scale =
         flags.pictures && flags.max_flow == 0 ? colours.after(field) : flags.max_flow;
+    const Tensor image = flags.clouds ? to(images.first, Device::cpu()) : Tensor();
     writes.wait(writes.threads());
-    writes.add([&, field, full_scale] {
+    writes.add([&, field, image, full_scale] {
       for (const Output& output : outputs_of(pair)) {
-        write_output(output, field, full_scale);
+        work.write(output, field, image, full_scale);
         results.note(output.path);
       }
     });

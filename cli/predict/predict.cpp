@@ -3,10 +3,6 @@
 #include <iostream>
 #include <numeric>
 
-#include <vistape/data/npy.h>
-#include <vistape/ops/ops.h>
-
-#include "outputs.h"
 #include "pairs.h"
 
 namespace vt::cli {
@@ -51,13 +47,19 @@ void require_fitting_flags(const ModelInfo& info, const PredictFlags& flags) {
           "--labels applies to classifiers, not to ", info.name);
   require(info.task == Task::flow || flags.max_flow == 0, "predict",
           "--max-flow applies to flow models, not to ", info.name);
-  const bool measures = !flags.depth.empty() || !flags.cloud.empty();
-  require(info.task == Task::stereo || !measures, "predict",
-          "--depth and --cloud apply to stereo models, not to ", info.name);
-  require(measures || (flags.calib.empty() && flags.focal == 0), "predict",
-          "a calibration is for --depth or --cloud; add one of them");
-  require(!measures || !flags.calib.empty() || flags.focal > 0, "predict",
-          "--depth and --cloud need --calib, or --focal and --baseline");
+  require(flags.calib.size() <= 2, "--calib", "takes one file, or one for each camera");
+  const bool is_many = !flags.out_dir.empty(),
+             is_calibrated = !flags.calib.empty() || flags.focal > 0;
+  require(!is_many || (flags.depth + flags.cloud).empty(), "predict",
+          "--depth and --cloud are for one pair; with --out-dir, give --depths or --clouds");
+  const bool measures = !(flags.depth + flags.cloud).empty() || flags.depths || flags.clouds;
+  const char* outputs = is_many ? "--depths or --clouds" : "--depth or --cloud";
+  require(info.task == Task::stereo || !(measures || is_calibrated), "predict",
+          "depth and calibrations apply to stereo models, not to ", info.name);
+  require(measures || (flags.focal == 0 && std::isinf(flags.max_depth)), "predict",
+          "--focal and --max-depth are for ", outputs, "; add one of them");
+  require(!measures || is_calibrated, "predict", outputs,
+          " needs --calib, or --focal and --baseline");
 }
 
 }  // namespace
@@ -76,14 +78,14 @@ void run_predict(const Setup& setup, const PredictFlags& flags) {
           is_classifier ? "" : "; a folder or a list needs --out-dir",
           detail::video_advice(flags.images[0]));
   std::vector<Path> inputs = files_of(flags.weights);
-  inputs.insert(inputs.end(),
-                {flags.images.front(), flags.images.back(), flags.labels, flags.calib});
-  require_writable({{flags.output, result_kind(info.task)},
-                    {flags.picture, "image"},
-                    {flags.depth, "depth"},
-                    {flags.cloud, "cloud"}},
-                   inputs);
-  is_classifier ? print_top_classes(loaded, flags) : predict_pair(*loaded.model, flags);
+  inputs.insert(inputs.end(), {flags.images.front(), flags.images.back(), flags.labels});
+  inputs.insert(inputs.end(), flags.calib.begin(), flags.calib.end());
+  const std::vector<Output> outputs = {{flags.output, result_kind(info.task)},
+                                       {flags.picture, "image"},
+                                       {flags.depth, "depth"},
+                                       {flags.cloud, "cloud"}};
+  require_writable(outputs, inputs);
+  is_classifier ? print_top_classes(loaded, flags) : predict_pair(*loaded.model, flags, outputs);
 }
 
 }  // namespace vt::cli

@@ -1,7 +1,7 @@
-#include "history.h"
-
-#include <cmath>
+// A training run's statuses, as files.
 #include <iomanip>
+
+#include "run_folder.h"
 
 namespace vt::cli {
 namespace {

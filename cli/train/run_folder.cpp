@@ -2,10 +2,6 @@
 
 #include <utility>
 
-#include <vistape/data/image.h>
-#include <vistape/ops/ops.h>
-
-#include "history.h"
 #include "run_lock.h"
 
 namespace vt::cli {

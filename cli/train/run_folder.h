@@ -5,6 +5,13 @@
 
 namespace vt::cli {
 
+/// A run's statuses as CSV and as SVG. None of these takes an empty history.
+std::string metrics_csv(const std::vector<TrainStatus>& history);
+std::string loss_plot(const std::vector<TrainStatus>& history);
+/// A checkpoint carries the history, so that a resumed run's files show all of it.
+void add_history(TensorFile& checkpoint, const std::vector<TrainStatus>& history);
+std::vector<TrainStatus> history_in(const TensorFile& checkpoint, Task task);
+
 /// Where a training run leaves its weights, checkpoint, figures and pictures. A thread writes them
 /// while training goes on.
 class RunFolder {

@@ -1,9 +1,6 @@
 #include <cmath>
 #include <utility>
 
-#include <vistape/data/pictures.h>
-#include <vistape/ops/ops.h>
-
 #include "eval/scoring.h"
 #include "training_data.h"
 

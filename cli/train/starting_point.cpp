@@ -2,7 +2,6 @@
 
 #include <iostream>
 
-#include "history.h"
 #include "run_folder.h"
 
 namespace vt::cli {

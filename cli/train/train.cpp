@@ -8,8 +8,6 @@
 #include <iostream>
 #include <utility>
 
-#include <vistape/engine/profiler.h>
-
 #include "eval/scoring.h"
 #include "run_folder.h"
 #include "run_lock.h"
@@ -175,7 +173,7 @@ bool train_among(const Ranks& ranks, Setup& setup, TrainFlags& flags) {
   const std::unique_ptr<Model> model =
       starting_model(flags, recipe, start.device, std::exchange(start.saved, {}), labels);
   freeze_parts(*model, flags);
-  if (task == Task::stereo) recipe.scenes.reach = model->info().options.at("max_disparity");
+  if (task == Task::stereo) recipe.scenes.reach = model->max_disparity();
   const TrainingData data =
       training_data(*model, labels, parts, recipe.scenes, setup.seed.value_or(0), flags);
   std::cout << "training " << flags.model << " (" << model->parameter_count() << " parameters) on "

@@ -3,8 +3,6 @@
 #include <iostream>
 #include <set>
 
-#include <vistape/ops/ops.h>
-
 #include "eval/scoring.h"
 
 namespace vt::cli {

@@ -1,8 +1,5 @@
 #pragma once
 
-#include <vistape/data/loader.h>
-#include <vistape/models/train.h>
-
 #include "commands.h"
 
 namespace vt::cli {

@@ -6,8 +6,7 @@
 #include <iostream>
 #include <set>
 
-#include <vistape/data/loader.h>
-#include <vistape/models/train.h>
+#include "commands.h"
 
 namespace vt::cli {
 

@@ -1,9 +1,6 @@
 #include "op_case.h"
 
 #include <vistape/data/formats/json.h>
-#include <vistape/engine/graph.h>
-#include <vistape/ops/ops.h>
-#include <vistape/tensor/random.h>
 
 namespace vt::cli {
 namespace {
@@ -109,22 +106,6 @@ Tensors OpCase::run(const Tensor& output_gradient) const {
   Tensors results = {{"out", detach(out)}};
   for (const auto& [name, leaf] : leaves) results["grad." + name] = leaf.grad();
   return results;
-}
-
-std::vector<Tensor> sga_inputs_with_clear_maxima(const Shape& volume, Device device) {
-  // Costs lie from 1 to 1.1, with a peak of 3 more at one disparity. A pixel's own cost weighs
-  // enough that its peak wins, and by a factor that puts one scan well ahead of the others.
-  const Shape pixels = volume.with(2, 1);
-  const Tensor levels = reshape(arange(volume[2], {device}), {-1, 1, 1});
-  std::vector<Tensor> inputs = {1 + 0.1 * rand(volume, {device}) +
-                                3.0 * equal(levels, randint(pixels, volume[2], device))};
-  const Tensor winner = randint(pixels, 4, device);
-  for (int direction = 0; direction < 4; ++direction) {
-    const Tensor neighbours = 0.03 * rand(volume.with(2, 4), {device}) - 0.015;
-    inputs.push_back(concat(
-        {0.3 + 0.1 * rand(pixels, {device}) + 0.7 * equal(winner, direction), neighbours}, 2));
-  }
-  return inputs;
 }
 
 DType storage_dtype(Precision precision) {

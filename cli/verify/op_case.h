@@ -1,11 +1,6 @@
 #pragma once
 
-#include <functional>
-#include <map>
-#include <string>
-
-#include <vistape/tensor/mode.h>
-#include <vistape/tensor/tensor.h>
+#include <vistape/vistape.h>
 
 namespace vt::cli {
 
@@ -25,9 +20,6 @@ struct OpCase {
   /// "out", and "grad.NAME" for each input, under the current mode.
   Tensors run(const Tensor& output_gradient) const;
 };
-
-/// A volume and four guides on which no rounding can change which disparity or scan wins.
-std::vector<Tensor> sga_inputs_with_clear_maxima(const Shape& volume, Device device);
 
 /// The dtype of images and volumes at a precision.
 DType storage_dtype(Precision precision);

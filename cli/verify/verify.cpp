@@ -3,10 +3,6 @@
 #include <iomanip>
 
 #include <vistape/data/formats/json.h>
-#include <vistape/engine/graph.h>
-#include <vistape/models/weights.h>
-#include <vistape/ops/ops.h>
-#include <vistape/tensor/random.h>
 
 namespace vt::cli {
 namespace {

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <vistape/data/file.h>
-
 #include "op_case.h"
 
 namespace vt::cli {

@@ -64,6 +64,13 @@ StoredSample detail::read_stored(const Dataset& dataset, int64_t index) {
   require(a.rows == b.rows && a.columns == b.columns, "images", "both must have one size, but ",
           sample.first.string(), " is ", a.columns, "x", a.rows, " and ", sample.second.string(),
           " is ", b.columns, "x", b.rows);
+  if (a.bytes > 1 && b.bytes > 1) {
+    Tensor first = a.decoded(Meaning::colours), second = b.decoded(Meaning::colours);
+    if (spread_levels(first, second)) {
+      stored.first = Raster::copy_of(permute(first, {1, 2, 0}));
+      stored.second = Raster::copy_of(permute(second, {1, 2, 0}));
+    }
+  }
   if (sample.truth.empty()) return stored;
   stored.truth = dataset.task == Task::flow ? read_stored_flow(sample.truth)
                  : sample.layout.starts_with("Sintel")

@@ -1,87 +1,63 @@
-#include <cmath>
-#include <map>
-
 #include <vistape/data/batch.h>
 #include <vistape/data/depth.h>
 #include <vistape/ops/ops.h>
 
 namespace vt {
-namespace {
 
-using Entries = std::map<std::string, std::vector<double>>;
+StereoCamera StereoCamera::centred(double focal, double baseline, int64_t height, int64_t width) {
+  const double x = (width - 1) / 2.0, y = (height - 1) / 2.0;
+  return {{focal, 0, x, 0, 0, focal, y, 0, 0, 0, 1, 0},
+          {focal, 0, x, -focal * baseline, 0, focal, y, 0, 0, 0, 1, 0}};
+}
 
-// Middlebury writes `name=[1 2; 3 4]`, and KITTI `name: 1 2 3 4`.
-Entries entries_in(const Path& path) {
-  Entries entries;
-  for (std::string line : read_lines(path)) {
-    std::replace_if(
-        line.begin(), line.end(),
-        [](char letter) { return std::strchr("=:[];", letter) != nullptr; }, ' ');
-    std::istringstream words(line);
-    std::string name;
-    words >> name;
-    std::vector<double>& numbers = entries[name] = {};
-    for (double number = 0; words >> number;) numbers.push_back(number);
-    if (!words.eof()) numbers.clear();  // As with a decimal comma, which would lose the fraction.
+void StereoCamera::check(std::string_view source) const {
+  require(left[0] > 0 && left[5] > 0 && left[8] == 0 && left[10] == 1 && height >= 0 && width >= 0,
+          source, "focal lengths and sizes must be positive, in matrices that are written by rows");
+  for (const int same : {0, 5, 6}) {
+    require(std::abs(left[same] - right[same]) < 0.5, source, "the cameras have ", left[same],
+            " and ", right[same], " where rectified ones agree; see docs/stereo-cameras.md");
   }
-  return entries;
+  require(left[3] > right[3], source, "the baseline must be positive, got ",
+          (left[3] - right[3]) / left[0], "; give a left camera, then one to its right");
 }
 
-StereoCamera calibrated(const std::string& path, int64_t height, int64_t width) {
-  const Entries entries = entries_in(path);
-  const auto numbers = [&](const std::string& name, size_t count) {
-    require(entries.contains(name) && entries.at(name).size() == count, path, "needs ", name,
-            " with ", count,
-            " number(s). A calibration has Middlebury's cam0 and baseline, or KITTI's P2 and P3");
-    return entries.at(name);
-  };
-  for (const std::string stem : {"P", "P_rect_0"}) {
-    if (!entries.contains(stem + "2")) continue;
-    const std::vector<double> left = numbers(stem + "2", 12), right = numbers(stem + "3", 12);
-    return {left[0], (left[3] - right[3]) / left[0], right[2] - left[2], left[2], left[6]};
+StereoCamera StereoCamera::resized(int64_t new_height, int64_t new_width) const {
+  constexpr std::string_view kSource = "calibration";
+  check(kSource);
+  const double rows = new_height, columns = new_width;
+  const double across = width > 0 ? columns / width : height > 0 ? rows / height : 1;
+  const double down = height > 0 ? rows / height : across;
+  require(std::abs(rows / down * across - rows) <= 1.5, kSource, "it is for images of ", width, "x",
+          height, ", and these are ", columns, "x", rows, ", which is no resized copy");
+  // Without a size, only the optical centre can betray one that is wrong.
+  const double off_x = (left[2] + 0.5) / columns - 0.5, off_y = (left[6] + 0.5) / rows - 0.5;
+  require(width + height > 0 || off_x * off_y <= 0 || std::min(fabs(off_x), fabs(off_y)) < 0.2,
+          kSource, "its centre, (", left[2], ", ", left[6], "), is not for images of ", columns,
+          "x", rows, "; add the size that it is for, as lines 'width: W' and 'height: H'");
+  StereoCamera camera{left, right, rows, columns};
+  for (double* matrix : {camera.left.data(), camera.right.data()}) {
+    for (int i = 0; i < 8; ++i) {
+      const double scale = i < 4 ? across : down;  // About the image's corner, at -0.5.
+      matrix[i] = scale * matrix[i] + (scale - 1) / 2 * matrix[8 + i % 4];
+    }
   }
-  const auto number = [&](const std::string& name, double otherwise) {
-    return entries.contains(name) ? numbers(name, 1)[0] : otherwise;
-  };
-  const std::vector<double> left = numbers("cam0", 9);
-  const double offset =
-      number("doffs", entries.contains("cam1") ? numbers("cam1", 9)[2] - left[2] : 0);
-  // Middlebury's pairs come in three sizes.
-  const double wide = number("width", static_cast<double>(width)),
-               scale = static_cast<double>(width) / wide;
-  const double high = number("height", static_cast<double>(height) / scale);
-  require(std::abs(high * scale - static_cast<double>(height)) <= 1, path, "is for images of ",
-          wide, "x", high, ", and these are ", width, "x", height);
-  return {left[0] * scale, numbers("baseline", 1)[0], offset * scale, (left[2] + 0.5) * scale - 0.5,
-          (left[5] + 0.5) * scale - 0.5};
-}
-
-void require_camera(std::string_view source, const StereoCamera& camera) {
-  require(camera.focal > 0 && camera.baseline > 0, source,
-          "the focal length and the baseline must be positive, got ", camera.focal, " and ",
-          camera.baseline);
-}
-
-}  // namespace
-
-StereoCamera read_stereo_camera(const Path& path, int64_t height, int64_t width) {
-  const StereoCamera camera = calibrated(path.string(), height, width);
-  require_camera(path.string(), camera);
   return camera;
 }
 
-Tensor depth_from_disparity(const Tensor& disparity, const StereoCamera& camera) {
-  require_camera("depth_from_disparity", camera);
-  const Tensor shift = to(disparity, DType::f32) + camera.offset;
-  return where(shift > 0, camera.focal * camera.baseline / shift, NAN);
+Tensor depth_from_disparity(const Tensor& disparity, const StereoCamera& camera, double max_depth) {
+  constexpr double kLeastDisparity = 0.5;  // A model's own error is about as large.
+  const StereoCamera fitted = camera.resized(disparity.size(-2), disparity.size(-1));
+  const Tensor shift = to(disparity, DType::f32) + fitted.offset();
+  const Tensor depth = (fitted.left[3] - fitted.right[3]) / shift;
+  return where((shift >= kLeastDisparity) & (depth <= max_depth), depth, NAN);
 }
 
 void write_point_cloud(const Path& path, const Tensor& depth, const Tensor& image,
                        const StereoCamera& camera) {
   constexpr std::string_view kOp = "write_point_cloud";
-  require_camera(kOp, camera);
   require(depth.rank() == 2 && image.shape() == Shape(3).followed_by(depth.shape()), kOp,
           "needs depth [H, W] and an image [3, H, W], got ", depth.shape(), " and ", image.shape());
+  const auto left = camera.resized(depth.size(0), depth.size(1)).left;
   const std::vector<float> depths = depth.to_vector();
   const auto colours = round(255 * clamp(detail::unit_range(kOp, image, {}), 0, 1)).to_vector();
   std::string points;
@@ -90,8 +66,7 @@ void write_point_cloud(const Path& path, const Tensor& depth, const Tensor& imag
     const double z = depths[at];
     if (!std::isfinite(z)) continue;
     const auto [row, column] = std::div(at, depth.size(1));
-    for (const double place : {(static_cast<double>(column) - camera.centre_x) * z / camera.focal,
-                               (static_cast<double>(row) - camera.centre_y) * z / camera.focal, z})
+    for (const double place : {(column - left[2]) * z / left[0], (row - left[6]) * z / left[5], z})
       detail::append_number(points, static_cast<float>(place));
     for (int colour = 0; colour < 3; ++colour)
       detail::append_number(points, static_cast<uint8_t>(colours[colour * depth.numel() + at]));

@@ -20,6 +20,23 @@ Tensor detail::unit_range(std::string_view op, const Tensor& image, const Tensor
   return is_float(image.dtype()) ? to(image, options) : to(image, options) / 255;
 }
 
+bool detail::spread_levels(Tensor& first, Tensor& second) {
+  constexpr double kUsualLevel = 0.4, kUsualDeviation = 0.15;
+  if (!is_float(first.dtype()) || !is_float(second.dtype())) return false;
+  const auto thinned = [](const Tensor& x) { return slice(x, -2, 0, kEnd, 7); };
+  const Tensor rows = to(stack({thinned(first), thinned(second)}), DType::f32);
+  // By means, which a few dead or hot pixels hardly move.
+  const Tensor samples = reshape(rows, {2, -1}), levels = mean(samples, 1, true);
+  const double deviation = mean(abs(samples - levels)).item();
+  const double gain = kUsualDeviation / deviation;
+  if (!(gain > 3 && gain < 1e4) || max(abs(levels)).item() > 1) return false;
+  const bool is_noise = mean(abs(samples - roll(samples, 1, 1))).item() > deviation;
+  if (is_noise || max(abs(255 * samples - round(255 * samples))).item() < 1e-3) return false;
+  first = clamp((first - levels.to_vector()[0]) * gain + kUsualLevel, 0, 1);
+  second = clamp((second - levels.to_vector()[1]) * gain + kUsualLevel, 0, 1);
+  return true;
+}
+
 void write_image(const Path& path, const Tensor& image, const ImageOptions& options) {
   require(image.rank() == 3 && (image.size(0) == 1 || image.size(0) == 3), "write_image",
           "the image must be [3, H, W] or [1, H, W], got ", image.shape());

@@ -202,11 +202,8 @@ Tensor Cascade::prepared(const Tensor& image) const {
 std::vector<Tensor> Cascade::outputs(const Tensor& first, const Tensor& second) const {
   require(first.size(2) % kCoarsest == 0 && first.size(3) % kCoarsest == 0, info().name,
           "outputs() needs sides that 16 divides, got ", first.shape());
-  const auto option = [&](const char* name) {
-    return static_cast<int64_t>(info().options.at(name));
-  };
   // Estimates have farther to spread in whole images than in training's crops.
-  const int64_t iterations = option("iterations") * (is_training() ? 2 : 3) / 2;
+  const int64_t iterations = int64_t(info().options.at("iterations")) * (is_training() ? 2 : 3) / 2;
   std::vector<Tensor> maps;
   for (auto stage = parts_->stages.rbegin(); stage != parts_->stages.rend(); ++stage)
     maps.push_back(stage->down(maps.empty() ? concat({first, second}, 0) : maps.back()));
@@ -223,7 +220,7 @@ std::vector<Tensor> Cascade::outputs(const Tensor& first, const Tensor& second) 
     const std::vector<Tensor> views = parts_->levels[i].descriptors(both);
     if (i == 0 && info().task == Task::stereo) {
       const Tensor matches =
-          correlation_volume(views[0], views[1], ceil_div(option("max_disparity"), kCoarsest) + 1);
+          correlation_volume(views[0], views[1], ceil_div(max_disparity(), kCoarsest) + 1);
       constexpr double kSharpness = 24;  // Makes the logits 12 times the cosine.
       note(state.field = unsqueeze(soft_argmin(squeeze(matches, 1) * -kSharpness), 1));
     } else if (i == 0) {

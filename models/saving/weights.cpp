@@ -35,16 +35,29 @@ std::vector<std::string> configured_labels(const Path& config, int64_t classes) 
   return {};
 }
 
-void copy_weights(const Module& module, const TensorFile& file, std::string_view source,
-                  const std::string& advice) {
+// Returns the names of the tensors that find no match. There must be none unless it is `partial`.
+std::vector<std::string> copy_weights(const Module& module, const TensorFile& file,
+                                      std::string_view source, bool partial,
+                                      const std::string& advice = "") {
   const NamedTensors wanted = weights_of(module).tensors;
   const NamedTensors given = under_our_names(file.tensors, wanted);
   const std::string problems = differences(given, wanted);
-  require(problems.empty(), source, "its tensors are not this model's:", problems, advice);
-  for (const auto& [name, tensor] : wanted) tensor.copy_from(given.at(name));
+  require(partial || problems.empty(), source, "its tensors are not this model's:", problems,
+          advice);
+  std::vector<std::string> left;
+  for (const auto& [name, tensor] : wanted) {
+    const bool matches = given.contains(name) && given.at(name).shape() == tensor.shape();
+    matches ? tensor.copy_from(given.at(name)) : left.push_back(name);
+  }
+  require(!partial || left.size() < wanted.size(), source,
+          "none of its tensors is this model's:", problems);
+  return left;
 }
 
-LoadedModel shipped_model(const std::string& name, Device device, const LoadOptions& options) {
+}  // namespace
+
+LoadedModel detail::shipped_model(const std::string& name, Device device,
+                                  const LoadOptions& options) {
   require(is_pretrained(name), name, "has no pretrained weights here; ",
           name == "swin-t" ? "download model.safetensors and config.json from "
                              "https://huggingface.co/microsoft/swin-tiny-patch4-window7-224 and "
@@ -54,8 +67,6 @@ LoadedModel shipped_model(const std::string& name, Device device, const LoadOpti
   InputFile file(name, shipped_weights(name));
   return model_from_file(name, read_safetensors(file), device, options);
 }
-
-}  // namespace
 
 TensorFile weights_of(const Module& module) {
   TensorFile file;
@@ -87,24 +98,12 @@ TensorFile host_copy(TensorFile file) {
 }
 
 void load_weights(const Module& module, const TensorFile& file, std::string_view source) {
-  copy_weights(module, file, source, "");
+  copy_weights(module, file, source, false);
 }
 
 std::vector<std::string> load_matching_weights(const Module& module, const TensorFile& file,
                                                std::string_view source) {
-  const NamedTensors wanted = weights_of(module).tensors;
-  const NamedTensors given = under_our_names(file.tensors, wanted);
-  std::vector<std::string> left;
-  for (const auto& [name, tensor] : wanted) {
-    if (given.contains(name) && given.at(name).shape() == tensor.shape()) {
-      tensor.copy_from(given.at(name));
-    } else {
-      left.push_back(name);
-    }
-  }
-  require(left.size() < wanted.size(), source,
-          "none of its tensors is this model's:", differences(given, wanted));
-  return left;
+  return copy_weights(module, file, source, true);
 }
 
 std::map<std::string, std::string> metadata_of(const Model& model,
@@ -127,7 +126,11 @@ LoadedModel load_model(const Path& path, Device device, const LoadOptions& optio
   const Path file = is_file(path / "model.safetensors") ? path / "model.safetensors" : path;
   const std::vector<std::string> names = model_names();
   const std::string name = full_model_name(path.string());
-  if (!is_file(file) && std::count(names.begin(), names.end(), name) > 0)
+  // A file such as a program may well be named "flow". Weights have JSON after a length.
+  const auto holds_weights = [&] {
+    return is_file(file) && InputFile(file).start(9).ends_with('{');
+  };
+  if (std::count(names.begin(), names.end(), name) > 0 && file == path && !holds_weights())
     return shipped_model(name, device, options);
   LoadedModel loaded = model_from_file(file.string(), load_safetensors(file), device, options);
   const ModelInfo& info = loaded.model->info();
@@ -171,17 +174,13 @@ LoadedModel model_from_file(const std::string& source, TensorFile file, Device d
   read_saved(source, file, "labels", [&](const Json& names) {
     for (const Json& name : names) loaded.labels.push_back(name_in_json(name));
   });
-  if (options.partial) {
-    std::string names;
-    for (const std::string& name : load_matching_weights(*loaded.model, file, source))
-      names += ' ' + name;
-    if (!names.empty())
-      print_warning(source, "has no match for these, which start afresh:" + names);
-    return loaded;
-  }
-  const std::string& name = loaded.model->info().name;
-  copy_weights(*loaded.model, file, source + changes,
-               text("\n  The names and shapes of ", name, " are ", naming_of(name)));
+  const std::string& model = loaded.model->info().name;
+  const std::string advice = text("\n  The names and shapes of ", model, " are ", naming_of(model));
+  std::string left;
+  for (const std::string& name :
+       copy_weights(*loaded.model, file, source + changes, options.partial, advice))
+    left += ' ' + name;
+  if (!left.empty()) print_warning(source, "has no match for these, which start afresh:" + left);
   return loaded;
 }
 

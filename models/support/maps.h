@@ -36,7 +36,7 @@ class TruthPyramid {
   Tensor counts_;  // Of the known pixels behind each mean; undefined while that is the truth.
 };
 
-/// Refuses an image of floats that are not from about 0 to 1.
-void require_unit_range(const Tensor& image);
+/// Refuses images of floats that are not from about 0 to 1. It waits for a GPU once.
+void require_unit_range(std::vector<Tensor> images);
 
 }  // namespace vt::detail

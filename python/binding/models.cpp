@@ -5,6 +5,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <vistape/models/support/maps.h>
 #include <vistape/tensor/backend/gpu.h>
 
 #include "binding.h"
@@ -34,21 +35,27 @@ Floats floats_from(const auto& work) {
 struct Predictor {
   LoadedModel loaded;
   Precision precision;
+  bool keeps_range;
 
   // From [H, W, 3] to what the model takes.
   Tensor batch_of(const Dense& pixels) const {
+    const Tensor image = copy_of(pixels);
+    detail::require_unit_range({image});  // On the host, where the error is this thread's alone.
     if (loaded.model->info().task != Task::classes)
-      return unsqueeze(permute(to(copy_of(pixels), loaded.model->device()), {2, 0, 1}), 0);
+      return unsqueeze(permute(to(image, loaded.model->device()), {2, 0, 1}), 0);
     const auto [height, width, share] = loaded.model->framing();
-    return unsqueeze(framed_image(permute(copy_of(pixels), {2, 0, 1}), height, width, share), 0);
+    return unsqueeze(framed_image(permute(image, {2, 0, 1}), height, width, share), 0);
   }
 
-  Floats predict(const Dense& first, const std::optional<Dense>& second) const {
+  Floats predict(const Dense& first, const std::optional<Dense>& second, double offset, bool unchecked) const {
     const detail::gpu::KeepCurrent callers;
     return floats_from([&] {
       const ModeScope scope({.precision = precision});
-      return squeeze(loaded.model->predict(batch_of(first), second ? batch_of(*second) : Tensor()),
-                     0);
+      const Model& model = *loaded.model;
+      const Tensor a = batch_of(first), b = second ? batch_of(*second) : Tensor();
+      const MatchOptions options{.offset = offset, .keeps_range = keeps_range, .unchecked = unchecked};
+      const bool is_pair = second && model.info().task != Task::classes;
+      return squeeze(is_pair ? vt::Predictor(model).match(a, b, options) : model.predict(a, b), 0);
     });
   }
 };
@@ -61,7 +68,7 @@ Predictor load(const Path& path, const std::string& device, const std::string& p
                              detail::gpu::why_unusable(Device::cuda(callers.index)).empty();
   return {load_model(path, keeps_callers ? Device::cuda(callers.index) : Device::parse(device),
                      {parameter_dtype(precision), model, options}),
-          precision};
+          precision, options.contains("max_disparity")};
 }
 
 }  // namespace
@@ -73,7 +80,7 @@ void bind_models(nb::module_& module) {
       .def_prop_ro("task", [](const Predictor& p) { return text(p.loaded.model->info().task); })
       .def_prop_ro("device", [](const Predictor& p) { return text(p.loaded.model->device()); })
       .def_prop_ro("labels", [](const Predictor& p) { return p.loaded.labels; })
-      .def("predict", &Predictor::predict, nb::arg("first"), nb::arg("second").none());
+      .def("predict", &Predictor::predict, nb::arg("first"), nb::arg("second").none(), nb::arg("offset") = 0.0, nb::arg("unchecked") = false);
   module.def("load", load, Unlocked());
 
   module.def("read_image",

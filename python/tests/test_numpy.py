@@ -91,13 +91,36 @@ def test_forms_of_a_grey_image(flow, pixels, form):
 
 
 @pytest.mark.parametrize("spoil, words", [
-    (lambda x: None, "imread"), (lambda x: x.astype(np.float32), "floats from 0 to 1"), (lambda x: x * np.nan, "nan"),
+    (lambda x: None, "imread"), (lambda x: x.astype(np.float32), "must be from 0 to 1"),
+    (lambda x: x * np.nan, "must be from 0 to 1"),
     (lambda x: x.astype(int), "int64"), (lambda x: x.transpose(2, 0, 1), r"\[3, 45, 70\]"),
     (lambda x: x[:0], r"\[0, 70, 3\]"), (lambda x: x[1:], "one size"), (lambda x: "left.png", "an image must be"),
 ])
 def test_bad_images(flow, pixels, spoil, words):
     with pytest.raises(vistape.Error, match=words):
         flow.predict(spoil(pixels[0]), pixels[1])
+
+
+def test_stereo_pairs_are_judged():
+    left, right = (np.asarray(Image.open(path).convert("RGB"))[:128, :192] for path in PAIR)
+    stereo = vistape.load("stereo", "cpu")
+    for pair, words in [((right, left), "swapped"), ((left[4:], right[:-4]), "do not line up")]:
+        with pytest.raises(vistape.Error, match=words):
+            stereo.predict(*pair)
+        assert stereo.predict(*pair, unchecked=True).shape == pair[0].shape[:2]
+    assert np.median(stereo.predict(left[:, 9:], left[:, :-9], offset=20)) == pytest.approx(-9, abs=0.5)
+
+
+def test_the_range_follows_the_images():
+    wide = np.random.default_rng(0).random((24, 170, 3)).repeat(4, 0).repeat(4, 1)
+    disparity = vistape.load("stereo", "cpu").predict(wide[:, :450], wide[:, 230:])
+    assert np.median(disparity[:, 240:]) == pytest.approx(230, abs=1)
+
+
+@pytest.mark.parametrize("gain, black", [(4, 0), (2, 20_000), (16, 0)])
+def test_few_of_16_bits(flow, pixels, gain, black):
+    narrow = flow.predict(*(x.astype(np.uint16) * gain + black for x in pixels))
+    assert np.median(np.abs(narrow - flow.predict(*pixels))) < 0.2
 
 
 def test_loading(flow, pixels, tmp_path):

@@ -36,10 +36,8 @@ def _rgb(image: Image, bgr: bool) -> NDArray[Any]:
         return np.ascontiguousarray(pixels)
     if pixels.dtype.name == "uint16":
         return np.ascontiguousarray(pixels, np.float32) / np.float32(65535)
-    # Resizing overshoots a little. Far more means another scale, on which a model would be wrong in silence.
-    if pixels.dtype.kind != "f" or not (pixels.min() >= -0.5 and pixels.max() <= 2):
-        raise _core.Error("predict: an image must be uint8, uint16, or floats from 0 to 1, got "
-                          f"{pixels.dtype} from {pixels.min()} to {pixels.max()}")
+    if pixels.dtype.kind != "f":
+        raise _core.Error(f"predict: an image must be uint8, uint16, or floats from 0 to 1, got {pixels.dtype}")
     return np.ascontiguousarray(pixels, np.float32)
 
 
@@ -56,12 +54,16 @@ class Model:
     def __repr__(self) -> str:
         return f"<vistape.Model {self.name} on {self.device}>"
 
-    def predict(self, first: Image, second: Image | None = None, *, bgr: bool = False) -> Floats:
+    def predict(self, first: Image, second: Image | None = None, *, bgr: bool = False, offset: float = 0,
+                unchecked: bool = False) -> Floats:
         """Flow [H, W, 2] or disparity [H, W] from two images, or a classifier's logits from one.
 
         Arrays are RGB, or with `bgr`, in OpenCV's order. Grey is repeated, and alpha is dropped.
+        Stereo views that are swapped or not rectified are refused, unless `unchecked`. `offset` is the right camera's
+        cx less the left one's, and lets disparity be as low as -offset.
         """
-        result = self._predictor.predict(_rgb(first, bgr), None if second is None else _rgb(second, bgr))
+        other = None if second is None else _rgb(second, bgr)
+        result = self._predictor.predict(_rgb(first, bgr), other, offset, unchecked)
         if not np.isfinite(result).all():
             raise _core.Error("predict: the model's output is not finite")
         return channels_last(result) if result.ndim == 3 else result

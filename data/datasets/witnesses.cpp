@@ -1,0 +1,101 @@
+#include <algorithm>
+#include <numeric>
+
+#include <vistape/data/datasets/witnesses.h>
+
+namespace vt::detail {
+namespace {
+
+constexpr int kPatchSide = 5, kPatchRadius = kPatchSide / 2;
+using Patch = decltype(Witness::patch);
+
+// Bilinear, less its mean. NaN if it leaves the image.
+Patch patch_at(const Tensor& grey, Offset centre) {
+  const int64_t rows = grey.size(2), columns = grey.size(3);
+  const float x = centre.real() - kPatchRadius, y = centre.imag() - kPatchRadius;
+  if (!(x >= 0 && y >= 0 && x < columns - kPatchSide && y < rows - kPatchSide)) return {NAN};
+  const float* corner = grey.data<float>() + int64_t(y) * columns + int64_t(x);
+  Patch patch;
+  for (int i = 0; i < std::ssize(patch); ++i) {
+    const float* at = corner + i / kPatchSide * columns + i % kPatchSide;
+    const float top = at[0] + (x - int(x)) * (at[1] - at[0]);
+    const float bottom = at[columns] + (x - int(x)) * (at[columns + 1] - at[columns]);
+    patch[i] = top + (y - int(y)) * (bottom - top) - *corner;  // So a flat patch is exactly 0.
+  }
+  const float level = std::reduce(patch.begin(), patch.end()) / patch.size();
+  for (float& value : patch) value -= level;
+  return patch;
+}
+
+float product_of(const Patch& a, const Patch& b) {
+  return std::transform_reduce(a.begin(), a.end(), b.begin(), 0.F);
+}
+
+// The correlation, which ignores gain and offset.
+float likeness(const Witness& witness, const Tensor& second, Offset motion) {
+  const Patch seen = patch_at(second, witness.place + motion);
+  return product_of(witness.patch, seen) /
+         std::sqrt(witness.contrast * product_of(seen, seen) + 1e-30F);
+}
+
+}  // namespace
+
+std::function<Offset(Offset)> motions_in(const Tensor& field) {
+  const int64_t columns = field.size(-1), plane = field.rank() == 4 ? field.numel() / 2 : 0;
+  return [field, columns, plane, values = field.data<float>()](Offset place) {
+    const float* at = values + int64_t(place.imag()) * columns + int64_t(place.real());
+    return plane > 0 ? Offset(at[0], at[plane]) : Offset(-at[0]);
+  };
+}
+
+// One in each cell of a grid, so that patches hardly overlap and votes are independent. Only those
+// with most contrast are kept, as the rest may show nothing but noise.
+Witnesses::Witnesses(const Tensor& first, Tensor second_image, const Tensor& field, int64_t scale)
+    : second(std::move(second_image)) {
+  constexpr double kMostCells = 1024;
+  const int64_t rows = field.size(-2), columns = field.size(-1);
+  const auto cell = std::max<int64_t>(kPatchSide * scale, std::sqrt(rows * columns / kMostCells));
+  const int64_t across = columns / cell;
+  const auto motion_at = motions_in(field);
+  for (int64_t c = 0; c < rows / cell * across; ++c) {
+    Offset place, total;  // Of the cell's first few known pixels, whose mean has less noise.
+    int known = 0;
+    for (int64_t i = 0; i < cell * cell && known < kPatchSide; ++i) {
+      const int64_t y = c / across * cell + i / cell, x = c % across * cell + i % cell;
+      const Offset pixel(x + 0.5F, y + 0.5F), motion = motion_at(pixel);
+      if (!std::isfinite(std::norm(motion))) continue;
+      place += pixel;
+      total += motion;
+      ++known;
+    }
+    place = place / float(known * scale) - Offset(0.5F, 0.5F);
+    const Patch patch = patch_at(first, place);
+    const float contrast = product_of(patch, patch);
+    if (contrast > 0) all.push_back({patch, contrast, place, total / float(known * scale)});
+  }
+  const auto end = all.begin() + std::min<int64_t>(all.size() / 2, kMostCells / 4);
+  std::nth_element(all.begin(), end, all.end(),
+                   [](const Witness& a, const Witness& b) { return a.contrast > b.contrast; });
+  all.erase(end, all.end());
+}
+
+Votes Witnesses::votes(const Reading& ours, const Reading& theirs,
+                       const std::vector<Offset>& misses) const {
+  constexpr float kLeastLead = 0.05F;  // Along an edge, the slightest bias would decide every vote.
+  constexpr float kUnseen = 0.7F;      // Only a good match beats a motion that leaves the image.
+  Votes votes;
+  for (const Witness& witness : all) {
+    const Offset a = ours(witness), b = theirs(witness);
+    const float ahead = likeness(witness, second, a);
+    for (const Offset miss : misses) {
+      if (std::norm(b + miss - a) < 0.5) continue;  // Too near to tell apart.
+      const float other = likeness(witness, second, b + miss);
+      const float lead = ahead - (std::isnan(other) ? kUnseen : other);
+      votes.won += lead > kLeastLead ? 1 : 0;
+      votes.lost += lead < -kLeastLead ? 1 : 0;
+    }
+  }
+  return votes;
+}
+
+}  // namespace vt::detail
