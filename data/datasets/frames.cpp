@@ -75,6 +75,7 @@ size_t places_in(const std::vector<Path>& firsts, const std::vector<Path>& secon
   if (zero_trails && !may_be_nanoseconds) return places;
   const auto unevenness = [&](size_t reading) {
     std::vector<long double> times;
+    times.reserve(firsts.size());
     for (const Path& file : firsts) times.push_back(FrameName(file, reading).time);
     times = steps_between(times);
     return times.empty() || times.front() == 0 ? INFINITY : times.back() / times.front();
