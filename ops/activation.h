@@ -21,14 +21,14 @@ struct Rectifier {
   }
 };
 
-/// SiLU or GELU: x times a gate that opens as x grows.
-struct Gated {
-  bool is_gelu;
+struct Silu {
+  VT_HD auto operator()(auto x) const { return x * logistic(x); }
+  VT_HD auto slope(auto x) const { return logistic(x) * (1 + x * (1 - logistic(x))); }
+};
 
-  VT_HD auto operator()(auto x) const { return x * (is_gelu ? Bell(x).cdf : logistic(x)); }
-  VT_HD auto slope(auto x) const {
-    return is_gelu ? Bell(x).cdf + x * Bell(x).density : logistic(x) * (1 + x * (1 - logistic(x)));
-  }
+struct Gelu {
+  VT_HD auto operator()(auto x) const { return x * Bell(x).cdf; }
+  VT_HD auto slope(auto x) const { return Bell(x).cdf + x * Bell(x).density; }
 };
 
 }  // namespace detail
@@ -51,9 +51,10 @@ class Activation {
   bool is_none() const { return leak_ == 1; }
   /// Whether the gradient needs the input, since the output does not tell the slope.
   bool needs_input() const { return kind_ != Kind::rectifier; }
-  /// Calls `body` with a functor, so that each kind's kernel is compiled without the other's maths.
+  /// Calls `body` with a functor, so that each kind's kernel is compiled without the others' maths.
   void dispatch(const auto& body) const {
-    needs_input() ? body(detail::Gated{kind_ == Kind::gelu}) : body(detail::Rectifier{leak_});
+    if (kind_ == Kind::rectifier) return body(detail::Rectifier{leak_});
+    kind_ == Kind::silu ? body(detail::Silu{}) : body(detail::Gelu{});
   }
 
  private:

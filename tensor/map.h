@@ -106,12 +106,6 @@ struct Elementwise {
           return;
         }
       }
-#else
-      // The CPU's compiler vectorises only a loop whose steps it knows.
-      if (((walk.steps[I + 1] == 1) && ...)) {
-        for (const int64_t i : lanes) each.one(start[0] + i, each.in[I][start[I + 1] + i]...);
-        return;
-      }
 #endif
       for (const int64_t i : lanes)
         each.one(start[0] + i, each.in[I][start[I + 1] + i * walk.steps[I + 1]]...);

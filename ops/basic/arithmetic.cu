@@ -62,10 +62,15 @@ struct Angle {
   VT_HD auto operator()(auto y, auto x) const { return atan2(y, x); }
 };
 
-// `sign` is 1 for the maximum and -1 for the minimum.
+// `sign` is 1 for the maximum and -1 for the minimum. Choosing between numbers, and not between
+// whole duals, lets the CPU's loop vectorise.
 struct Extreme {
   float sign;
-  VT_HD auto operator()(auto a, auto b) const { return sign * maximum(sign * a, sign * b); }
+  VT_HD auto operator()(auto a, auto b) const {
+    const bool a_wins = (sign * a.value > sign * b.value) | (a != a);
+    const float share = a == b ? 0.5F : (a_wins ? 1.0F : 0.0F);
+    return a.through(a_wins ? a.value : b.value, share, b, 1 - share);
+  }
 };
 
 bool is_float_with_number(const Operand& x, const Operand& number) {

@@ -80,8 +80,7 @@ template <class Combine>
 Tensor fold_middle_axis(const Tensor& x, int64_t outer, int64_t length, int64_t inner) {
   Tensor totals;
   int64_t runs = 1;
-  // The CPU's compiler vectorises plain loops by itself.
-  const int64_t neighbours = !x.device().is_cuda() ? 1 : inner > 1 ? inner : length;
+  const int64_t neighbours = packable(x, inner > 1 ? inner : length);
   const auto pass = [&]<class T, int V>() {
     using Runs = FoldRuns<T, V, Combine>;
     using Totals = Folded<Compute<T>, V, Combine>;

@@ -1,6 +1,6 @@
 #include <vistape/engine/capture.h>
 #include <vistape/ops/nn/bias.h>
-#include <vistape/tensor/backend/copy.h>
+#include <vistape/ops/support/along.h>
 #include <vistape/tensor/backend/totals.h>
 
 namespace vt::detail {
@@ -35,10 +35,17 @@ struct BiasTerms {
     RawPack<T, V> y, dy;
   };
   VT_HD Nothing prepare(int64_t) const { return {}; }
-  VT_HD Read read(Cell cell) const { return {load_raw<V>(y, cell.at), load_raw<V>(dy, cell.at)}; }
+  // Known when compiling if possible, or the CPU's loop would not vectorise.
+  VT_HD bool has_y() const { return !std::is_same_v<Function, Rectifier> || y != nullptr; }
+  VT_HD Read read(Cell cell) const {
+    const auto raw = [&](const T* all) {
+      return reinterpret_cast<const RawPack<T, V>*>(all)[cell.at];
+    };
+    return {has_y() ? raw(y) : RawPack<T, V>{}, raw(dy)};
+  }
   VT_HD Pack<Compute<T>, V> operator()(Cell cell, const Read& read, Nothing) const {
     auto gradient = read.dy.widened();
-    if (y == nullptr) return gradient;
+    if (!has_y()) return gradient;
     const auto output = read.y.widened();
     VT_UNROLL
     for (int i = 0; i < V; ++i) gradient[i] *= activation.slope(output[i]);
@@ -53,7 +60,7 @@ Tensor bias_gradient(const Tensor& y, const Tensor& dy, const Tensor& dx, int64_
   const Layout layout = dy.layout();
   Tensor dbias = empty({channels}, dy.options(compute_dtype(dy.dtype())));
   activation.dispatch([&]<class Function>(Function function) {
-    dispatch_packed("bias", dy.dtype(), channels, [&]<class T, int V>() {
+    dispatch_packed("bias", dy.dtype(), packable(dy, channels), [&]<class T, int V>() {
       using Sums = Pack<Compute<T>, V>;
       walk_columns(dy.device(), {dy.numel() / larger<int64_t>(channels, 1), channels / V},
                    BiasTerms<T, V, Function>{data_or_null<T>(y, layout), dy.data<T>(layout),
@@ -72,7 +79,7 @@ Tensor add_bias(const Tensor& y, const Tensor& bias, Activation activation) {
   const Tensor wide = converted(bias, compute_dtype(y.dtype()));
   Tensor result = activation.needs_input() ? empty(y.shape(), y.options(y.layout())) : y;
   activation.dispatch([&]<class Function>(Function function) {
-    dispatch_packed("bias", y.dtype(), channels, [&]<class T, int V>() {
+    dispatch_packed("bias", y.dtype(), packable(y, channels), [&]<class T, int V>() {
       launch_grid(
           y.device(), {y.numel() / channels, channels / V, V},
           AddBias<T, V, Function>{y.mutable_data<T>(y.layout()), result.mutable_data<T>(y.layout()),

@@ -35,8 +35,15 @@ struct ErrorTerms {
   const A *prediction, *truth;
   const uint8_t* mask;
   A* slopes;
+  int64_t run;  // The lines of one term.
 
-  VT_HD LossAndCount operator()(int64_t line, int64_t) const {
+  VT_HD LossAndCount operator()(int64_t term, int64_t) const {
+    LossAndCount total = {};
+    for (int64_t line = term * run; line < smaller((term + 1) * run, along.count); ++line)
+      total += of_line(line);
+    return total;
+  }
+  VT_HD LossAndCount of_line(int64_t line) const {
     const int64_t first = along.start(line);
     const int64_t last = first + along.length * along.step;
     bool is_valid = mask == nullptr || mask[line] != 0;
@@ -105,11 +112,13 @@ Tensor error_loss(const ErrorLoss& kind, const Tensor& prediction, const Tensor&
   const bool divides = kind.is_mean && detail::ranks_of_batch() == nullptr;
   const detail::Along along(kind.per_pixel ? slopes : detail::alias(slopes, {slopes.numel(), 1}),
                             1);
+  const int64_t lines = options.device.is_cuda() ? 1 : 64;
   const auto run = [&]<class A>(A) {
     detail::total_columns(
-        options.device, along.count, 1,
+        options.device, ceil_div(along.count, lines), 1,
         ErrorTerms<A>{kind.penalty, along, guess.data<A>(layout), target.data<A>(layout),
-                      detail::data_or_null<uint8_t>(valid, layout), slopes.mutable_data<A>(layout)},
+                      detail::data_or_null<uint8_t>(valid, layout), slopes.mutable_data<A>(layout),
+                      lines},
         FinishLoss<A>{divides, loss.mutable_data<A>(), divisor.mutable_data<A>()});
   };
   dtype == DType::f64 ? run(double{}) : run(float{});

@@ -3,6 +3,7 @@
 #include <vistape/engine/capture.h>
 #include <vistape/ops/nn/normalizer.h>
 #include <vistape/ops/reduce.h>
+#include <vistape/ops/support/along.h>
 
 namespace vt::detail {
 namespace {
@@ -155,7 +156,7 @@ struct GradientTerms : Norm<T, V> {
   VT_HD TwoSums<A, V> operator()(Cell cell, const Read& read, const Line<A, V>& line) const {
     const auto values = read.x.widened();
     auto input = read.saved.widened();
-    if (saved == nullptr || std::is_same_v<Function, Gated>) input += line(values);
+    if (saved == nullptr || !std::is_same_v<Function, Rectifier>) input += line(values);
     const auto gradient = times_slope(read.dy.widened(), activation, input);
     if (saved != nullptr) store(before + cell.at * V, gradient);
     return {gradient * (values - line.mean), gradient};
@@ -210,7 +211,7 @@ struct InputGradient : Norm<T, V> {
 void dispatch(std::string_view name, const Normalizer& of, Activation activation,
               const auto& body) {
   activation.dispatch([&](auto function) {
-    dispatch_packed(name, of.x.dtype(), of.x.size(1),
+    dispatch_packed(name, of.x.dtype(), packable(of.x, of.x.size(1)),
                     [&]<class T, int V>() { body(Norm<T, V>(of), function); });
   });
 }
@@ -221,7 +222,7 @@ Tensor Normalizer::measure(const Ranks* ranks) {
   mean = per_map();
   variance = per_map();
   Tensor unbiased = per_map();
-  dispatch_packed(op, x.dtype(), x.size(1), [&]<class T, int V>() {
+  dispatch_packed(op, x.dtype(), packable(x, x.size(1)), [&]<class T, int V>() {
     using A = Compute<T>;
     using Part = Moments<A, V>;
     const ColumnShape columns{pixels, x.size(1) / V, samples};

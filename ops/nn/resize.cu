@@ -31,14 +31,19 @@ struct FilterAxis {
   T* y;
 
   VT_HD void operator()(int64_t row, Lanes lanes) const {
-    constexpr bool kOnGpu = kAtOnce == 4;
     const int64_t offset = block > 1 && inner > V ? take_coordinate(row, inner / V) * V : 0;
-    const int64_t at = take_coordinate(row, length), first = spans.first(at), last = spans.last(at);
+    const int64_t at = take_coordinate(row, length);
     const T* from = x + row * block * spans.limit * inner + offset;
     T* to = y + (row * block * length + at) * inner + offset;
-    const int64_t from_step = block > 1 ? spans.limit * inner : V;
-    const int64_t to_step = block > 1 ? length * inner : V;
-    if (block > 1) lanes.last = smaller(block, outer - row * block);
+    if (block == 1) return filter(at, lanes, from, V, to, V);
+    lanes.last = smaller(block, outer - row * block);
+    filter(at, lanes, from, spans.limit * inner, to, length * inner);
+  }
+
+  VT_HD void filter(int64_t at, Lanes lanes, const T* from, int64_t from_step, T* to,
+                    int64_t to_step) const {
+    constexpr bool kOnGpu = kAtOnce == 4;
+    const int64_t first = spans.first(at), last = spans.last(at);
     for (int64_t column = lanes.first; column < lanes.last; column += kAtOnce * lanes.count) {
       const int count = kOnGpu ? kAtOnce : int(smaller<int64_t>(kAtOnce, lanes.last - column));
       const auto has = [&](int k) { return !kOnGpu || column + k * lanes.count < lanes.last; };
@@ -67,7 +72,8 @@ Tensor filtered_along(const std::string& op, const Tensor& x, int axis, const Ax
   const Tensor y = empty(x.shape().with(axis, length), x.options(layout));
   dispatch_packed(
       is_backward ? op + ".backward" : op, x.dtype(), along.step, [&]<class T, int V>() {
-        const int64_t packs = along.step / V, block = packs < 16 && outer >= 4 ? 4 : 1;
+        const int64_t packs = along.step / V,
+                      block = packs < 16 && outer >= 4 ? (x.device().is_cuda() ? 4 : 32) : 1;
         const int64_t cost = 4 * V * ceil_div(spans.high - spans.low, spans.unit);
         launch_grid(x.device(),
                     block > 1 ? Rows{ceil_div(outer, block) * length * packs, block, cost, 1}

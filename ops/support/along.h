@@ -24,6 +24,9 @@ struct Along {
   }
 };
 
+/// For dispatch_packed, where the CPU's compiler does better by vectorising plain loops itself.
+inline int64_t packable(const Tensor& x, int64_t count) { return x.device().is_cuda() ? count : 1; }
+
 /// An uninitialised tensor with one element for each line of `x` along `axis`.
 inline Tensor per_line(const Tensor& x, int axis, DType dtype) {
   return empty(x.shape().with(axis, 1), x.options(dtype, x.layout()));

@@ -33,22 +33,25 @@ VT_HD To cast_value(From value) {
   }
 }
 
-constexpr int kCastWidth = 8;
-
+// A call casts a pack on a GPU, and on the CPU a longer stretch, which its compiler vectorises.
 template <class To, class From>
 struct Cast {
+  static constexpr int V = 8;
   To* to;
   const From* from;
-  int64_t count;
+  int64_t count, stretch;
   VT_HD void operator()(int64_t index) const {
-    if ((index + 1) * kCastWidth > count) {
-      for (int64_t i = index * kCastWidth; i < count; ++i) to[i] = cast_value<To>(from[i]);
+    const int64_t first = index * stretch, last = smaller(first + stretch, count);
+#ifdef __CUDA_ARCH__
+    if (last - first == V) {
+      const auto values = reinterpret_cast<const Pack<From, V>*>(from)[index];
+      Pack<To, V> cast;
+      for (int i = 0; i < V; ++i) cast[i] = cast_value<To>(values[i]);
+      reinterpret_cast<Pack<To, V>*>(to)[index] = cast;
       return;
     }
-    const auto values = reinterpret_cast<const Pack<From, kCastWidth>*>(from)[index];
-    Pack<To, kCastWidth> cast;
-    for (int i = 0; i < kCastWidth; ++i) cast[i] = cast_value<To>(values[i]);
-    reinterpret_cast<Pack<To, kCastWidth>*>(to)[index] = cast;
+#endif
+    for (int64_t i = first; i < last; ++i) to[i] = cast_value<To>(from[i]);
   }
 };
 
@@ -93,10 +96,11 @@ void change_dtype(const Tensor& to, const Tensor& from) {
   dispatch_any(to.dtype(), [&]<class To>() {
     dispatch_any(from.dtype(), [&]<class From>() {
       if constexpr (!std::is_same_v<To, From>) {
-        launch(to.device(), ceil_div(to.numel(), kCastWidth),
+        const int64_t stretch = to.device().is_cuda() ? Cast<To, From>::V : 1024;
+        launch(to.device(), ceil_div(to.numel(), stretch),
                Cast<To, From>{to.mutable_data<To>(to.layout()), from.data<From>(to.layout()),
-                              to.numel()},
-               kCastWidth);
+                              to.numel(), stretch},
+               stretch);
       }
     });
   });
