@@ -85,7 +85,6 @@ TEST_CASE("each format gives the same cameras, and its size if it has one") {
        true},
       {ros_text(kLeftRows) + ros_text(kRightRows), true}};
   for (const auto& [contents, has_size] : files) {
-    INFO(contents);
     const StereoCamera camera = camera_in(contents);
     CHECK((camera.left == rig.left && camera.right == rig.right));
     CHECK(Values{camera.height, camera.width} == (has_size ? Values{42, 60} : Values{0, 0}));
@@ -103,7 +102,7 @@ TEST_CASE("each format gives the same cameras, and its size if it has one") {
 TEST_CASE("a calibration that would give wrong depth is refused") {
   const std::string camera = "cam0=[200 0 30; 0 200 20; 0 0 1]\n";
   for (const std::string baseline : {"1,5", "1 500", "50mm", "nan", "1e999", ""})
-    CHECK_ERROR(camera_in(camera + "baseline=" + baseline), "needs baseline");
+    CHECK_ERROR(camera_in(text(camera, "baseline=", baseline)), "needs baseline");
   CHECK_ERROR(camera_in(camera + "baseline=5\nbaseline=6"), "two values for baseline");
   CHECK_ERROR(camera_in("cam0=[200 0 0; 0 200 0; 30 20 1]\nbaseline=5"), "by rows");
   CHECK_ERROR(camera_in(text("P1: ", kLeftRows, "\nP2: ", kOtherRows)), "200 and 300");
@@ -164,7 +163,7 @@ TEST_CASE("predict writes depth and points, for a pair and for a sequence") {
                     many = " l r --out-dir all ";
   for (const std::string flags : {"--calib middlebury", "--calib left.yaml --calib right.yaml",
                                   "--focal 100 --baseline 50"}) {
-    user.succeeds(predict + flags + one);
+    user.succeeds(text(predict, flags, one));
     const bool is_plain = has(flags, "--focal");
     const Tensor depth = read_disparity(user.folder / "z.pfm");
     const Tensor shift = read_disparity(user.folder / "d.pfm") + (is_plain ? 0 : 3);

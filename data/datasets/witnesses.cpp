@@ -9,22 +9,26 @@ namespace {
 constexpr int kPatchSide = 5, kPatchRadius = kPatchSide / 2;
 using Patch = decltype(Witness::patch);
 
-// Bilinear, less its mean. NaN if it leaves the image.
-Patch patch_at(const Tensor& grey, Offset centre) {
-  const int64_t rows = grey.size(2), columns = grey.size(3);
-  const float x = centre.real() - kPatchRadius, y = centre.imag() - kPatchRadius;
-  if (!(x >= 0 && y >= 0 && x < columns - kPatchSide && y < rows - kPatchSide)) return {NAN};
-  const float* corner = grey.data<float>() + int64_t(y) * columns + int64_t(x);
-  Patch patch;
-  for (int i = 0; i < std::ssize(patch); ++i) {
-    const float* at = corner + i / kPatchSide * columns + i % kPatchSide;
-    const float top = at[0] + (x - int(x)) * (at[1] - at[0]);
-    const float bottom = at[columns] + (x - int(x)) * (at[columns + 1] - at[columns]);
-    patch[i] = top + (y - int(y)) * (bottom - top) - *corner;  // So a flat patch is exactly 0.
-  }
-  const float level = std::reduce(patch.begin(), patch.end()) / patch.size();
-  for (float& value : patch) value -= level;
-  return patch;
+// Gives the patch about a place: bilinear, less its mean, and NaN if it leaves the image.
+auto patches_in(const Tensor& grey) {
+  return [rows = grey.size(2), columns = grey.size(3), pixels = grey.data<float>()](Offset centre) {
+    const float x = centre.real() - kPatchRadius, y = centre.imag() - kPatchRadius;
+    if (!(x >= 0 && y >= 0 && x < columns - kPatchSide && y < rows - kPatchSide)) return Patch{NAN};
+    const float* corner = pixels + int64_t(y) * columns + int64_t(x);
+    Patch patch;
+    for (int row = 0; row < kPatchSide; ++row) {
+      for (int column = 0; column < kPatchSide; ++column) {
+        const float* at = corner + row * columns + column;
+        const float top = at[0] + (x - int(x)) * (at[1] - at[0]);
+        const float bottom = at[columns] + (x - int(x)) * (at[columns + 1] - at[columns]);
+        // Less the corner, so that a flat patch is exactly 0.
+        patch[row * kPatchSide + column] = top + (y - int(y)) * (bottom - top) - *corner;
+      }
+    }
+    const float level = std::reduce(patch.begin(), patch.end()) / patch.size();
+    for (float& value : patch) value -= level;
+    return patch;
+  };
 }
 
 float product_of(const Patch& a, const Patch& b) {
@@ -32,8 +36,7 @@ float product_of(const Patch& a, const Patch& b) {
 }
 
 // The correlation, which ignores gain and offset.
-float likeness(const Witness& witness, const Tensor& second, Offset motion) {
-  const Patch seen = patch_at(second, witness.place + motion);
+float likeness(const Witness& witness, const Patch& seen) {
   return product_of(witness.patch, seen) /
          std::sqrt(witness.contrast * product_of(seen, seen) + 1e-30F);
 }
@@ -57,6 +60,7 @@ Witnesses::Witnesses(const Tensor& first, Tensor second_image, const Tensor& fie
   const auto cell = std::max<int64_t>(kPatchSide * scale, std::sqrt(rows * columns / kMostCells));
   const int64_t across = columns / cell;
   const auto motion_at = motions_in(field);
+  const auto patch_at = patches_in(first);
   for (int64_t c = 0; c < rows / cell * across; ++c) {
     Offset place, total;  // Of the cell's first few known pixels, whose mean has less noise.
     int known = 0;
@@ -69,7 +73,7 @@ Witnesses::Witnesses(const Tensor& first, Tensor second_image, const Tensor& fie
       ++known;
     }
     place = place / float(known * scale) - Offset(0.5F, 0.5F);
-    const Patch patch = patch_at(first, place);
+    const Patch patch = patch_at(place);
     const float contrast = product_of(patch, patch);
     if (contrast > 0) all.push_back({patch, contrast, place, total / float(known * scale)});
   }
@@ -83,13 +87,14 @@ Votes Witnesses::votes(const Reading& ours, const Reading& theirs,
                        const std::vector<Offset>& misses) const {
   constexpr float kLeastLead = 0.05F;  // Along an edge, the slightest bias would decide every vote.
   constexpr float kUnseen = 0.7F;      // Only a good match beats a motion that leaves the image.
+  const auto patch_at = patches_in(second);
   Votes votes;
   for (const Witness& witness : all) {
     const Offset a = ours(witness), b = theirs(witness);
-    const float ahead = likeness(witness, second, a);
+    const float ahead = likeness(witness, patch_at(witness.place + a));
     for (const Offset miss : misses) {
       if (std::norm(b + miss - a) < 0.5) continue;  // Too near to tell apart.
-      const float other = likeness(witness, second, b + miss);
+      const float other = likeness(witness, patch_at(witness.place + b + miss));
       const float lead = ahead - (std::isnan(other) ? kUnseen : other);
       votes.won += lead > kLeastLead ? 1 : 0;
       votes.lost += lead < -kLeastLead ? 1 : 0;
