@@ -73,26 +73,27 @@ Sliding pooling_window(std::string_view op, const Tensor& input, const Ints& ker
 
 }  // namespace
 
-Tensor max_pool(const Tensor& input, const Ints& kernel_size, const PoolingOptions& options) {
+Tensor max_pool(const Tensor& x, const Ints& kernel_size, const PoolingOptions& options) {
   constexpr std::string_view kOp = "max_pool";
   const ProfileRange range(kOp);
-  const Sliding window = pooling_window(kOp, input, kernel_size, options);
-  const Tensor x = channels_last(input);
-  const int64_t channels = x.size(1);
+  const Sliding window = pooling_window(kOp, x, kernel_size, options);
+  const Tensor pixels = channels_last(x);
+  const int64_t channels = pixels.size(1);
   // Finding a window costs more than searching a few channels over it.
   const Rows rows{window.batch * window.out_pixels(), channels, 2 * window.taps(),
                   channels * window.taps() <= 16 ? 1 : 32};
-  const Tensor y = empty(window.shape(channels, &Sliding::Axis::out), x.options(kNhwc));
-  dispatch_float(kOp, x.dtype(), [&]<class T>() {
-    launch_rows(x.device(), rows,
-                MaxPoolForward<T>{{window, channels, x.data<T>(kNhwc)}, y.mutable_data<T>(kNhwc)});
+  const Tensor y = empty(window.shape(channels, &Sliding::Axis::out), pixels.options(kNhwc));
+  dispatch_float(kOp, pixels.dtype(), [&]<class T>() {
+    launch_rows(
+        pixels.device(), rows,
+        MaxPoolForward<T>{{window, channels, pixels.data<T>(kNhwc)}, y.mutable_data<T>(kNhwc)});
   });
-  return record(kOp, {input}, y, [=](const Tensor& dy, Gradients& grads) {
-    const Tensor dx = zeros(x.shape(), dy.options(compute_dtype(dy.dtype()), kNhwc));
+  return record(kOp, {x}, y, [=](const Tensor& dy, Gradients& grads) {
+    const Tensor dx = zeros(pixels.shape(), dy.options(compute_dtype(dy.dtype()), kNhwc));
     dispatch_float("max_pool", dy.dtype(), [&]<class T>() {
       scatter_add<Compute<T>>(
           dy.device(), dx, {rows, window.batch, kNhwc},
-          MaxPoolBackward<T>{{window, channels, x.data<T>(kNhwc)}, dy.data<T>(kNhwc)});
+          MaxPoolBackward<T>{{window, channels, pixels.data<T>(kNhwc)}, dy.data<T>(kNhwc)});
     });
     grads.add(0, dx);
   });
