@@ -23,23 +23,6 @@ TEST_CASE("convolution") {
   }
 }
 
-TEST_CASE("the weight's gradient of a narrow convolution on a large map") {
-  struct Case {
-    Shape x, weight;
-    Ints padding;
-  };
-  for (const Device gpu : gpus()) {
-    for (const Case& c :
-         {Case{{3, 24, 211, 218}, {32, 24, 3, 3}, 1}, Case{{2, 8, 261, 264}, {8, 8, 3, 7}, {0, 3}},
-          Case{{2, 16, 300, 260}, {16, 16, 2, 5}, 0}, Case{{2, 16, 300, 261}, {16, 16, 3, 3}, 1},
-          Case{{1, 8, 13, 101, 106}, {24, 8, 3, 3, 5}, 1}, Case{{3, 8, 50'000}, {16, 8, 9}, 2}}) {
-      check_parity({FUNCTION(conv(in[0], in[1], {}, {.padding = c.padding})),
-                    {randn(c.x, {gpu}), randn(c.weight, {gpu})}},
-                   {}, {Precision::tf32, Precision::bf16});
-    }
-  }
-}
-
 TEST_CASE("linear and correlation_volume") {
   for (const Device gpu : gpus()) {
     check_parity({FUNCTION(linear(in[0], in[1], in[2])),

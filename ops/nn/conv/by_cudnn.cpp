@@ -2,15 +2,12 @@
 // the engines that cuDNN suggests.
 
 #include <array>
-#include <bit>
 #include <cmath>
 #include <map>
-#include <numeric>
 
 #include <vistape/engine/capture.h>
 #include <vistape/ops/nn/conv/cudnn_descriptor.h>
 #include <vistape/ops/nn/conv/problem.h>
-#include <vistape/ops/reduce.h>
 #include <vistape/tensor/backend/gpu.h>
 #include <vistape/tensor/cuda.h>
 
@@ -20,7 +17,7 @@ namespace {
 using Descriptor = CudnnDescriptor;
 
 constexpr size_t kMostRacers = 12;
-constexpr int64_t kFewestRivals = 3, kManyPixels = 1 << 17;
+constexpr int64_t kFewestRivals = 3;
 constexpr int64_t kUsualWorkspace = 32 << 20;
 
 struct Plan {
@@ -218,32 +215,6 @@ bool is_ordinary(const Sliding& window) {
   });
 }
 
-// The fast engines for a weight's gradient need 64 output channels. With fewer, runs of `fold`
-// pixels in a row are read as one pixel with more channels. Each pixel of dy's run then gets a
-// gradient of its own, for a wider kernel, and those are shifted into line and summed.
-Tensor folded_weight_gradient(const ConvProblem& problem, const Tensor& x, const Tensor& dy) {
-  const Sliding::Axis& row = problem.window.axes[2];
-  const int64_t fold =
-      std::gcd(std::gcd(row.in, row.out), std::bit_floor<uint64_t>(64 / problem.out_channels));
-  if (problem.out_channels > 32 || fold == 1 || problem.groups > 1 || row.kernel == 1 ||
-      row.stride > 1 || row.dilation > 1 || dy.numel() < problem.out_channels * kManyPixels)
-    return {};
-  const int64_t padding = ceil_div(row.padding, fold);
-  ConvProblem wide{problem.window, fold * problem.in_channels, fold * problem.out_channels, 1};
-  wide.window.axes[2] = {row.in / fold, row.out / fold, (row.in - row.out) / fold + 2 * padding + 1,
-                         1, padding};
-  const Tensor all =
-      conv_by_cudnn(ConvPass::weight_gradient, wide, alias(x, wide.input_shape(), kNhwc),
-                    alias(dy, wide.output_shape(), kNhwc));
-  if (!all.defined()) return {};
-  const Shape shape = problem.weight_shape();
-  const int64_t tap = problem.in_channels;
-  const View taps{Shape(fold).followed_by(shape),
-                  Shape(shape[0] * all.strides()[0] + tap).followed_by(all.strides().with(-1, tap)),
-                  (fold * padding - row.padding) * tap};
-  return sum(converted(gathered(all, taps, Layout::planar), DType::f32), 0);
-}
-
 }  // namespace
 
 std::string cudnn_name() { return text("cuDNN ", CUDNN_MAJOR, ".", CUDNN_MINOR); }
@@ -254,8 +225,6 @@ Tensor conv_by_cudnn(ConvPass pass, const ConvProblem& problem, const Tensor& fi
   for (const Shape& shape : shapes)
     if (shape.numel() == 0 || shape.numel() > INT32_MAX) return {};
   if (!is_ordinary(problem.window)) return {};
-  if (pass == ConvPass::weight_gradient)
-    if (Tensor sums = folded_weight_gradient(problem, first, second); sums.defined()) return sums;
   const int wanted = static_cast<int>(pass);
   Tensor result = empty(shapes[wanted], first.options(Layout::channels_last));
   Pointers tensors = {first.bytes(), wanted == 0 ? first.bytes() : second.bytes(), second.bytes()};
