@@ -6,7 +6,8 @@
 namespace vt {
 
 /// Lets a functor refuse a bad index that it read from a tensor, without the host waiting for it.
-/// The error is thrown by check() on the CPU, and by the next read or synchronize() on a GPU.
+/// The error is thrown by check() on the CPU, and on a GPU by the same thread's next read or
+/// synchronize().
 class IndexGuard {
  public:
   /// `op` must be a string literal, and so must a `rule` that replaces the usual one in the error.
@@ -24,6 +25,8 @@ class IndexGuard {
   }
 
   static void throw_if_tripped(Device device);
+  /// Has this thread told of the faults in a slot, by default its own, and returns the slot.
+  static int claim_slot(int slot = -1);
 
  private:
   struct Fault {
@@ -31,7 +34,7 @@ class IndexGuard {
     int64_t index;
     int64_t limit;
   };
-  static Fault& fault_of(Device device);
+  static Fault* faults_of(Device device);
 
   const char *op_, *rule_;
   Device device_;

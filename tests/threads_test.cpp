@@ -88,3 +88,23 @@ TEST_CASE("threads launch one kernel with different amounts of shared memory") {
     CHECK(errors == Values(4, 0));
   }
 }
+
+TEST_CASE("a bad index is thrown on the thread that gave it, in a captured step too") {
+  for (const Device device : devices()) {
+    const Tensor x = arange(3, {device});
+    std::atomic<int> thrown[4] = {};
+    on_threads(4, [&](int thread) {
+      const Tensor index = full({1}, thread % 2 == 0 ? 1 : 7, {device, DType::i64});
+      const auto work = [&] { return take(x, 0, index); };
+      CapturedStep step(device, work);
+      for (int call = 0; call < 50; ++call) {
+        try {
+          (thread < 2 ? work() : step()).item();
+        } catch (const Error&) {
+          ++thrown[thread];
+        }
+      }
+    });
+    for (int thread = 0; thread < 4; ++thread) CHECK(thrown[thread] == thread % 2 * 50);
+  }
+}

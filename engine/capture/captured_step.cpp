@@ -1,6 +1,7 @@
 #include <vistape/engine/capture/branches.h>
 #include <vistape/engine/profiler.h>
 #include <vistape/tensor/backend/copy.h>
+#include <vistape/tensor/index_guard.h>
 
 namespace vt {
 namespace {
@@ -82,6 +83,7 @@ struct CapturedStep::Recording {
   }
 
   void replay([[maybe_unused]] Device device) const {
+    IndexGuard::claim_slot(fault_slot);
     if constexpr (detail::kWithCuda) detail::launch_graph(device, graph);
     for (const auto& [storage, use] : outside) {
       if (!use.is_written) continue;
@@ -92,6 +94,7 @@ struct CapturedStep::Recording {
 
   detail::PrivatePool pool;
   Mode how = mode();
+  int fault_slot = IndexGuard::claim_slot();
   Uses outside;
   detail::gpu::Handle graph;
   Tensor result;
