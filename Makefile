@@ -2,7 +2,7 @@
 BUILD ?= build
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 DEMO ?= runs/demo
-TUTORIAL = example_tape example_pointwise_op example_custom_op example_gather_op
+TUTORIAL = example_tape example_pointwise_op example_custom_op example_taps_op example_gather_op
 
 .PHONY: all program tutorial configure demo test test-gpu package clean
 

@@ -17,6 +17,7 @@
 #include <vistape/ops/pointwise.h>
 #include <vistape/ops/rearrange.h>
 #include <vistape/ops/reduce.h>
+#include <vistape/ops/taps.h>
 #include <vistape/ops/unary.h>
 #include <vistape/tensor/index_guard.h>
 #include <vistape/tensor/memory.h>

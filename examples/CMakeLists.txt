@@ -4,7 +4,7 @@ if(NOT VISTAPE_WITH_CUDA)
 endif()
 
 # The tutorial's first examples need only the core.
-set(first tape pointwise_op custom_op gather_op)
+set(first tape pointwise_op custom_op taps_op gather_op)
 foreach(file IN LISTS examples)
   cmake_path(GET file STEM name)
   add_executable(example_${name})

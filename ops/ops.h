@@ -1,6 +1,6 @@
 #pragma once
 
-// Every public op. pointwise.h makes new ones.
+// Every public op. pointwise.h and taps.h make new ones.
 #include <vistape/ops/arithmetic.h>
 #include <vistape/ops/conv.h>
 #include <vistape/ops/correlation.h>
@@ -10,6 +10,7 @@
 #include <vistape/ops/grids.h>
 #include <vistape/ops/layout.h>
 #include <vistape/ops/lga.h>
+#include <vistape/ops/local_attention.h>
 #include <vistape/ops/loss.h>
 #include <vistape/ops/matmul.h>
 #include <vistape/ops/muon.h>
@@ -22,6 +23,7 @@
 #include <vistape/ops/sga.h>
 #include <vistape/ops/soft_argmin.h>
 #include <vistape/ops/softmax.h>
+#include <vistape/ops/splat.h>
 #include <vistape/ops/unary.h>
 #include <vistape/ops/volume.h>
 #include <vistape/ops/window.h>

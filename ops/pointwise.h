@@ -54,6 +54,10 @@ template <class T>
 constexpr bool is_named_with(const char* word) {
   return std::string_view(__PRETTY_FUNCTION__).find(word) != std::string_view::npos;
 }
+template <class Functor>
+inline constexpr bool kIsLambda =
+    is_named_with<Functor>("<lambda") || is_named_with<Functor>("(lambda at") ||
+    is_named_with<Functor>("lambda [");
 
 // A struct, since nvcc loses a parameter pack that passes through an alias.
 template <class>
@@ -105,9 +109,7 @@ Tensor map(const Functor& functor, const Tensors&... inputs) {
 /// functions of dual.h on it, not those of std. Inputs broadcast and are promoted as in map.
 template <class Functor, class... Tensors>
 Tensor pointwise(std::string_view name, const Functor& functor, const Tensors&... inputs) {
-  using detail::is_named_with;
-  if constexpr (is_named_with<Functor>("<lambda") || is_named_with<Functor>("(lambda at") ||
-                is_named_with<Functor>("lambda [")) {
+  if constexpr (detail::kIsLambda<Functor>) {
     static_assert(sizeof(Functor) == 0,
                   "pointwise takes a struct with a VT_HD operator(): a GPU cannot run a lambda");
   } else if constexpr (sizeof...(Tensors) == 0 || !(std::is_same_v<Tensors, Tensor> && ...)) {

@@ -2,14 +2,13 @@
 
 #include <optional>
 
+#include <vistape/ops/padding.h>
 #include <vistape/ops/resize.h>
 
 // Backward warps: output pixel (y, x) reads the image [N, C, H, W] at (y + dy, x + dx). The flow is
 // [N, 2, H', W'] = (dx, dy) in pixels and is used in f32 or better; the result is [N, C, H', W'],
 // channels-last. A NaN in the flow gives NaN at that pixel, and no gradients from it.
 namespace vt {
-
-enum class WarpPadding { border, zeros };
 
 struct WarpOptions {
   WarpPadding padding = WarpPadding::border;
@@ -25,7 +24,8 @@ struct GridSampleOptions {
   bool align_corners = false;
 };
 
-/// The same by a grid [N, H', W', 2] of places (x, y), where the image spans -1 to 1.
+/// The same by a grid [N, H', W', 2] of places (x, y), where the image spans -1 to 1. A volume
+/// [N, C, D, H, W] takes [N, D', H', W', 3] of (x, y, z), and is not read by cubics.
 Tensor grid_sample(const Tensor& x, const Tensor& grid, const GridSampleOptions& options = {});
 
 struct Resample2dOptions {

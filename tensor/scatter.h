@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include <vistape/tensor/backend/exact_sum.h>
 #include <vistape/tensor/launch.h>
 #include <vistape/tensor/pack.h>
@@ -65,12 +67,8 @@ struct ScatterRow {
   }
 };
 
-template <class A>
-struct SettleSums {
-  const ExactSum* sums;
-  A* target;
-  VT_HD void operator()(int64_t i) const { target[i] += static_cast<A>(sums[i].value()); }
-};
+/// Calls pass(sums, is_rehearsal) twice, and adds the sums to `target`.
+void add_exactly(const Tensor& target, const std::function<void(ExactSum*, bool)>& pass);
 
 template <class Functor>
 struct EachRun {
@@ -105,16 +103,13 @@ void scatter_add(Device device, const Tensor& target, const ScatterRows& work,
     if (device.is_cuda()) return detail::launch_on_gpu(device, rows, row);
     return detail::run_on_cpu(runs, cost, detail::EachRun<Row>{row, length, rows.width});
   }
-  const Tensor scratch = zeros({target.numel(), sizeof(detail::ExactSum)}, {device, DType::u8});
-  auto* sums = static_cast<detail::ExactSum*>(scratch.mutable_bytes());
-  for (const bool is_rehearsal : {true, false}) {
+  detail::add_exactly(target, [&](detail::ExactSum* sums, bool is_rehearsal) {
     using Row = detail::ScatterRow<A, Functor, true>;
     const detail::EachRun<Row> each{{functor, {elements, sums, is_rehearsal}}, length, rows.width};
     device.is_cuda()
         ? detail::launch_on_gpu(device, rows, each.functor)
         : detail::parallel_for(runs, cost, detail::scalar_loop<detail::EachRun<Row>>, &each);
-  }
-  launch(device, target.numel(), detail::SettleSums<A>{sums, elements}, 8);
+  });
 }
 
 }  // namespace VT_COMPILER

@@ -6,7 +6,7 @@ set(plain ${suites})
 list(FILTER plain EXCLUDE REGEX "\\.cu$")
 file(GLOB parity CONFIGURE_DEPENDS parity/*.cpp)
 
-add_executable(vistape_tests main.cpp parsers.cpp shell.cpp support.cpp trial.cpp ${plain}
+add_executable(vistape_tests main.cpp dense_ops.cpp parsers.cpp shell.cpp support.cpp trial.cpp ${plain}
   ${parity})
 vistape_add_ops(vistape_tests ${with_functors})
 target_link_libraries(vistape_tests PRIVATE vistape_cases)
@@ -48,10 +48,14 @@ set_tests_properties(wrong_calls PROPERTIES
 add_test(NAME wrong_bodies COMMAND ${CMAKE_CXX_COMPILER} -fsyntax-only -DMISTAKES=2 ${wrong})
 set_tests_properties(wrong_bodies PROPERTIES
   PASS_REGULAR_EXPRESSION "error:[^\n]*tanh.*error:[^\n]*auto" FAIL_REGULAR_EXPRESSION "pointwise needs")
+add_test(NAME wrong_rules COMMAND ${CMAKE_CXX_COMPILER} -fsyntax-only -DMISTAKES=4 ${wrong})
+set_tests_properties(wrong_rules PROPERTIES
+  PASS_REGULAR_EXPRESSION "an auto for each.*cannot run a lambda.*must return its cells.*use linear_at.*wrap each"
+  FAIL_REGULAR_EXPRESSION "error:.*error:.*error:.*error:.*error:.*error:")
 if(VISTAPE_WITH_CUDA)
   add_test(NAME wrong_devices COMMAND sh -c [[
     errors=$("$@" 2>&1 | grep 'error: calling a __host__ function')
-    for name in Pointwise Map Launch Grid Scatter Optimizer; do echo "$errors" | grep -q For$name || exit 1; done
+    for name in Pointwise Map Launch Grid Scatter Taps Optimizer; do echo "$errors" | grep -q For$name || exit 1; done
   ]] sh ${CMAKE_CUDA_COMPILER} -x cu -ptx -DMISTAKES=3 ${wrong})
 endif()
 

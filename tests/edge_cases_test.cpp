@@ -130,6 +130,16 @@ TEST_CASE("resample2d with sigma 0 takes the nearest tap and has no gradient for
     const Inputs results = trial.run({}, output_gradient);
     CHECK(values_of(results[0]) == Values{2, 2});
     CHECK(values_of(results[2]) == Values(6, 0));
+
+    const Tensor spoilt =
+        from_values({1.0, HUGE_VAL, 4.0, std::nan(""), 5.0}, {1, 1, 1, 5}, {device});
+    const Tensor flow = full({1, 2, 1, 5}, 0.2, {device});
+    for (const int64_t kernel : {2, 4, 6}) {
+      for (const bool is_reference : {false, true}) {
+        const ModeScope scope({.reference_kernels = is_reference});
+        CHECK(known(resample2d(spoilt, flow, {kernel, 1, 0.0})) == known(spoilt));
+      }
+    }
   }
 }
 

@@ -16,6 +16,28 @@ TEST_CASE("deform_conv with over 2^31 patch entries") {
   }
 }
 
+TEST_CASE("taps past 2^31 elements in a sample, and past 2^30 rows") {
+  for (const Device gpu : gpus()) {
+    release_cached_memory(gpu);
+    if (detail::gpu::free_bytes(gpu) < int64_t{32} << 30) return skip("needs 32 GiB on the GPU");
+    for (const Shape& shape : {Shape{1, 64, 4100, 8192}, Shape{1100, 1, 1000, 1000}}) {
+      const TensorOptions options{gpu, DType::bf16, Layout::channels_last};
+      const Tensor columns = to(floor(arange(shape[3], {gpu}) / 4) < 249, DType::bf16);
+      const Tensor x = (ones(shape, options) * columns).set_requires_grad();
+      const Tensor flow = ones(shape.with(1, 2), options);
+      Graph graph;
+      const Tensor y = warp(x, flow, {WarpPadding::zeros});
+      graph.backward(y, x);
+      // The last sample's last two rows, in its last channel.
+      const auto tail = [](const Tensor& all) {
+        return slice(slice(slice(all, 2, -2), 0, -1), 1, -1);
+      };
+      CHECK(values_of(sum(to(tail(y), DType::f32), 3)) == Values{995, 0});
+      CHECK(values_of(sum(to(tail(x.grad()), DType::f32), 3)) == Values{996, 996});
+    }
+  }
+}
+
 TEST_CASE("elementwise ops and sums past 2^31 elements") {
   for (const Device gpu : gpus()) {
     const Tensor x = ones({5, int64_t{1} << 29}, {gpu, DType::bf16}) * 2;

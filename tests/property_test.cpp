@@ -1,5 +1,6 @@
 // Random shapes, options and layouts for every op. Each draw passes gradcheck in f64, and every
 // device and precision agrees with the reference in f64.
+#include "dense_ops.h"
 #include "trial.h"
 
 TEST_SUITE_BEGIN("property");
@@ -76,7 +77,7 @@ Trial draw_spatial_correlation(Draw& draw) {
 
 Trial draw_warp(Draw& draw) {
   const Shape shape = draw.maps();
-  const WarpOptions options{draw.coin() ? WarpPadding::zeros : WarpPadding::border};
+  const WarpOptions options{static_cast<WarpPadding>(draw(0, 2))};
   return {FUNCTION(warp(in[0], in[1], options)),
           {draw.values(shape), draw.offsets({shape[0], 2, draw(1, 6), draw(1, 6)})},
           {1}};
@@ -102,6 +103,58 @@ Trial draw_deform_conv(Draw& draw) {
           {draw.values(c.input), draw.offsets(c.output.with(1, taps * axes)), draw.values(c.weight),
            draw.maybe({c.weight[0]}), draw.maybe(c.output.with(1, taps))},
           {1, 4}};
+}
+
+#define OR_DENSE(op, ...) \
+  FUNCTION(mode().reference_kernels ? dense::op(__VA_ARGS__) : op(__VA_ARGS__))
+
+Trial draw_deformable_attention(Draw& draw) {
+  std::vector<Ints> levels(draw(1, 3));
+  int64_t cells = 0;
+  for (Ints& level : levels) cells += (level = draw.each(2, 1, 7)).numel();
+  const Shape weights = {draw(1, 2), draw(1, 5), draw(1, 3), std::ssize(levels), draw(1, 5)};
+  return {OR_DENSE(deformable_attention, in[0], levels, in[1], in[2]),
+          {draw.values({weights[0], cells, weights[2], draw.channels()}),
+           0.5 + draw.laid_out(random_offsets(weights.followed_by(2), 0.4)), draw.values(weights)},
+          {1, 2}};
+}
+
+Trial draw_deform_aggregate(Draw& draw) {
+  const Convolution c(draw, 2);
+  const Ints kernel = c.weight.sub(2);
+  const DeformAggregateOptions options{kernel,
+                                       c.options.stride,
+                                       c.options.padding,
+                                       c.options.dilation,
+                                       draw(1, 3),
+                                       draw.coin() ? 1 : 1.5,
+                                       kernel.numel() > 1 && draw.coin()};
+  const int64_t taps = options.groups * (kernel.numel() - options.remove_center);
+  const Shape mask = {c.input[0], c.output[2], c.output[3], taps};
+  return {OR_DENSE(deform_aggregate, in[0], in[1], in[2], options),
+          {draw.values({c.input[0], c.input[2], c.input[3], options.groups * draw.channels()}),
+           draw.offsets(mask.with(3, 2 * taps)), draw.values(mask)},
+          {1, 2}};
+}
+
+Trial draw_splat(Draw& draw) {
+  const Shape shape = draw.maps().with(2, draw(4, 7)).with(3, draw(4, 7));
+  const auto how = static_cast<SplatMode>(draw(0, 3));
+  const Tensor metric = how >= SplatMode::linear ? 0.5 + rand(shape.with(1, 1)) : Tensor();
+  return {OR_DENSE(softmax_splat, in[0], in[1], in[2], how),
+          {draw.values(shape), draw.offsets(shape.with(1, 2)), metric},
+          {1, 2}};
+}
+
+Trial draw_neighbourhood_attention(Draw& draw) {
+  const Ints kernel = {draw(1, 4), draw(2, 3)}, dilation = draw.each(2, 1, 2);
+  const Shape shape = {draw(1, 2), kernel[0] * dilation[0] + draw(0, 3),
+                       kernel[1] * dilation[1] + draw(0, 3), draw(1, 3), draw.channels()};
+  const auto scale = draw.coin() ? std::optional(0.1) : std::nullopt;
+  return {OR_DENSE(neighbourhood_attention, in[0], in[1], in[2], {kernel, dilation, in[3], scale}),
+          {draw.values(shape), draw.values(shape), draw.values(shape.with(4, draw.channels())),
+           draw.maybe({shape[3], 2 * kernel[0] - 1, 2 * kernel[1] - 1})},
+          {3}};
 }
 
 Trial draw_sga(Draw& draw) {
@@ -326,6 +379,10 @@ PROPERTY(spatial_correlation)
 PROPERTY(warp)
 PROPERTY(resample2d)
 PROPERTY(deform_conv)
+PROPERTY(deformable_attention)
+PROPERTY(deform_aggregate)
+PROPERTY(splat)
+PROPERTY(neighbourhood_attention)
 PROPERTY(sga)
 PROPERTY(lga)
 PROPERTY(windows)

@@ -27,6 +27,25 @@ void misuse(const vt::Tensor& x) {
   vt::pointwise("zero", TwoTypes{}, x);
 }
 
+#elif MISTAKES == 4
+struct Shift {
+  VT_HD auto operator()(vt::Tap tap, auto dx) const { return tap.map(vt::linear_at(dx, tap.x)); }
+};
+struct NoCells {
+  VT_HD auto operator()(vt::Tap tap, auto dx) const { return tap.x + dx; }
+};
+struct NoHelper {
+  VT_HD auto operator()(vt::Tap tap, auto dx) const { return tap.map(tap.x + dx); }
+};
+void misuse(const vt::Tensor& x) {
+  vt::gather_taps("arity", Shift{}, x, x.shape(), {}, vt::per_pixel<2>(x));
+  const auto lambda = [](vt::Tap tap) { return tap.map(0); };
+  vt::scatter_taps("lambda", lambda, x, x.shape(), {});
+  vt::dot_taps("cells", NoCells{}, x, x, {}, vt::per_tap(x));
+  vt::gather_taps("place", NoHelper{}, x, x.shape(), {}, vt::per_pixel(x));
+  vt::gather_taps("bare", Shift{}, x, x.shape(), {}, x);
+}
+
 #elif MISTAKES == 3
 // None of these has VT_HD.
 struct ForPointwise {
@@ -44,6 +63,9 @@ struct ForGrid {
 struct ForScatter {
   void operator()(int64_t, vt::Lanes, vt::Scatter<float>) const {}
 };
+struct ForTaps {
+  auto operator()(vt::Tap tap) const { return tap.map(0); }
+};
 struct ForOptimizer {
   static constexpr int kMoments = 0;
   void operator()(auto&) const {}
@@ -54,6 +76,7 @@ void misuse(const vt::Tensor& x) {
   vt::launch(x.device(), 1, ForLaunch{});
   vt::launch_grid(x.device(), {1, 1}, ForGrid{});
   vt::scatter_add<float>(x.device(), x, {{1, 1}}, ForScatter{});
+  vt::dot_taps("host", ForTaps{}, x, x, {});
   vt::RuleOptimizer<ForOptimizer>({x}).step();
 }
 #endif

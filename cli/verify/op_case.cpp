@@ -81,6 +81,7 @@ Tensor call(const Arguments& in) {
 }  // namespace
 
 std::function<Tensor(const Tensors&)> OpCase::function() const {
+  if (own) return own;
   return [op = op, parsed = detail::parse_json(op, params)](const Tensors& tensors) {
     return call({op, parsed, tensors});
   };

@@ -12,6 +12,7 @@ struct OpCase {
   /// A JSON object.
   std::string params;
   Tensors inputs;
+  std::function<Tensor(const Tensors&)> own = {};  ///< If set, it is called in place of `op`.
 
   /// The op as a function of its tensors.
   std::function<Tensor(const Tensors&)> function() const;

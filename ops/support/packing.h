@@ -7,10 +7,6 @@
 // On a GPU, zero channels that fill the last 16 bytes can cost far less than working without packs.
 namespace vt::detail {
 
-/// Packs that are scattered are no wider than one atomic of f32. With wider ones, each instruction
-/// would touch only half of every sector.
-inline constexpr int kScatterWidth = 4;
-
 /// `channels` rounded up to whole packs, or to a wider `multiple`, where tuned kernels run.
 inline int64_t packed_size(Device device, DType dtype, int64_t channels, int64_t multiple = 1) {
   return channels + (may_tune(device, dtype)

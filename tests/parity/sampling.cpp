@@ -30,7 +30,8 @@ TEST_CASE("resample2d of large maps") {
     const std::vector<Precision> both = {Precision::f32, Precision::bf16};
     const Paths paths = if_mma(gpu, {"sample.gather"});
     check_parity({FUNCTION(resample2d(in[0], in[1], {6, 3, 2.5})), {slice(x, 1, 37), flow}, {1}},
-                 {"sample.sweep", "sample.sweep.backward"}, both);
+                 {"resample2d", "resample2d.backward"}, both);
+    check_parity({FUNCTION(resample2d(in[0], in[1], {6, 1, 2.5})), {x, flow}, {1}}, paths, both);
     const Trial usual{FUNCTION(resample2d(in[0], in[1])), {x, with_sigma}, {1}};
     check_parity(usual, paths, both);
     check_parity({FUNCTION(resample2d(in[0], in[1], {2, 2})), {x, with_sigma}, {1}}, paths, both);
@@ -65,7 +66,7 @@ TEST_CASE("deform_conv by cell") {
         {1}};
     check_parity(deep, paths, both);
 
-    // In chunks that cut samples, with some NaN and infinite offsets, against the plain functors.
+    // In chunks that cut samples, with some NaN and infinite offsets, against the taps.
     Trial wild = deep;
     const Tensor chance = rand(deep.inputs[1].shape(), {gpu});
     wild.inputs[0] = randn({1, 64, 27, 45, 33}, {gpu});
@@ -84,6 +85,46 @@ TEST_CASE("deform_conv by cell") {
   }
 }
 
+TEST_CASE("splats and local attentions") {
+  for (const Device gpu : gpus()) {
+    for (const int64_t depth : {1, 6, 32, 35, 136}) {
+      const auto both = [](const std::string& op) { return Paths{op, op + ".backward"}; };
+      const Tensor tokens = randn({2, 19, 23, 3, depth}, {gpu});
+      check_parity({FUNCTION(softmax_splat(in[0], in[1], in[2])),
+                    {randn({2, depth, 21, 37}, {gpu}), random_offsets({2, 2, 21, 37}, 3, gpu),
+                     randn({2, 1, 21, 37}, {gpu})},
+                    {1, 2}},
+                   both("softmax_splat"));
+      check_parity({FUNCTION(deform_aggregate(in[0], in[1], in[2], {.groups = 3})),
+                    {reshape(tokens, {2, 19, 23, -1}), random_offsets({2, 19, 23, 54}, 2, gpu),
+                     randn({2, 19, 23, 27}, {gpu})},
+                    {1, 2}},
+                   both("deform_aggregate"));
+      check_parity(
+          {FUNCTION(deformable_attention(in[0], {{19, 20}, {3, 19}}, in[1], in[2])),
+           {reshape(tokens, {2, 437, 3, depth}),
+            0.5 + random_offsets({2, 101, 3, 2, 5, 2}, 0.3, gpu), randn({2, 101, 3, 2, 5}, {gpu})},
+           {1, 2}},
+          both("deformable_attention"));
+      check_parity({FUNCTION(neighbourhood_attention(in[0], in[1], in[2], {7, {2, 3}, in[3]})),
+                    {tokens, flip(tokens, 1), flip(tokens, 2), randn({3, 13, 13}, {gpu})},
+                    {3}},
+                   both("neighbourhood_attention"));
+    }
+  }
+}
+
+TEST_CASE("depthwise deform_conv") {
+  for (const Device gpu : gpus()) {
+    check_parity({FUNCTION(deform_conv(in[0], in[1], in[2], in[3], {},
+                                       {.padding = 1, .groups = 64, .deformable_groups = 2})),
+                  {randn({2, 64, 21, 37}, {gpu}), random_offsets({2, 36, 21, 37}, 2, gpu),
+                   randn({64, 1, 3, 3}, {gpu}), randn({64}, {gpu})},
+                  {1}},
+                 {"deform_conv", "deform_conv.backward", "conv.depthwise"});
+  }
+}
+
 TEST_CASE("deform_conv") {
   for (const Device gpu : gpus()) {
     check_parity({FUNCTION(deform_conv(in[0], in[1], in[2], in[3], in[4],
@@ -97,7 +138,7 @@ TEST_CASE("deform_conv") {
                   {randn({2, 10, 13, 19}, {gpu}), random_offsets({2, 90, 13, 19}, 2, gpu),
                    randn({7, 10, 3, 3}, {gpu}), rand({2, 45, 13, 19}, {gpu})},
                   {1, 3}},
-                 {"deform_conv.pairs"});
+                 {"deform_conv", "deform_conv.backward"});
     check_parity({FUNCTION(deform_conv(in[0], in[1], in[2], {}, {}, {.stride = 2, .padding = 1})),
                   {randn({2, 35, 5, 9, 11}, {gpu}), random_offsets({2, 81, 3, 5, 6}, 2, gpu),
                    randn({7, 35, 3, 3, 3}, {gpu})},

@@ -3,6 +3,7 @@
 tests/everyday_test.cpp has the same calls under the same names.
 """
 
+import itertools
 import math
 import sys
 from functools import partial
@@ -11,6 +12,9 @@ import torch
 import torch.nn.functional as F
 from safetensors.torch import save_file
 from torchvision.models.optical_flow.raft import CorrBlock
+from torchvision.ops import roi_align
+
+import tap_ops
 
 
 def r(*shape):
@@ -201,6 +205,39 @@ def cases():
            [r(2, 8, 3, 2), r(8), r(8), r(2, 8, 3, 2)])
 
 
+def sampling_cases():
+    def places(*shape):
+        return (2 * torch.randint(-64, 64, shape) + 1) / 64
+
+    for axes, x in ((2, r(2, 2, 4, 5)), (3, r(1, 2, 3, 2, 5))):
+        # Past both reflections; and the corners, where a padded image has a kink.
+        grid = 1.75 * places(len(x), *[2] * (axes - 1), 5, axes)
+        for mode in ("nearest", "bilinear", "bicubic")[:5 - axes]:
+            for padding in ("border", "zeros", "reflection"):
+                for corners in (False, True):
+                    given = grid.clone()
+                    if corners:
+                        given.view(-1, axes)[:2] = torch.tensor([[-1.0], [1.0]])
+                    yield (f"grid_sample_{axes}d_{mode}_{padding}_{int(corners)}",
+                           lambda x, g, how=(mode, padding, corners): F.grid_sample(x, g, *how), [x, given])
+    yield ("deformable_attention", lambda v, p, w: tap_ops.deformable_attention(v, [(3, 4), (2, 1)], p, w),
+           [r(2, 14, 2, 3), 0.5 + places(2, 3, 2, 2, 3, 2) / 4, r(2, 3, 2, 2, 3)])
+    yield ("deform_aggregate",
+           lambda x, o, m: tap_ops.deform_aggregate(x, o, m, (3, 3), (2, 1), (1, 2), (1, 2), 2, 0.5, True),
+           [r(1, 4, 3, 4), places(1, 2, 3, 32), r(1, 2, 3, 16)])
+    x, flow, metric = r(2, 2, 4, 5), places(2, 2, 4, 5), positive(2, 1, 4, 5)
+    yield "forward_warp", tap_ops.forward_warp, [x, flow]
+    yield "splat_average", lambda x, f: tap_ops.splat(x, f, torch.ones_like(x[:, :1])), [x, flow]
+    yield "splat_linear", tap_ops.splat, [x, flow, metric]
+    yield "splat_softmax", lambda x, f, m: tap_ops.splat(x, f, m.exp()), [x, flow, metric]
+    yield ("neighbourhood_attention", lambda q, k, v, t: tap_ops.neighbourhood_attention(q, k, v, (3, 2), (1, 2), t),
+           [r(1, 4, 5, 2, 3), r(1, 4, 5, 2, 3), r(1, 4, 5, 2, 2), r(2, 5, 3)])
+    boxes = torch.tensor([[0.75, 1.25, 5.5, 4.0], [-2.25, -1.5, 3.0, 8.75], [4.0, 2.5, 9.25, 3.0]])
+    yield ("roi_align",
+           lambda x, b, n: roi_align(x, torch.cat([n[:, None], b.detach()], 1), (3, 2), 1.0, 2, aligned=True),
+           [r(2, 3, 6, 7), boxes, torch.tensor([1, 0, 1])])
+
+
 def optimizer_results():
     start, target = r(700).double(), r(700).double()
     makers = {
@@ -227,7 +264,7 @@ def optimizer_results():
 if __name__ == "__main__":
     torch.manual_seed(0)
     tensors = optimizer_results()
-    for name, function, inputs in cases():
+    for name, function, inputs in itertools.chain(cases(), sampling_cases()):
         # Values that bf16 holds exactly let one expected result serve every precision.
         inputs = [x.bfloat16() if x.is_floating_point() else x for x in inputs]
         leaves = [x.double().requires_grad_() if x.is_floating_point() else x for x in inputs]

@@ -9,26 +9,12 @@ namespace {
 
 using namespace detail;
 
-Tensor run(ConvPass pass, const ConvProblem& problem, const Tensor& first, const Tensor& second) {
-  if (Tensor result = conv_depthwise(pass, problem, first, second); result.defined()) return result;
-#ifdef VISTAPE_WITH_CUDNN
-  // Exact f32 stays with cuBLAS, since cuDNN may pick transforms that lose digits.
-  const bool rounded =
-      first.dtype() == DType::bf16 || (first.dtype() == DType::f32 && allows_tf32());
-  if (first.device().is_cuda() && rounded && mode().cudnn && !mode().reference_kernels) {
-    if (Tensor result = conv_by_cudnn(pass, problem, first, second); result.defined())
-      return result;
-  }
-#endif
-  return conv_by_gemm(pass, problem, first, second);
-}
-
 Tensor recorded(const ConvProblem& problem, bool transposed, const ConvInputs& in,
                 Activation activation) {
   const Tensor weight =
       weight_as(in.weight, problem.weight_shape(), in.x.options(Layout::channels_last));
   const Tensor y =
-      run(transposed ? ConvPass::input_gradient : ConvPass::output, problem, in.x, weight);
+      conv_pass(transposed ? ConvPass::input_gradient : ConvPass::output, problem, in.x, weight);
   const Tensor result = add_bias(y, in.bias, activation);
   const Tensor saved = activation.is_none() ? Tensor() : y;
   const auto backward = [=, x = in.x, unpadded = in.weight.shape()](const Tensor& gradient,
@@ -36,12 +22,12 @@ Tensor recorded(const ConvProblem& problem, bool transposed, const ConvInputs& i
     const Tensor dy = add_bias_backward(saved, gradient, activation, grads);
     add_weight_gradient(grads, 1, [&] {
       const Tensor all =
-          run(ConvPass::weight_gradient, problem, transposed ? dy : x, transposed ? x : dy);
+          conv_pass(ConvPass::weight_gradient, problem, transposed ? dy : x, transposed ? x : dy);
       return all.shape() == unpadded ? all : gathered(all, {unpadded, all.strides()}, all.layout());
     });
     if (grads.needed(0))
-      grads.add(0,
-                run(transposed ? ConvPass::output : ConvPass::input_gradient, problem, dy, weight));
+      grads.add(0, conv_pass(transposed ? ConvPass::output : ConvPass::input_gradient, problem, dy,
+                             weight));
   };
   return record(transposed ? "conv_transpose" : "conv", {in.x, in.weight, in.bias}, result,
                 backward);
@@ -70,6 +56,21 @@ void require_weight_rank(std::string_view op, const Shape& input, const Shape& w
 #ifndef VISTAPE_WITH_CUDNN
 std::string detail::cudnn_name() { return {}; }
 #endif
+
+Tensor detail::conv_pass(ConvPass pass, const ConvProblem& problem, const Tensor& first,
+                         const Tensor& second) {
+  if (Tensor result = conv_depthwise(pass, problem, first, second); result.defined()) return result;
+#ifdef VISTAPE_WITH_CUDNN
+  // Exact f32 stays with cuBLAS, since cuDNN may pick transforms that lose digits.
+  const bool rounded =
+      first.dtype() == DType::bf16 || (first.dtype() == DType::f32 && allows_tf32());
+  if (first.device().is_cuda() && rounded && mode().cudnn && !mode().reference_kernels) {
+    if (Tensor result = conv_by_cudnn(pass, problem, first, second); result.defined())
+      return result;
+  }
+#endif
+  return conv_by_gemm(pass, problem, first, second);
+}
 
 Tensor detail::wide_conv(const ConvProblem& problem, bool transposed, const ConvInputs& in,
                          Activation activation) {

@@ -55,6 +55,9 @@ Tensor thin_conv(const ConvProblem& problem, bool transposed, const ConvInputs& 
 /// which it takes in the order x, y, weight. x and y are channels-last.
 enum class ConvPass { input_gradient, output, weight_gradient };
 
+/// By the best of those below.
+Tensor conv_pass(ConvPass pass, const ConvProblem& problem, const Tensor& first,
+                 const Tensor& second);
 Tensor conv_by_gemm(ConvPass pass, const ConvProblem& problem, const Tensor& first,
                     const Tensor& second);
 /// A pass of a 1-D or 2-D convolution with one channel to each group, in f32 or bf16. Undefined for

@@ -7,17 +7,37 @@
 // corners of that. Bit i of a corner's number says that it is the higher along axis i.
 namespace vt::detail {
 
-template <class A, class Index, int kAxes>
+/// What the patches are sampled from, all channels-last.
+struct Sampling {
+  ConvProblem problem;
+  int64_t deformable_groups;
+  Tensor x, offset, mask;
+
+  int64_t per_group() const { return problem.in_channels / problem.groups; }
+  int64_t per_deformable_group() const { return problem.in_channels / deformable_groups; }
+  int64_t rows(int64_t pixels) const { return pixels * deformable_groups * problem.window.taps(); }
+  /// Counting a ring of others around x.
+  int64_t cells_in_sample() const {
+    int64_t cells = deformable_groups;
+    for (const int64_t side : x.shape().sub(2)) cells *= side + 3;
+    return cells;
+  }
+  void dispatch_axes(const auto& body) const {
+    problem.window.rank == 2 ? body.template operator()<2>() : body.template operator()<3>();
+  }
+};
+
+template <int kAxes>
 struct alignas(16) Landing {
   static constexpr int kCorners = 1 << kAxes;
-  using PerCorner = Pack<A, kCorners>;
+  using PerCorner = Pack<float, kCorners>;
 
-  std::make_unsigned_t<Index> low_corner;  ///< With the fractions, 0 if no corner is inside.
-  unsigned inside;                         ///< A bit for each corner.
-  Index patch, index;                      ///< Into the patches and the mask.
-  A modulation, fraction[3];
+  unsigned low_corner;  ///< With the fractions, 0 if no corner is inside.
+  unsigned inside;      ///< A bit for each corner.
+  int patch, index;     ///< Into the patches, and the mask or -1 past the last row.
+  float modulation, fraction[3];
 
-  VT_HD PerCorner weights(A total) const {
+  VT_HD PerCorner weights(float total) const {
     PerCorner w = {total};
     VT_UNROLL
     for (int axis = 0; axis < kAxes; ++axis) {
@@ -31,7 +51,7 @@ struct alignas(16) Landing {
 
   /// From a value at each corner: the slope by each offset, before modulation, and last by the
   /// mask.
-  VT_HD Pack<A, 4> slopes(PerCorner at) const {
+  VT_HD Pack<float, 4> slopes(PerCorner at) const {
     // Interpolating along axis i leaves the slope by it in at[1 << i].
     VT_UNROLL
     for (int i = 0; i < kAxes; ++i) {
@@ -45,14 +65,14 @@ struct alignas(16) Landing {
   }
 };
 
-/// The offsets of a chunk of a Sampling, with sizes that fit an Index.
-template <class A, class Index, int kAxes>
+/// The offsets of a chunk of a Sampling.
+template <int kAxes>
 struct OffsetField {
   struct {
-    Index in, out, kernel, stride, padding, dilation, pitch;
+    int in, out, kernel, stride, padding, dilation, pitch;
   } axes[kAxes];
-  Index rows, first_row, first_sample, taps, groups, channels, per_group, per_deformable_group;
-  const A *offset, *mask;  ///< The mask may be null.
+  int rows, first_row, first_sample, taps, groups, channels, per_group, per_deformable_group;
+  const float *offset, *mask;  ///< The mask may be null.
 
   OffsetField(const Sampling& s, Patches::Chunk chunk)
       : rows(s.rows(chunk.count)),
@@ -63,58 +83,57 @@ struct OffsetField {
         channels(s.problem.in_channels),
         per_group(s.per_group()),
         per_deformable_group(s.per_deformable_group()),
-        offset(s.offset.data<A>(kNhwc)),
-        mask(data_or_null<A>(s.mask, kNhwc)) {
+        offset(s.offset.data<float>(kNhwc)),
+        mask(data_or_null<float>(s.mask, kNhwc)) {
     for (int i = 0; i < kAxes; ++i) {
       const Sliding::Axis& a = s.problem.window.axes[3 - kAxes + i];
-      axes[i] = {Index(a.in),
-                 Index(a.out),
-                 Index(a.kernel),
-                 Index(a.stride),
-                 Index(a.padding),
-                 Index(a.dilation),
-                 Index(strides_of(s.x.shape(), kNhwc)[2 + i])};
+      axes[i] = {int(a.in),
+                 int(a.out),
+                 int(a.kernel),
+                 int(a.stride),
+                 int(a.padding),
+                 int(a.dilation),
+                 int(strides_of(s.x.shape(), kNhwc)[2 + i])};
     }
   }
 
   /// Where a channel lies in a tap's patch.
-  VT_HD Index spread(Index channel) const {
+  VT_HD int spread(int channel) const {
     return channel + (per_group == channels ? 0 : channel / per_group * per_group * (taps - 1));
   }
-  template <class Unsigned>
-  VT_HD Unsigned place(Unsigned low_corner, int corner) const {
+  VT_HD unsigned place(unsigned low_corner, int corner) const {
     for (int i = 0; i < kAxes; ++i) low_corner += (corner >> i & 1) * axes[i].pitch;
     return low_corner;
   }
 
-  struct Row : Landing<A, Index, kAxes> {
-    Index first_channel;  ///< The low corner includes it, and the patch does not.
-    Index cell;           ///< Its number, counting a ring of others around x.
+  struct Row : Landing<kAxes> {
+    int first_channel;  ///< The low corner includes it, and the patch does not.
+    int cell;           ///< Its number, counting a ring of others around x.
   };
 
   /// With `passes_nan`, an offset that is NaN makes the modulation so.
-  VT_HD Row land(Index row, bool passes_nan) const {
+  VT_HD Row land(int row, bool passes_nan) const {
     Row r = {{0, (1U << (1 << kAxes)) - 1, 0, first_row + row, 1, {}}, 0, 0};
     if (mask != nullptr) r.modulation = mask[r.index];
-    Index pixel = r.index, cells = groups;
-    auto tap = static_cast<int>(take_coordinate(pixel, taps));
+    int pixel = r.index, cells = groups;
+    int tap = take_coordinate(pixel, taps);
     r.cell = groups == 1 ? 0 : take_coordinate(pixel, groups);
     r.low_corner = r.first_channel = r.cell * per_deformable_group;
     r.patch = (row - tap - r.cell * taps) * per_deformable_group + tap * per_group;
     VT_UNROLL
     for (int i = kAxes - 1; i >= 0; --i) {
       const auto& axis = axes[i];
-      const Index origin = take_coordinate(pixel, axis.out) * axis.stride - axis.padding;
-      const Position<A> at(
+      const int origin = take_coordinate(pixel, axis.out) * axis.stride - axis.padding;
+      const Position<float> at(
           origin + (i == 0 ? tap : take_coordinate(tap, axis.kernel)) * axis.dilation,
           offset[r.index * kAxes + i]);
-      const auto low = static_cast<Index>(clamped<int64_t>(at.low, -2, axis.in));
+      const auto low = static_cast<int>(clamped<int64_t>(at.low, -2, axis.in));
       const unsigned high_corners = i == 0 ? 0xAA : i == 1 ? 0xCC : 0xF0;
       if (low < 0 || low == axis.in || at.is_nan()) r.inside &= high_corners;
       if (low == -2 || low + 1 >= axis.in || at.is_nan()) r.inside &= ~high_corners;
       if (at.is_nan() && passes_nan) r.modulation = NAN;
       r.fraction[i] = at.fraction;
-      r.low_corner += static_cast<decltype(r.low_corner)>(low) * axis.pitch;
+      r.low_corner += static_cast<unsigned>(low) * axis.pitch;
       r.cell += (low + 2) * cells;
       cells *= axis.in + 3;
     }
@@ -123,23 +142,6 @@ struct OffsetField {
     if (r.inside == 0) r = {{0, 0, r.patch, r.index, r.modulation, {}}, r.first_channel, r.cell};
     return r;
   }
-};
-
-/// What a pass over the rows reads and writes. Without gradients it only fills the patches.
-template <class T, class A = Compute<T>>
-struct SampledTensors {
-  const T* x;
-  T* patches;
-  bool has_gradient, refills;
-  A *doffset, *dmask;  ///< Null if not needed.
-
-  SampledTensors(const Sampling& s, const Tensor& values, const SamplingGradients& to)
-      : x(s.x.data<T>(kNhwc)),
-        patches(values.mutable_data<T>()),
-        has_gradient(to.need_patches()),
-        refills(!has_gradient || to.dweight.defined()),
-        doffset(mutable_data_or_null<A>(to.doffset, kNhwc)),
-        dmask(mutable_data_or_null<A>(to.dmask, kNhwc)) {}
 };
 
 }  // namespace vt::detail

@@ -29,7 +29,11 @@ Tensor deform_conv(const Tensor& x, const Tensor& offset, const Tensor& weight, 
   if (mode().reference_kernels)
     return to(detail::deform_conv_reference(problem, in, offset, mask), result);
   const auto tuned = [&](const detail::ConvProblem& packed, const detail::ConvInputs& padded) {
-    return detail::deform_conv_by_functors(packed, padded, offset, mask);
+    if constexpr (detail::kWithCuda) {
+      Tensor y = detail::deform_conv_by_cell_cuda(packed, padded, offset, mask);
+      if (y.defined()) return y;
+    }
+    return detail::deform_conv_by_taps(packed, padded, offset, mask);
   };
   return fields > 1 ? tuned(problem, in) : detail::in_whole_packs(problem, false, in, tuned);
 }

@@ -1,6 +1,7 @@
 // However rough the offsets, about as many rows as there are taps fall in each cell of x. So the
 // rows are sorted by cell, and a team of lanes takes a run of them. It keeps the cell's corners and
 // their gradients in registers, which divides the loads of x and the atomics by that number.
+#include <vistape/ops/nn/bias.h>
 #include <vistape/ops/support/load_if.h>
 #include <vistape/ops/support/tiles.h>
 #include <vistape/ops/vision/deform_conv/cell.h>
@@ -13,18 +14,13 @@ constexpr int kWarps = 4, kThreads = 32 * kWarps;
 constexpr int kRun = 32;       // The rows of one team.
 constexpr int kStage = 8;      // Those whose gradients it loads at once.
 constexpr int kMostTeams = 4;  // In a warp.
-constexpr int V = kScatterWidth;
+constexpr int V = 4;           // What one atomic adds.
 using Values = Pack<float, V>;
-
-template <int kAxes>
-using Field = OffsetField<float, int, kAxes>;
-template <int kAxes>
-using Visit = Landing<float, int, kAxes>;  // Its index is -1 past the last row.
 
 // A counting sort. Each row draws a rank in its cell, and goes after the rows of earlier cells.
 // Their order matters too: near cells share sectors of the patches and the offsets.
 template <int kAxes>
-__global__ void rank_rows(Field<kAxes> f, int* counts, int2* ranks) {
+__global__ void rank_rows(OffsetField<kAxes> f, int* counts, int2* ranks) {
   const int row = block_index() * kThreads + thread_index();
   if (row >= f.rows) return;
   const int cell = f.land(row, false).cell;
@@ -65,7 +61,7 @@ struct CurrentCell {
   unsigned low_corner = 0, inside = 0;
   Values pixels[kCorners] = {}, sums[kCorners] = {};
 
-  __device__ void flush(const Field<kAxes>& f, float* dx) {
+  __device__ void flush(const OffsetField<kAxes>& f, float* dx) {
     VT_UNROLL
     for (int corner = 0; corner < kCorners; ++corner) {
       if (has_bit(inside, corner))
@@ -74,7 +70,7 @@ struct CurrentCell {
     }
   }
 
-  __device__ void move_to(const Field<kAxes>& f, const Visit<kAxes>& visit, const auto* x) {
+  __device__ void move_to(const OffsetField<kAxes>& f, const Landing<kAxes>& visit, const auto* x) {
     low_corner = visit.low_corner;
     inside = visit.inside;
     VT_UNROLL
@@ -83,7 +79,7 @@ struct CurrentCell {
   }
 
   /// Returns the row's sample, and adds its gradient to the sums.
-  __device__ Values sample(const Visit<kAxes>& visit, const Values& given) {
+  __device__ Values sample(const Landing<kAxes>& visit, const Values& given) {
     const auto weights = visit.weights(visit.modulation);
     Values value = pixels[0] * weights[0];
     for (int corner = 1; corner < kCorners; ++corner) value += pixels[corner] * weights[corner];
@@ -91,7 +87,7 @@ struct CurrentCell {
     return value;
   }
 
-  __device__ Values slopes(const Visit<kAxes>& visit, const Values& given) const {
+  __device__ Values slopes(const Landing<kAxes>& visit, const Values& given) const {
     Pack<float, kCorners> matches;
     for (int corner = 0; corner < kCorners; ++corner) matches[corner] = given.dot(pixels[corner]);
     return visit.slopes(matches);
@@ -107,17 +103,20 @@ __device__ void store_streaming(bf16* to, const Values& v) {
 }
 
 template <class T>
-struct Sweep : SampledTensors<T> {
-  float* dx;
+struct Sweep {
+  const T* x;
+  T* patches;  // Backward reads their gradient there, and then refills them for the weight's.
+  bool has_gradient, refills;
+  float *dx, *doffset, *dmask;  // Null if not needed.
   const int* order;
   int slices, lanes, teams;  // A row's packs are cut into slices, each for a team of lanes.
 };
 
 template <class T, int kAxes, bool kBackward>
 __global__ void __launch_bounds__(kThreads, (kAxes == 3 ? 4 : 6) + (kBackward ? 0 : 2))
-    sample_by_cell(Field<kAxes> f, Sweep<T> w) {
+    sample_by_cell(OffsetField<kAxes> f, Sweep<T> w) {
   // The padding keeps the teams, and the rows of a stage, in different banks.
-  __shared__ Visit<kAxes> all_visits[kWarps][kMostTeams][kRun + 1];
+  __shared__ Landing<kAxes> all_visits[kWarps][kMostTeams][kRun + 1];
   __shared__ Values all_stages[kWarps][kBackward ? kStage : 1][33];
   auto& visits = all_visits[thread_index() / 32];
   auto& stage = all_stages[thread_index() / 32];
@@ -126,7 +125,7 @@ __global__ void __launch_bounds__(kThreads, (kAxes == 3 ? 4 : 6) + (kBackward ? 
   const int slice = take_coordinate(warp, w.slices);
   for (int team = 0; team < w.teams; ++team) {
     const int place = (warp * w.teams + team) * kRun + lane;
-    typename Field<kAxes>::Row row = {{0, 0, 0, -1, 0, {}}, 0, 0};
+    typename OffsetField<kAxes>::Row row = {{0, 0, 0, -1, 0, {}}, 0, 0};
     if (place < f.rows) row = f.land(w.order[place], !kBackward);
     row.patch += f.spread(row.first_channel);
     visits[team][lane] = row;
@@ -182,26 +181,14 @@ __global__ void __launch_bounds__(kThreads, (kAxes == 3 ? 4 : 6) + (kBackward ? 
   if (scatters) cell.flush(f, w.dx + channel);
 }
 
-}  // namespace
-
-Tensor rows_by_cell_cuda(const Sampling& s, Patches::Chunk chunk) {
-  // Sorting pays for rows of a few sectors, and patches that fill the card.
-  constexpr int64_t kNarrowest = 32, kFewestValues = 1 << 23;
+// The chunk's rows, with those of a cell together.
+Tensor rows_by_cell(const Sampling& s, Patches::Chunk chunk) {
   const Sliding& window = s.problem.window;
-  const int64_t narrow = std::min(s.per_group(), s.per_deformable_group());
-  const int64_t wide = std::max(s.per_group(), s.per_deformable_group());
-  const int64_t rows = s.rows(chunk.count), values = rows * s.per_deformable_group();
-  int64_t per_sample = s.deformable_groups;
-  for (int i = 3 - window.rank; i < 3; ++i) per_sample *= window.axes[i].in + 3;
-  if (!may_tune(s.x) || narrow < kNarrowest || narrow % V != 0 || wide % narrow != 0 ||
-      values < kFewestValues ||
-      std::max({per_sample * window.batch, s.x.numel(), s.offset.numel(), values}) > 1 << 30)
-    return {};
-
+  const int64_t rows = s.rows(chunk.count);
   const Device device = s.x.device();
   const int64_t samples =
       ceil_div(chunk.first + chunk.count, window.out_pixels()) - chunk.first / window.out_pixels();
-  const auto cells = static_cast<int>(samples * per_sample);
+  const auto cells = static_cast<int>(samples * s.cells_in_sample());
   int64_t all_levels = level_size(1);
   for (int n = cells; n > 1; n = (n + 31) / 32) all_levels += level_size(n);
   const Tensor counts = zeros({all_levels}, {device, DType::i32});
@@ -211,8 +198,8 @@ Tensor rows_by_cell_cuda(const Sampling& s, Patches::Chunk chunk) {
   auto* ranks = static_cast<int2*>(scratch.mutable_bytes());
   const KernelShape by_row = {ceil_div(rows, kThreads), kThreads};
   s.dispatch_axes([&]<int kAxes>() {
-    launch_kernel("deform_conv", device, rank_rows<kAxes>, by_row, Field<kAxes>(s, chunk), starts,
-                  ranks);
+    launch_kernel("deform_conv", device, rank_rows<kAxes>, by_row, OffsetField<kAxes>(s, chunk),
+                  starts, ranks);
   });
   int* level = starts;
   for (int n = cells; n > 1; level += level_size(n), n = (n + 31) / 32) {
@@ -224,8 +211,14 @@ Tensor rows_by_cell_cuda(const Sampling& s, Patches::Chunk chunk) {
   return order;
 }
 
-void sample_by_cell_cuda(const Sampling& s, Patches::Chunk chunk, const Tensor& order,
-                         const Tensor& patches, const SamplingGradients& to) {
+// Each is undefined if it is not needed. dx is added to, and the rest are set.
+struct SamplingGradients {
+  Tensor dx, doffset, dmask, dweight;
+  bool need_patches() const { return dx.defined() || doffset.defined() || dmask.defined(); }
+};
+
+void sweep_cells(const Sampling& s, Patches::Chunk chunk, const Tensor& order,
+                 const Tensor& patches, const SamplingGradients& to) {
   const bool is_backward = to.need_patches() || to.dweight.defined();
   const auto packs = static_cast<int>(s.per_deformable_group() / V);
   const int slices = (packs + 31) / 32, lanes = (packs + slices - 1) / slices;
@@ -233,8 +226,13 @@ void sample_by_cell_cuda(const Sampling& s, Patches::Chunk chunk, const Tensor& 
   for (const Tensor& sums : {to.doffset, to.dmask})
     if (sums.defined() && slices > 1 && chunk.first == 0) sums.fill(0);
   dispatch_tuned(s.x.dtype(), [&]<class T>() {
-    const Sweep<T> sweep{{s, patches, to},
+    const Sweep<T> sweep{s.x.data<T>(kNhwc),
+                         patches.mutable_data<T>(),
+                         to.need_patches(),
+                         !to.need_patches() || to.dweight.defined(),
                          mutable_data_or_null<float>(to.dx, kNhwc),
+                         mutable_data_or_null<float>(to.doffset, kNhwc),
+                         mutable_data_or_null<float>(to.dmask, kNhwc),
                          order.data<int>(),
                          slices,
                          lanes,
@@ -244,9 +242,75 @@ void sample_by_cell_cuda(const Sampling& s, Patches::Chunk chunk, const Tensor& 
                     patches.device(),
                     is_backward ? sample_by_cell<T, kAxes, true> : sample_by_cell<T, kAxes, false>,
                     {ceil_div(ceil_div(order.numel(), teams * kRun) * slices, kWarps), kThreads},
-                    Field<kAxes>(s, chunk), sweep);
+                    OffsetField<kAxes>(s, chunk), sweep);
     });
   });
+}
+
+// Sorting pays for rows of a few sectors, and patches that fill the card.
+bool sorting_pays(const Sampling& s) {
+  constexpr int64_t kNarrowest = 32, kFewestValues = 1 << 23;
+  const Sliding& window = s.problem.window;
+  const auto [narrow, wide] = std::minmax({s.per_group(), s.per_deformable_group()});
+  const int64_t values =
+      smaller(s.rows(window.batch * window.out_pixels()) * s.per_deformable_group(),
+              mode().workspace_bytes / size_of(s.x.dtype()));
+  return may_tune(s.x) && !mode().deterministic && narrow >= kNarrowest && narrow % V == 0 &&
+         wide % narrow == 0 && values >= kFewestValues &&
+         std::max({s.cells_in_sample() * window.batch, s.x.numel(), s.offset.numel(), values}) <=
+             1 << 30;
+}
+
+void pull_by_cell(const Sampling& s, const std::vector<Tensor>& orders, const Tensor& weight,
+                  const Tensor& dy, Gradients& grads) {
+  const TensorOptions sums = s.offset.options(kNhwc);
+  const SamplingGradients to{grads.needed(0) ? zeros(s.x.shape(), sums) : Tensor(),
+                             grads.needed(3) ? empty(s.offset.shape(), sums) : Tensor(),
+                             grads.needed(4) ? empty(s.mask.shape(), sums) : Tensor(),
+                             grads.needed(1) ? zeros(weight.shape(), sums) : Tensor()};
+  if (!to.need_patches() && !to.dweight.defined()) return;
+  const Patches buffer(s.problem, s.x.options(), mode().workspace_bytes);
+  const Tensor weights = to.need_patches() ? weights_for_patches(s.problem, weight) : Tensor();
+  auto order = orders.begin();
+  for (const Patches::Chunk chunk : buffer.chunks()) {
+    if (to.need_patches()) buffer.from_output_gradient(chunk, weights, dy);
+    sweep_cells(s, chunk, *order++, buffer.values(), to);
+    if (to.dweight.defined()) buffer.to_weight_gradient(chunk, dy, to.dweight);
+  }
+  grads.add(0, to.dx);
+  grads.add(1, to.dweight);
+  grads.add(3, to.doffset);
+  grads.add(4, to.dmask);
+}
+
+}  // namespace
+
+Tensor deform_conv_by_cell_cuda(const ConvProblem& problem, const ConvInputs& in,
+                                const Tensor& offset, const Tensor& mask) {
+  Sampling s{problem, offset.size(1) / problem.window.taps() / problem.window.rank, in.x, offset,
+             mask};
+  if (!sorting_pays(s)) return {};
+  for (Tensor* field : {&s.offset, &s.mask})
+    *field = converted(*field, in.x.options(DType::f32, kNhwc));
+  // Tensor cores are fastest when both factors run along the sum, as a channels-last weight does.
+  const Tensor weight = converted(in.weight, in.x.options(kNhwc));
+  const int64_t groups = problem.groups, width = problem.out_channels / groups;
+  const int64_t depth = weight.numel() / problem.out_channels;
+  const Patches buffer(problem, in.x.options(), mode().workspace_bytes);
+  const Tensor y = empty(problem.output_shape(), in.x.options(kNhwc));
+  std::vector<Tensor> orders;
+  for (const Patches::Chunk chunk : buffer.chunks()) {
+    sweep_cells(s, chunk, orders.emplace_back(rows_by_cell(s, chunk)), buffer.values(), {});
+    gemm({chunk.count, width, depth, groups}, {buffer.values(), groups * depth, depth},
+         {weight, depth, depth * width, 0, true},
+         {y, groups * width, width, chunk.first * groups * width});
+  }
+  add_bias(y, in.bias);
+  return record("deform_conv", {in.x, in.weight, in.bias, offset, mask}, y,
+                [s, orders, weight](const Tensor& gradient, Gradients& grads) {
+                  pull_by_cell(s, orders, weight, add_bias_backward({}, gradient, {}, grads),
+                               grads);
+                });
 }
 
 }  // namespace vt::detail

@@ -4,8 +4,7 @@
 // full is left to be scattered.
 #include <vistape/ops/support/load_if.h>
 #include <vistape/ops/support/warp_tile.h>
-#include <vistape/ops/vision/sample/footprint.h>
-#include <vistape/tensor/scatter.h>
+#include <vistape/ops/vision/sample/gaussian.h>
 
 namespace vt::detail {
 namespace {
@@ -20,28 +19,48 @@ struct Lists {
   uint8_t* is_left;
 };
 
-// Calls visit(tile) once for each tile along an axis that the taps read. They are in order.
-template <class Taps, class Visit>
-__device__ void for_each_tile(const Taps& taps, const Visit& visit) {
-  int last = -1;
-  VT_UNROLL
-  for (int k = 0; k < taps.count(); ++k) {
-    const int index = taps[k].index;
-    if (index / kTileSide != last) visit(last = index / kTileSide);
-  }
-}
+// The rule's cells, one axis at a time.
+struct Footprints {
+  GaussianRule rule;
+  const float* flow;
+  int width, height, out_width, out_height, channels;
 
-template <class Filter>
-__global__ void list_readers(WarpGeometry g, Filter filter, const float* flow, int pixels,
-                             Lists lists) {
+  VT_HD int origin(int pixel, bool is_down) const {
+    return is_down ? pixel / out_width % out_height : pixel % out_width;
+  }
+
+  /// Calls visit(index, weight) for a pixel's cells along an axis, in order.
+  template <class Visit>
+  VT_HD void for_each_cell(int pixel, bool is_down, const Visit& visit) const {
+    const float* own = flow + int64_t{3} * pixel;
+    if (std::isnan(own[0]) || std::isnan(own[1]) || std::isnan(own[2])) return;
+    for (int block = 0; block < rule.blocks(); ++block) {
+      const auto cells = rule.along<Dual<float, 0>>(own[is_down], origin(pixel, is_down), own[2],
+                                                    block, is_down ? height : width);
+      VT_UNROLL
+      for (int i = 0; i < 4; ++i)
+        if (cells.index[i] >= 0) visit(cells.index[i], cells.weight[i].value);
+    }
+  }
+
+  /// Calls visit(tile) for the tiles from the first of those cells to the last.
+  template <class Visit>
+  __device__ void for_each_tile(int pixel, bool is_down, const Visit& visit) const {
+    const int low = linear_at(flow[int64_t{3} * pixel + is_down], origin(pixel, is_down)).index[0];
+    const auto tile = [&](int step) {
+      return clamped(low + step * rule.dilation, 0, (is_down ? height : width) - 1) / kTileSide;
+    };
+    for (int i = tile(1 - rule.side / 2); i <= tile(rule.side / 2); ++i) visit(i);
+  }
+};
+
+__global__ void list_readers(Footprints g, int pixels, Lists lists) {
   const int pixel = block_index() * kGatherThreads + thread_index();
   if (pixel >= pixels) return;
-  const auto footprint = Footprint<float, Filter>::of(g, filter, flow, pixel);
-  const int sample = pixel / static_cast<int>(g.out_height * g.out_width);
+  const int sample = pixel / (g.out_height * g.out_width);
   bool is_left = false;
-  for_each_tile(footprint.rows, [&](int y) {
-    for_each_tile(footprint.columns, [&](int x) {
-      if (footprint.is_nan()) return;
+  g.for_each_tile(pixel, true, [&](int y) {
+    g.for_each_tile(pixel, false, [&](int x) {
       const int tile = (sample * lists.down + y) * lists.across + x;
       // Neighbours mostly join the same list, and one atomic serves them all.
       const unsigned peers = __match_any_sync(__activemask(), tile);
@@ -57,16 +76,13 @@ __global__ void list_readers(WarpGeometry g, Filter filter, const float* flow, i
 
 using Weights = Pack<float, kTileSide>;
 
-// The taps' weights by their place in a tile; minus zero where there is none.
-template <class Taps>
-__device__ Weights weights_in_tile(const Taps& taps, int start) {
+// A pixel's weights by their place in a tile; minus zero where there is none.
+__device__ Weights weights_in_tile(const Footprints& g, int pixel, bool is_down, int start) {
   Weights weights = {-0.0F, -0.0F, -0.0F, -0.0F};
-  VT_UNROLL
-  for (int k = 0; k < taps.count(); ++k) {
-    const Tap<float> tap = taps[k];
+  g.for_each_cell(pixel, is_down, [&](int index, float weight) {
     for (int i = 0; i < kTileSide; ++i)
-      if (tap.index == start + i) weights[i] += tap.weight;
-  }
+      if (index == start + i) weights[i] += weight;
+  });
   return weights;
 }
 
@@ -142,14 +158,13 @@ struct TileSums {
   }
 };
 
-template <class T, class Filter>
+template <class T>
 __global__ void __launch_bounds__(kGatherThreads, 5)
-    gather_tiles(WarpGeometry g, Filter filter, const float* flow, Lists lists, const T* dy,
-                 float* dx, bool adds) {
+    gather_tiles(Footprints g, Lists lists, const T* dy, float* dx, bool adds) {
   __shared__ Readers each_warp[kGatherThreads / 32];
   Readers& readers = each_warp[thread_index() / 32];
   const int lane = thread_index() % 32;
-  const auto channels = static_cast<int>(g.channels);
+  const int width = g.width, height = g.height, channels = g.channels;
   int tile = block_index() * (kGatherThreads / 32) + thread_index() / 32;
   TileSums totals{take_coordinate(tile, (channels + kBand - 1) / kBand) * kBand, channels};
   if (tile >= lists.tiles) return;
@@ -162,18 +177,16 @@ __global__ void __launch_bounds__(kGatherThreads, 5)
     prefetch(dy + pixel * channels + totals.first_channel,
              smaller(kBand, channels - totals.first_channel));
     const bool takes = start + lane < count && lists.is_left[pixel] == 0;
-    const auto footprint = Footprint<float, Filter>::of(g, filter, flow, pixel);
     constexpr int kNowhere = -2 * kTileSide;
     __syncwarp();
     readers.sources[lane] = takes ? pixel * channels : -1;
-    readers.by_row[lane] = weights_in_tile(footprint.rows, takes ? top : kNowhere);
-    readers.by_column[lane] = weights_in_tile(footprint.columns, takes ? left : kNowhere);
+    readers.by_row[lane] = weights_in_tile(g, pixel, true, takes ? top : kNowhere);
+    readers.by_column[lane] = weights_in_tile(g, pixel, false, takes ? left : kNowhere);
     __syncwarp();
 #pragma unroll 1
     for (int first = 0; first < smaller(32, count - start); first += TileSums::kAtOnce)
       totals.add(readers, first, dy);
   }
-  const auto width = static_cast<int>(g.width), height = static_cast<int>(g.height);
   totals.for_each_pack([&](int row, int column, int channel, int part, int place) {
     if (top + row >= height || left + column >= width) return;
     const int at = ((sample * height + top + row) * width + left + column) * channels + channel;
@@ -183,21 +196,44 @@ __global__ void __launch_bounds__(kGatherThreads, 5)
   });
 }
 
+template <class T>
+struct ScatterLeft {
+  Footprints g;
+  const uint8_t* is_left;
+  const T* dy;
+  Scatter<float> dx;
+
+  VT_HD void operator()(int64_t pixel, Lanes lanes) const {
+    if (is_left[pixel] == 0) return;
+    const int64_t top = pixel / (int64_t{g.out_height} * g.out_width) * g.height;
+    g.for_each_cell(int(pixel), true, [&](int row, float down) {
+      g.for_each_cell(int(pixel), false, [&](int column, float across) {
+        for (const int64_t pack : lanes) {
+          dx.add(((top + row) * g.width + column) * g.channels + 4 * pack,
+                 load<4>(dy + pixel * g.channels + 4 * pack) * (down * across));
+        }
+      });
+    });
+  }
+};
+
 }  // namespace
 
-template <class Filter>
-Tensor gather_gradient_cuda(const WarpGeometry& g, const Filter& filter, const Tensor& flow,
-                            const Tensor& dy, const Tensor& dx, bool adds) {
+void gather_gradient_cuda(const GaussianRule& rule, const Shape& image, const Tensor& flow,
+                          const Tensor& dy, Gradients& grads) {
+  const Tensor field = converted(flow, flow.options(DType::f32, kNhwc));
+  const Footprints g{rule,          field.data<float>(kNhwc), int(image[3]),
+                     int(image[2]), int(dy.size(3)),          int(dy.size(2)),
+                     int(image[1])};
   const int64_t down = ceil_div(g.height, kTileSide), across = ceil_div(g.width, kTileSide);
   const int64_t tiles = dy.size(0) * down * across, pixels = dy.numel() / g.channels;
   // Room for a flow that packs pixels four times as densely, but never for more than dy holds.
-  const int64_t reach =
-      kTileSide + (filter.taps - 1) * std::min<int64_t>(filter.dilation, kTileSide);
+  const int64_t reach = kTileSide + (rule.side - 1) * rule.dilation;
   const int64_t capacity =
-      smaller(smaller(reach * reach / 4, g.channels) * pixels / tiles + 32, INT32_MAX / tiles);
+      smaller(smaller(reach * reach / 4, image[1]) * pixels / tiles + 32, INT32_MAX / tiles);
   const Tensor counts = zeros({tiles}, {dy.device(), DType::i32});
   const Tensor readers = empty({tiles, capacity}, counts.options());
-  Tensor is_left = empty({pixels}, {dy.device(), DType::u8});
+  const Tensor is_left = empty({pixels}, {dy.device(), DType::u8});
   const Lists lists{int(down),
                     int(across),
                     int(tiles),
@@ -205,26 +241,27 @@ Tensor gather_gradient_cuda(const WarpGeometry& g, const Filter& filter, const T
                     counts.mutable_data<int>(),
                     readers.mutable_data<int>(),
                     is_left.mutable_data<uint8_t>()};
-  const auto* field = flow.data<float>(flow.layout());
-  launch_kernel("sample.gather", dy.device(), list_readers<Filter>,
-                {ceil_div(pixels, kGatherThreads), kGatherThreads}, g, filter, field, pixels,
-                lists);
+  launch_kernel("sample.gather", dy.device(), list_readers,
+                {ceil_div(pixels, kGatherThreads), kGatherThreads}, g, pixels, lists);
+  // A gather needs no zeros to start from, but bf16 is rounded only after the tape's last sum.
+  const bool is_fresh = dy.dtype() == DType::f32;
+  const Tensor dx = is_fresh ? empty(image, dy.options(kNhwc)) : grads.buffer(0, kNhwc, true);
   dispatch_tuned(dy.dtype(), [&]<class T>() {
+    auto* sums = dx.mutable_data<float>(kNhwc);
     launch_kernel(
-        "sample.gather", dy.device(), gather_tiles<T, Filter>,
+        "sample.gather", dy.device(), gather_tiles<T>,
         {ceil_div(tiles * ceil_div(g.channels, kBand), kGatherThreads / 32), kGatherThreads}, g,
-        filter, field, lists, dy.data<T>(kNhwc), dx.mutable_data<float>(kNhwc), adds);
+        lists, dy.data<T>(kNhwc), sums, !is_fresh);
+    launch_on_gpu(dy.device(), Rows{pixels, g.channels / 4, 1, 4},
+                  ScatterLeft<T>{g, lists.is_left, dy.data<T>(kNhwc), {sums}});
   });
-  return is_left;
+  if (is_fresh) grads.add(0, dx);
 }
 
-bool gather_pays(const Tensor& dy, int64_t dilation) {
-  return has_mma(dy.device()) && dy.size(1) >= 32 && dy.numel() >= 1 << 22 && dilation <= 2;
+bool gathered_gradient_pays(const GaussianRule& rule, const Tensor& x, const Shape& y) {
+  return may_tune(x) && has_mma(x.device()) && !mode().deterministic && y[1] >= 32 &&
+         y.numel() >= 1 << 22 && std::max(x.numel(), y.numel()) <= INT32_MAX &&
+         rule.dilation <= 2 && rule.side <= 16;
 }
-
-template Tensor gather_gradient_cuda(const WarpGeometry&, const Gaussian<4>&, const Tensor&,
-                                     const Tensor&, const Tensor&, bool);
-template Tensor gather_gradient_cuda(const WarpGeometry&, const Gaussian<0>&, const Tensor&,
-                                     const Tensor&, const Tensor&, bool);
 
 }  // namespace vt::detail

@@ -6,15 +6,22 @@
 namespace vt::detail {
 namespace {
 
-VT_HD Entry at_or_border(const Input& x, int64_t n, int64_t c, int64_t row, int64_t column) {
-  return x(n, c, clamped<int64_t>(row, 0, x.size[2] - 1),
-           clamped<int64_t>(column, 0, x.size[3] - 1));
+VT_HD int64_t source_of(int64_t index, int64_t size, WarpPadding padding) {
+  if (padding == WarpPadding::zeros) return index;
+  if (padding == WarpPadding::border) return clamped<int64_t>(index, 0, size - 1);
+  const int64_t phase = (index % (2 * size) + 2 * size) % (2 * size);
+  return phase < size ? phase : 2 * size - 1 - phase;
+}
+
+VT_HD Entry pixel_at(const Input& x, int64_t n, int64_t c, int64_t row, int64_t column,
+                     WarpPadding padding = WarpPadding::border) {
+  return x(n, c, source_of(row, x.size[2], padding), source_of(column, x.size[3], padding));
 }
 
 // y[n, c, i, j] = sum over a, b in {0, 1} of w(a, fy) w(b, fx) x[n, c, top + a, left + b],
 // with w(0, f) = 1 - f and w(1, f) = f.
 struct Warp {
-  bool pads_with_zeros;
+  WarpPadding padding;
   VT_HD void operator()(Output& y, const Input* in) const {
     const auto [n, c, i, j, _] = y.at;
     const Input &x = in[0], &flow = in[1];
@@ -23,8 +30,7 @@ struct Warp {
     if (top.is_nan() || left.is_nan()) return y.add(NAN);
     for (int a = 0; a < 2; ++a) {
       for (int b = 0; b < 2; ++b) {
-        const Entry pixel = pads_with_zeros ? x(n, c, top.low + a, left.low + b)
-                                            : at_or_border(x, n, c, top.low + a, left.low + b);
+        const Entry pixel = pixel_at(x, n, c, top.low + a, left.low + b, padding);
         const double wy = a == 0 ? 1 - top.fraction : top.fraction;
         const double wx = b == 0 ? 1 - left.fraction : left.fraction;
         y.add(pixel, wy * wx);
@@ -37,11 +43,11 @@ struct Warp {
 
 // Along one axis, tap k lies at distance d(k) = k * dilation - f, and has the weight
 // w(k) = exp(-d(k)^2 / 2 sigma^2) / total. Sigma 0 takes the nearest tap.
-struct Bell {
+struct BellAxis {
   double f, dilation, sigma;
   double total = 0, mean_distance = 0, mean_excess = 0;
 
-  VT_HD Bell(double fraction, double step, double width, int reach)
+  VT_HD BellAxis(double fraction, double step, double width, int reach)
       : f(fraction), dilation(step), sigma(width) {
     for (int k = 1 - reach; k <= reach; ++k) total += height(k);
     for (int k = 1 - reach; k <= reach; ++k) {
@@ -75,12 +81,13 @@ struct Resample {
     const double sigma = own_sigma.value + fixed_sigma;
     const Position<double> top(i, dy.value), left(j, dx.value);
     if (top.is_nan() || left.is_nan() || sigma != sigma) return y.add(NAN);
-    const Bell down(top.fraction, dilation, sigma, reach),
+    const BellAxis down(top.fraction, dilation, sigma, reach),
         across(left.fraction, dilation, sigma, reach);
     for (int a = 1 - reach; a <= reach; ++a) {
       for (int b = 1 - reach; b <= reach; ++b) {
-        const Entry pixel = at_or_border(x, n, c, top.low + a * dilation, left.low + b * dilation);
+        const Entry pixel = pixel_at(x, n, c, top.low + a * dilation, left.low + b * dilation);
         const double weight = down.weight(a) * across.weight(b);
+        if (weight == 0) continue;
         y.add(pixel, weight);
         const double share = down.is_sharp() ? 0 : weight * pixel.value / (sigma * sigma);
         if (share == 0) continue;
@@ -97,8 +104,7 @@ struct Resample {
 }  // namespace
 
 Tensor warp_reference(const Tensor& x, const Tensor& flow, const WarpOptions& options) {
-  return by_reference("warp", Warp{options.padding == WarpPadding::zeros},
-                      flow.shape().with(1, x.size(1)), {x, flow});
+  return by_reference("warp", Warp{options.padding}, flow.shape().with(1, x.size(1)), {x, flow});
 }
 
 Tensor resample2d_reference(const Tensor& x, const Tensor& flow, const Resample2dOptions& options) {
