@@ -12,8 +12,9 @@ namespace {
 
 using Numbers = std::vector<int64_t>;
 
-// `n` holds the op's whole-number options, in the order in which vistape.torch lists them.
-Tensor run(const std::string& op, const Numbers& n, std::optional<double> sigma,
+// `n` holds the op's whole-number options, in the order in which vistape.torch lists them, and
+// `real` its one other, such as a sigma or a scale.
+Tensor run(const std::string& op, const Numbers& n, std::optional<double> real,
            const std::vector<Tensor>& x) {
   const auto ints = [&](int first, int count) {
     Ints values;
@@ -39,9 +40,25 @@ Tensor run(const std::string& op, const Numbers& n, std::optional<double> sigma,
   if (op == "sga") return sga(x.at(0), x.at(1), x.at(2), x.at(3), x.at(4));
   if (op == "lga") return lga(x.at(0), x.at(1), {n.at(0), n.at(1)});
   if (op == "concat_volume") return concat_volume(x.at(0), x.at(1), n.at(0));
-  if (op == "resample2d") return resample2d(x.at(0), x.at(1), {n.at(0), n.at(1), sigma});
+  if (op == "resample2d") return resample2d(x.at(0), x.at(1), {n.at(0), n.at(1), real});
   if (op == "warp")
     return warp(x.at(0), x.at(1), {n.at(0) != 0 ? WarpPadding::zeros : WarpPadding::border});
+  const auto optional = [&](size_t i) { return i < x.size() ? x[i] : Tensor(); };
+  if (op == "forward_warp") return forward_warp(x.at(0), x.at(1), optional(2));
+  if (op == "softmax_splat")
+    return softmax_splat(x.at(0), x.at(1), optional(2), static_cast<SplatMode>(n.at(0)));
+  if (op == "deformable_attention") {
+    std::vector<Ints> levels;
+    for (int first = 0; first + 1 < std::ssize(n); first += 2) levels.push_back(ints(first, 2));
+    return deformable_attention(x.at(0), levels, x.at(1), x.at(2));
+  }
+  if (op == "deform_aggregate")
+    return deform_aggregate(
+        x.at(0), x.at(1), x.at(2),
+        {ints(0, 2), ints(2, 2), ints(4, 2), ints(6, 2), n.at(8), real.value_or(1), n.at(9) != 0});
+  if (op == "neighbourhood_attention")
+    return neighbourhood_attention(x.at(0), x.at(1), x.at(2),
+                                   {ints(0, 2), ints(2, 2), optional(3), real});
   if (op == "window_partition") return window_partition(x.at(0), {n.at(0), n.at(1)});
   if (op == "window_merge") return window_merge(x.at(0), n.at(2), n.at(3), {n.at(0), n.at(1)});
   require(op == "window_attention", op, "there is no such op");
@@ -118,7 +135,7 @@ struct Pullback {
 };
 
 std::pair<Result, Pullback> forward(const std::string& op, const Numbers& options,
-                                    std::optional<double> sigma, const std::vector<Array>& arrays,
+                                    std::optional<double> real, const std::vector<Array>& arrays,
                                     const std::vector<bool>& needed, bool tf32, bool deterministic,
                                     uintptr_t stream, nb::handle allocate) {
   const nb::gil_scoped_release released;
@@ -128,7 +145,7 @@ std::pair<Result, Pullback> forward(const std::string& op, const Numbers& option
   std::vector<Tensor> inputs;
   for (size_t i = 0; i < arrays.size(); ++i)
     inputs.push_back(wrapped(arrays[i]).set_requires_grad(needed.at(i)));
-  Vjp pass = vjp([&](const std::vector<Tensor>& x) { return run(op, options, sigma, x); }, inputs);
+  Vjp pass = vjp([&](const std::vector<Tensor>& x) { return run(op, options, real, x); }, inputs);
   const bool reads_output = !detail::is_sole_owner(pass.output);
   return {visit.result(pass.output), Pullback{std::move(pass.backward), reads_output}};
 }
@@ -139,7 +156,7 @@ void bind_ops(nb::module_& module) {
   nb::class_<Pullback>(module, "Pullback")
       .def("__call__", &Pullback::operator())
       .def_ro("reads_output", &Pullback::reads_output);
-  module.def("forward", forward, nb::arg("op"), nb::arg("options"), nb::arg("sigma").none(),
+  module.def("forward", forward, nb::arg("op"), nb::arg("options"), nb::arg("real").none(),
              nb::arg("arrays"), nb::arg("needed"), nb::arg("tf32"), nb::arg("deterministic"),
              nb::arg("stream"), nb::arg("allocate"));
 }

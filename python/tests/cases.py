@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torchvision.models.optical_flow import raft
 
+import tap_ops
 import vision_ops as defined
 import vistape.torch as vt
 
@@ -47,6 +48,18 @@ def sga_without_ties(sga):
     return op
 
 
+def dcnv4(x, offset, mask):
+    packed = torch.cat([offset.unflatten(3, (2, 16)), mask.unflatten(3, (2, 8))], 4).flatten(3)
+    return vt.DCNv4Function.apply(x, F.pad(packed, [0, 8]), 3, 3, 1, 1, 1, 1, 1, 1, 2, 2, 1.0, 256, 1)
+
+
+def splat_case(mode, weigh, **guard):
+    return Case(lambda x, f, m: vt.softsplat(x, f, m + 2.5, mode),
+                lambda x, f, m: tap_ops.splat(x, f, weigh(m + 2.5), **guard), [*SPLATTED, (2, 1, 5, 6)])
+
+
+LEVELS = [(4, 2), (2, 1)]
+SPLATTED = [(2, 3, 5, 6), (2, 2, 5, 6)]
 MAPS = [(2, 3, 5, 6)] * 2
 CASES = {
     "spatial_correlation": Case(
@@ -75,6 +88,26 @@ CASES = {
     "warp": Case(vt.Warp(), lambda x, f: defined.warp(x, f, "border"), [(2, 3, 5, 6), (2, 2, 4, 3)]),
     "warp_zeros": Case(lambda x, f: vt.warp(x, f, "zeros"), lambda x, f: defined.warp(x, f, "zeros"),
                        [(2, 3, 5, 6), (2, 2, 5, 6)]),
+    "deformable_attention": Case(
+        lambda v, p, w: vt.MSDeformAttnFunction.apply(v, LEVELS, [0, 8], p / 2, w, 64),
+        lambda v, p, w: tap_ops.deformable_attention(v, LEVELS, p / 2, w),
+        [(2, 10, 2, 3), (2, 3, 2, 2, 3, 2), (2, 3, 2, 2, 3)]),
+    "dcnv3": Case(
+        lambda x, o, m: vt.DCNv3Function.apply(x, o, m, 2, 3, 2, 1, 1, 0, 2, 1, 2, 2, 0.5, 256, 0),
+        lambda x, o, m: tap_ops.deform_aggregate(x, o, m, (2, 3), (2, 1), (1, 0), (2, 1), 2, 0.5, False),
+        [(2, 4, 4, 4), (2, 2, 2, 24), (2, 2, 2, 12)]),
+    "dcnv4": Case(dcnv4, lambda x, o, m: tap_ops.deform_aggregate(x, o, m, (3, 3), (1, 1), (1, 1), (1, 1), 2, 1, True),
+                  [(1, 2, 3, 4), (1, 2, 3, 32), (1, 2, 3, 16)]),
+    "forward_warp": Case(vt.forward_warp, tap_ops.forward_warp, SPLATTED),
+    "splat_sum": Case(lambda x, f: vt.softsplat(x, f, None, "sum"), tap_ops.forward_warp, SPLATTED),
+    "splat_average": Case(lambda x, f: vt.softsplat(x, f, None, "avg"),
+                          lambda x, f: tap_ops.splat(x, f, torch.ones_like(x[:, :1])), SPLATTED),
+    "splat_soft": splat_case("soft", torch.exp),
+    "splat_zeroeps": splat_case("linear-zeroeps", torch.clone, guard=lambda t: torch.where(t == 0, 1, t)),
+    "splat_clipeps": splat_case("soft-clipeps", torch.exp, guard=lambda t: t.clamp(min=1e-7)),
+    "na2d": Case(lambda q, k, v, t: vt.na2d(q, k, v, (3, 2), dilation=(1, 2), rpb=t, scale=0.25),
+                 lambda q, k, v, t: tap_ops.neighbourhood_attention(q, k, v, (3, 2), (1, 2), t, 0.25),
+                 [(1, 4, 5, 2, 2)] * 2 + [(1, 4, 5, 2, 3), (2, 5, 3)]),
     "window_partition": Case(lambda x: vt.window_partition(x, 3, 1), lambda x: defined.window_partition(x, 1, 3),
                              [(2, 3, 6, 2)]),
     "window_merge": Case(lambda x: vt.window_merge(x, 3, 3, 6, 1), lambda x: defined.window_merge(x, 3, 6, 1, 3),

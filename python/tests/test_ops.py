@@ -138,6 +138,12 @@ MAP = torch.ones(1, 2, 4, 4)
     (lambda: vt.deform_conv2d(MAP, MAP, torch.ones(1, 3, 1, 1)), "channels"),
     (lambda: vt.deform_conv3d(MAP, MAP, MAP), "5 axes"),
     (lambda: vt.DeformConv2d(3, 4, 1, groups=2), "groups"),
+    (lambda: vt.softsplat(MAP, MAP, None, "soft"), "need a metric"),
+    (lambda: vt.softsplat(MAP, MAP, None, "avg-zeroeps"), "no mode 'avg-zeroeps'"),
+    (lambda: vt.na2d(MAP[None], MAP[None], MAP[None], 1, is_causal=True), "causal"),
+    (lambda: vt.MSDeformAttnFunction.apply(MAP, torch.tensor([[1, 1], [1, 1]]), torch.tensor([1, 0]), MAP, MAP),
+     "end to end"),
+    (lambda: vt.DCNv4Function.apply(MAP, MAP, 3, 3, 1, 1, 1, 1, 1, 1, 1, 4, 1.0), "27 channels"),
     (lambda: vt.window_partition(MAP, 3), "multiple"),
     (lambda: vt.lga(torch.tensor(1.0), MAP), "the volume must be"),
 ])

@@ -41,10 +41,24 @@ from .modules import (
     WindowProcess,
     WindowProcessReverse,
 )
+from .sampling import (
+    DCNv3Function,
+    DCNv4Function,
+    MSDeformAttnFunction,
+    deform_aggregate,
+    deformable_attention,
+    forward_warp,
+    na2d,
+    neighbourhood_attention,
+    softmax_splat,
+    softsplat,
+)
 
 __all__ = ["LGA", "LGA2", "LGA3", "LGA3D", "LGA3D2", "LGA3D3", "SGA", "AlternateCorrBlock", "ChannelNorm", "CorrBlock",
-           "CorrBlock1D", "CorrBlockFast1D", "Correlation", "DeformConv2d", "DeformConv3d", "DisparityRegression",
-           "GetCostVolume", "MyNormalize", "PytorchAlternateCorrBlock1D", "Resample2d", "SpatialCorrelationSampler",
-           "Warp", "WindowProcess", "WindowProcessReverse", "concat_volume", "correlation", "correlation_lookup",
-           "deform_conv2d", "deform_conv3d", "lga", "resample2d", "sga", "spatial_correlation_sample", "warp",
-           "window_attention", "window_merge", "window_partition"]
+           "CorrBlock1D", "CorrBlockFast1D", "Correlation", "DCNv3Function", "DCNv4Function", "DeformConv2d",
+           "DeformConv3d", "DisparityRegression", "GetCostVolume", "MSDeformAttnFunction", "MyNormalize",
+           "PytorchAlternateCorrBlock1D", "Resample2d", "SpatialCorrelationSampler", "Warp", "WindowProcess",
+           "WindowProcessReverse", "concat_volume", "correlation", "correlation_lookup", "deform_aggregate",
+           "deform_conv2d", "deform_conv3d", "deformable_attention", "forward_warp", "lga", "na2d",
+           "neighbourhood_attention", "resample2d", "sga", "softmax_splat", "softsplat", "spatial_correlation_sample",
+           "warp", "window_attention", "window_merge", "window_partition"]

@@ -58,9 +58,9 @@ def _allows_tf32() -> bool:
     return bool(torch.backends.cuda.matmul.allow_tf32 if precision is None else precision == "tf32")
 
 
-def _forward(op: str, options: list[int], sigma: float | None, inputs: Sequence[Tensor],
+def _forward(op: str, options: list[int], real: float | None, inputs: Sequence[Tensor],
              needed: Sequence[bool]) -> tuple[Tensor, _core.Pullback]:
-    result, pullback = _call(_core.forward, inputs[0].device, op, options, sigma, [_exported(x) for x in inputs],
+    result, pullback = _call(_core.forward, inputs[0].device, op, options, real, [_exported(x) for x in inputs],
                              needed, _allows_tf32(), torch.are_deterministic_algorithms_enabled())
     return _imported(result, inputs[0]), pullback
 
@@ -82,14 +82,14 @@ def _spread(gradients: list[Tensor], needed: Sequence[bool]) -> list[Tensor | No
 # The compiler reuses any memory that its graph does not show to be needed, so nothing may wait on
 # our tape between its two passes: this backward runs the forward again.
 @torch.library.custom_op("vistape::gradients", mutates_args=())
-def _gradients(op: str, options: list[int], sigma: float | None, inputs: list[Tensor], needed: list[bool],
+def _gradients(op: str, options: list[int], real: float | None, inputs: list[Tensor], needed: list[bool],
                dy: Tensor) -> list[Tensor]:
-    return _backward(_forward(op, options, sigma, inputs, needed)[1], dy, inputs, needed)
+    return _backward(_forward(op, options, real, inputs, needed)[1], dy, inputs, needed)
 
 
 @torch.library.custom_op("vistape::output", mutates_args=())
-def _output(op: str, options: list[int], sigma: float | None, inputs: list[Tensor], shape: list[int]) -> Tensor:
-    return _forward(op, options, sigma, inputs, [False] * len(inputs))[0]
+def _output(op: str, options: list[int], real: float | None, inputs: list[Tensor], shape: list[int]) -> Tensor:
+    return _forward(op, options, real, inputs, [False] * len(inputs))[0]
 
 
 def _empty(shape: Sequence[int], like: Tensor) -> Tensor:
@@ -110,10 +110,10 @@ def _refuse(ctx: Any, *gradients: object) -> None:
     raise _core.Error("vistape's ops have no second derivatives")
 
 
-_output.register_fake(lambda op, options, sigma, inputs, shape: _empty(shape, inputs[0]))
+_output.register_fake(lambda op, options, real, inputs, shape: _empty(shape, inputs[0]))
 _output.register_autograd(_compiled_backward, setup_context=_keep_inputs)
 _gradients.register_fake(
-    lambda op, options, sigma, inputs, needed, dy: [_empty(x.shape, x) for x in _needed(inputs, needed)])
+    lambda op, options, real, inputs, needed, dy: [_empty(x.shape, x) for x in _needed(inputs, needed)])
 _gradients.register_autograd(_refuse)
 
 
@@ -143,7 +143,7 @@ class VistapeOp(torch.autograd.Function):
 
 
 def run(op: str, inputs: Sequence[Tensor], options: list[int], shape: Callable[[], Sequence[int]],
-        sigma: float | None = None) -> Tensor:
+        real: float | None = None) -> Tensor:
     """The result has the first input's dtype and memory format. Only the compiler asks for its `shape`."""
     first = inputs[0]
     for x in inputs:
@@ -155,8 +155,8 @@ def run(op: str, inputs: Sequence[Tensor], options: list[int], shape: Callable[[
     output: Tensor
     if torch.compiler.is_compiling():
         # Autograd would take an empty list for one of tensors.
-        output = _output(op, options or [0], sigma, given, list(shape()))
+        output = _output(op, options or [0], real, given, list(shape()))
     else:
         needed = [torch.is_grad_enabled() and x.requires_grad for x in given]
-        output = VistapeOp.apply((op, options, sigma), needed, *given)  # type: ignore[no-untyped-call]
+        output = VistapeOp.apply((op, options, real), needed, *given)  # type: ignore[no-untyped-call]
     return output.half() if first.dtype == torch.float16 else output
