@@ -1,5 +1,6 @@
 if(VISTAPE_WITH_CUDA)
   add_executable(vistape_bench main.cpp rows.cpp stopwatch.cpp)
+  vistape_add_ops(vistape_bench roi_row.cu)
   target_link_libraries(vistape_bench PRIVATE vistape_cases)
   vistape_use_headers(vistape_bench cli11 json)
   vistape_check_source(vistape_bench)

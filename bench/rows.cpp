@@ -91,6 +91,76 @@ OpCase warp_case(const Shape& shape, Device device) {
           {{"x", maps(shape, device)}, {"flow", smooth_flow(shape, device)}}};
 }
 
+// Deformable DETR's encoder on [N, heads * 32, H, W] and three halvings: each cell is a query, and
+// looks about two cells around its own place in each level.
+OpCase deformable_attention_case(const Shape& shape, Device device) {
+  constexpr int64_t kPoints = 4;
+  std::vector<Ints> levels;
+  std::vector<Tensor> centres, cells;
+  for (int64_t h = shape[2], w = shape[3]; levels.size() < 4; h = (h + 1) / 2, w = (w + 1) / 2) {
+    levels.push_back({h, w});
+    cells.push_back(1 / from_values<int64_t>({w, h}, {1, 2}, {device}));
+    const Tensor pixels = reshape(permute(pixel_grid(h, w, {device}), {0, 2, 3, 1}), {-1, 2});
+    centres.push_back((pixels + 0.5) * cells.back());
+  }
+  const Tensor cell = stack(cells), centre = reshape(concat(centres, 0), {-1, 1, 1, 1, 2});
+  const Shape heads = {shape[0], centre.size(0), shape[1] / 32};
+  const Tensor spread = 2 * randn(heads.followed_by({4, kPoints, 2}), {device});
+  return {
+      "",
+      "",
+      {{"x", randn(heads.followed_by(shape[1] / heads[2]), {device})},
+       {"offset", off_the_kinks(centre / cell + spread) * cell},
+       {"mask", randn(heads.followed_by(4 * kPoints), {device})}},
+      [=](const cli::Tensors& in) {
+        const Tensor weights = reshape(softmax(in.at("mask"), -1), heads.followed_by({4, kPoints}));
+        return deformable_attention(in.at("x"), levels, in.at("offset"), weights);
+      }};
+}
+
+OpCase aggregate_case(const Shape& shape, Device device) {
+  const int64_t groups = shape[3] / 32;
+  return {"",
+          "",
+          {{"x", randn(shape, {device})},
+           {"offset", off_the_kinks(randn(shape.with(3, 18 * groups), {device}))},
+           {"mask", randn(shape.with(3, 9 * groups), {device})}},
+          [=](const cli::Tensors& in) {
+            return deform_aggregate(in.at("x"), in.at("offset"), in.at("mask"), {.groups = groups});
+          }};
+}
+
+OpCase splat_case(const Shape& shape, Device device) {
+  return {"",
+          "",
+          {{"x", maps(shape, device)},
+           {"flow", smooth_flow(shape, device)},
+           {"mask", maps(shape.with(1, 1), device)}},
+          [](const cli::Tensors& in) {
+            return softmax_splat(in.at("x"), in.at("flow"), in.at("mask"));
+          }};
+}
+
+OpCase neighbourhood_case(const Shape& shape, Device device) {
+  OpCase made{
+      "", "", {{"bias_table", randn({shape[3], 13, 13}, {device})}}, [](const cli::Tensors& in) {
+        return neighbourhood_attention(in.at("q"), in.at("k"), in.at("v"),
+                                       {.bias_table = in.at("bias_table")});
+      }};
+  for (const char* name : {"q", "k", "v"}) made.inputs[name] = randn(shape, {device});
+  return made;
+}
+
+OpCase depthwise_deform_case(const Shape& shape, Device device) {
+  OpCase made = deform_in(4, shape, device);
+  made.inputs["weight"] = maps({shape[1], 1, 3, 3}, device) / 3;
+  made.own = [=](const cli::Tensors& in) {
+    return deform_conv(in.at("x"), in.at("offset"), in.at("weight"), in.at("bias"), in.at("mask"),
+                       {.padding = 1, .groups = shape[1], .deformable_groups = 4});
+  };
+  return made;
+}
+
 int64_t window_for(const Shape& map) { return map[1] % 7 == 0 ? 7 : 4; }
 
 std::string window_params(const Shape& map, int64_t window) {
@@ -140,10 +210,12 @@ void add_cliffs(std::vector<Row>& rows) {
     add(text("deform_conv_groups_", groups), {8, 256, 64, 64}, std::bind_front(deform_in, groups),
         9 * 256, true);
   }
+  add("deform_conv_depthwise", {16, 128, 56, 56}, depthwise_deform_case, 45);
   for (const int64_t window : {8, 12, 16}) {
     add(text("window_attention_", window), {16, 96, 96, 128}, std::bind_front(attention_in, window),
         2 * window * window, true);
   }
+  add("roi_align", {2, 256, 200, 336}, roi_align_case, 6);
   add("conv_depthwise_7", {32, 96, 56, 56}, depthwise_case, 49);
   add("instance_norm", {16, 64, 184, 248}, instance_norm_case, 1);
 }
@@ -185,6 +257,14 @@ std::vector<Row> all_rows() {
   add("resample2d", resample_case, always(16), false, {8, 64, 192, 256}, {16, 32, 48, 64},
       {7, 35, 251, 333});
   add("warp", warp_case, always(4), false, {8, 64, 192, 256}, {16, 32, 48, 64}, {7, 35, 251, 333});
+  add("deformable_attention", deformable_attention_case, always(85), false, {4, 256, 100, 134},
+      {2, 64, 24, 32}, {3, 105, 97, 131});
+  add("deform_aggregate", aggregate_case, always(36), false, {64, 56, 56, 128}, {16, 14, 14, 64},
+      {31, 57, 63, 105});
+  add("softmax_splat", splat_case, always(4), false, {8, 64, 192, 256}, {16, 32, 48, 64},
+      {7, 35, 251, 333});
+  add("neighbourhood_attention", neighbourhood_case, always(98), false, {16, 56, 56, 4, 32},
+      {16, 14, 14, 2, 32}, {7, 57, 63, 3, 35});
   add("window_partition", partition_case, always(0), false, {192, 56, 56, 96}, {256, 8, 8, 32},
       {301, 63, 77, 35});
   add("window_merge", merge_case, always(0), false, {192, 56, 56, 96}, {256, 8, 8, 32},

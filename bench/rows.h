@@ -18,5 +18,6 @@ struct Row {
 };
 
 std::vector<Row> all_rows();
+cli::OpCase roi_align_case(const Shape& shape, Device device);
 
 }  // namespace vt::bench

@@ -56,6 +56,22 @@ void flow_ops(const vt::Tensor& a, const vt::Tensor& b, const vt::Tensor& flow) 
   auto moved = vt::warp(image, flow, {.padding = vt::WarpPadding::zeros});
   auto blended = vt::resample2d(image, flow_and_sigma, {.kernel_size = 4});
   auto fixed = vt::resample2d(image, flow, {.sigma = 2.0});
+  const vt::Tensor metric = vt::mean(image, 1, true);
+  auto landed = vt::forward_warp(image, flow);
+  auto between = vt::softmax_splat(image, 0.5 * flow, metric, vt::SplatMode::softmax);
+}
+
+void local_attention() {
+  const vt::Tensor tokens = vt::randn({1, 8, 12, 16});
+  const vt::Tensor shifts = vt::randn({1, 8, 12, 72}), gains = vt::randn({1, 8, 12, 36});
+  auto mixed = vt::deform_aggregate(tokens, shifts, gains, {.kernel_size = 3, .groups = 4});
+  const vt::Tensor value = vt::randn({1, 120, 2, 8}), places = vt::rand({1, 5, 2, 2, 4, 2});
+  const vt::Tensor shares = vt::rand({1, 5, 2, 2, 4});
+  auto attended = vt::deformable_attention(value, {{8, 12}, {4, 6}}, places, shares);
+  const vt::Tensor q = vt::reshape(tokens, {1, 8, 12, 2, 8}), k = -q, v = 2 * q;
+  const vt::Tensor table = vt::randn({2, 5, 5});
+  auto local =
+      vt::neighbourhood_attention(q, k, v, {.kernel_size = 3, .dilation = 2, .bias_table = table});
 }
 
 void deformable(const vt::Tensor& x, const vt::Tensor& weight, const vt::Tensor& bias) {
@@ -99,6 +115,7 @@ int main() try {
 
   const vt::Tensor maps = vt::randn({1, 8, 7, 14});
   flow_ops(maps, maps, vt::randn({1, 2, 7, 14}));
+  local_attention();
   deformable(maps, vt::randn({4, 8, 3, 3}), vt::randn({4}));
   stereo_ops(maps, maps);
   window_ops(vt::permute(maps, {0, 2, 3, 1}), vt::randn({169, 2}), 2);
