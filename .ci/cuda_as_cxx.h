@@ -26,6 +26,7 @@ float __int_as_float(int bits);
 float __uint_as_float(unsigned bits);
 float rsqrtf(float value);
 float __fadd_rn(float a, float b);
+float __fmul_rz(float a, float b);
 float __fdividef(float a, float b);
 float atomicAdd(float* target, float value);
 int __shfl_sync(unsigned mask, int value, int lane);
@@ -37,6 +38,8 @@ unsigned __byte_perm(unsigned low, unsigned high, unsigned selector);
 int __popc(unsigned bits);
 int __ffs(int bits);
 int atomicAdd(int* target, int value);
+template <class T>
+T __ldg(const T* source);
 template <class T>
 void __stcs(T* target, T value);
 // The library's headers then show what they give to nvcc alone.

@@ -19,6 +19,7 @@ from pathlib import Path
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torchvision.ops import deform_conv2d
 
 from correlations import all_pairs, sliced_products, unfolded_products
@@ -163,6 +164,18 @@ def window_attention() -> Row:
                | eager_and_compiled("matmul", lambda qkv, table: attend(qkv, table, False)))
 
 
+def attention(batch: int, length: int) -> Row:
+    def definition(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        return torch.cat([(part.float() @ k.float().mT / 8).softmax(-1) @ v.float() for part in q.split(512, -2)], -2)
+
+    def flash(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        with sdpa_kernel(SDPBackend.FLASH_ATTENTION):
+            return F.scaled_dot_product_attention(q, k, v)
+
+    return Row([randn(batch, 12, length, 64).bfloat16() for _ in range(3)], definition,
+               {"SDPA, flash": flash, "SDPA": F.scaled_dot_product_attention})
+
+
 ROWS: dict[str, Callable[[], Row]] = {
     "correlation_flownetc": correlation_flownetc,
     "correlation_pwc": correlation_pwc,
@@ -175,6 +188,10 @@ ROWS: dict[str, Callable[[], Row]] = {
     "window_partition": window_partition,
     "window_merge": window_merge,
     "window_attention": window_attention,
+    "attention_196": lambda: attention(128, 196),
+    "attention_576": lambda: attention(32, 576),
+    "attention_3072": lambda: attention(4, 3072),
+    "attention_16384": lambda: attention(1, 16384),
 }
 
 
@@ -267,6 +284,8 @@ def main() -> None:
     torch.backends.cuda.matmul.allow_tf32 = True
     torch.backends.cudnn.benchmark = True
     names = [name for name in ROWS if name.startswith(tuple(flags.rows) or "")]
+    if flags.ours:  # vistape.torch leaves plain attention to PyTorch.
+        names = [name for name in names if not name.startswith("attention")]
     results = [result for name in ["control"] * flags.ours + names for result in measure(name, flags.ours)]
     if flags.json:
         report = {"device": torch.cuda.get_device_name(), "torch": torch.__version__, "rows": results}

@@ -192,6 +192,11 @@ OpCase attention_case(const Shape& shape, Device device) {
   return attention_in(window_for(shape), shape, device);
 }
 
+OpCase sequence_case(const Shape& shape, Device device) {
+  const auto tokens = [&] { return randn(shape, {device}); };
+  return {"attention", "{}", {{"query", tokens()}, {"key", tokens()}, {"value", tokens()}}};
+}
+
 // Each op's usual options, then others that the published extensions offer.
 void add_cliffs(std::vector<Row>& rows) {
   const auto add = [&](const std::string& name, const Shape& shape, const auto& make,
@@ -271,6 +276,11 @@ std::vector<Row> all_rows() {
       {301, 63, 77, 35});
   add("window_attention", attention_case, per_token, true, {128, 56, 56, 96}, {256, 8, 8, 32},
       {131, 63, 77, 35});
+  for (const Shape& shape : {Shape{128, 12, 196, 64}, Shape{32, 12, 576, 64},
+                             Shape{4, 12, 3072, 64}, Shape{1, 12, 16384, 64}}) {
+    rows.push_back({text("attention_", shape[2]), "headline", shape, sequence_case,
+                    12.0 * static_cast<double>(shape[2]), true, Precision::bf16});
+  }
   add_cliffs(rows);
   return rows;
 }

@@ -40,7 +40,7 @@ struct AttentionOptions {
 };
 
 /// softmax(query key^T * scale) value, for query [..., Queries, Depth], key [..., Keys, Depth] and
-/// value [..., Keys, Out]. It stores all the scores.
+/// value [..., Keys, Out]. Its memory grows with the lengths, not with their product.
 Tensor attention(const Tensor& query, const Tensor& key, const Tensor& value,
                  const AttentionOptions& options = {});
 

@@ -95,3 +95,12 @@ TEST_CASE("a thousand short-lived threads leave the GPU's memory as one does") {
     CHECK(before - detail::gpu::free_bytes(gpu) < 16 << 20);
   }
 }
+
+TEST_CASE("attention over keys past 2^31 elements") {
+  for (const Device gpu : gpus()) {
+    const Tensor last = randn({1, 512, 128}, {gpu, DType::bf16}), query = slice(last, 1, 0, 9);
+    const Tensor keys = pad(last, {0, 0, 0, 0, 1 << 15, 0});
+    const Tensor y = attention(query, keys, keys);
+    CHECK(relative_error(slice(y, 0, -1), attention(query, last, last)) < 2e-2);
+  }
+}

@@ -68,6 +68,7 @@ Tensor call(const Arguments& in) {
     return resample2d(in["x"], in["flow"], {in.get("kernel_size"), in.get("dilation")});
   if (in.op == "sga") return sga(in["x"], in["down"], in["up"], in["right"], in["left"]);
   if (in.op == "lga") return lga(in["x"], in["filters"], {in.get("radius"), in.get("repeats")});
+  if (in.op == "attention") return attention(in["query"], in["key"], in["value"]);
   if (in.op == "window_partition") return window_partition(in["x"], in.windows());
   if (in.op == "window_merge")
     return window_merge(in["x"], in.get("height"), in.get("width"), in.windows());

@@ -29,18 +29,27 @@ TEST_CASE("window_attention") {
 
 TEST_CASE("window_attention in large windows") {
   for (const Device gpu : gpus()) {
-    // Batch, window, shift, heads and head size. The first has more windows than blocks.
-    for (const Shape& c :
-         {Shape{24, 9, 4, 5, 8}, Shape{2, 12, 6, 2, 32}, Shape{1, 12, 0, 3, 35},
-          Shape{1, 13, 12, 1, 7}, Shape{1, 16, 8, 2, 64}, Shape{1, 24, 1, 1, 16}}) {
+    // Batch, window, shift, heads and head size. The last is here for its wide heads.
+    for (const Shape& c : {Shape{24, 9, 4, 5, 8}, Shape{2, 12, 6, 2, 32}, Shape{1, 12, 0, 3, 35},
+                           Shape{1, 13, 12, 1, 7}, Shape{1, 16, 8, 2, 64}, Shape{1, 24, 1, 1, 16},
+                           Shape{3, 4, 1, 20, 72}}) {
       const int64_t span = 2 * c[1] - 1;
       check_parity({FUNCTION(window_attention(in[0], in[1], c[3], {c[1], c[2]})),
                     {randn({c[0], 2 * c[1], 3 * c[1], 3 * c[3] * c[4]}, {gpu}),
                      randn({span * span, c[3]}, {gpu})},
                     {1}},
-                   if_mma(gpu, {"window_attention.streamed", "window_attention.queries",
-                                "window_attention.keys"}),
+                   if_mma(gpu, {"attention.forward", "attention.queries", "attention.keys"}),
                    {Precision::tf32, Precision::bf16});
+    }
+  }
+}
+
+TEST_CASE("window_attention in a single row or column of large windows") {
+  for (const Device gpu : gpus()) {
+    for (const Shape& map : {Shape{2, 9, 27}, Shape{2, 27, 9}, Shape{2, 9, 9}}) {
+      check_parity({FUNCTION(window_attention(in[0], in[1], 2, {9, 4})),
+                    {randn(map.followed_by(48), {gpu}), randn({17 * 17, 2}, {gpu})}},
+                   if_mma(gpu, {"attention.forward"}), {Precision::tf32});
     }
   }
 }
@@ -48,7 +57,7 @@ TEST_CASE("window_attention in large windows") {
 TEST_CASE("window_attention by matrix products, where no fused kernel fits") {
   for (const Device gpu : gpus()) {
     check_parity({FUNCTION(window_attention(in[0], in[1], 2, {12, 6})),
-                  {randn({2, 24, 36, 3 * 2 * 72}, {gpu}), randn({23 * 23, 2}, {gpu})},
+                  {randn({2, 24, 36, 3 * 2 * 136}, {gpu}), randn({23 * 23, 2}, {gpu})},
                   {1}},
                  {});
   }

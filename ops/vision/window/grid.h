@@ -33,6 +33,9 @@ struct WindowGrid {
     const int at = place * window + token + shift;
     return at < size ? at : at - size;
   }
+  VT_HD int pixel(int sample, int row, int column, int y, int x) const {
+    return (sample * height + unrolled(row, y, height)) * width + unrolled(column, x, width);
+  }
 };
 
 /// Partition or merge into `shape`, recorded.
@@ -41,16 +44,13 @@ Tensor move_tokens_reference(std::string_view op, const WindowGrid& grid, const 
 Tensor move_tokens(std::string_view op, const WindowGrid& grid, const Tensor& x, const Shape& shape,
                    bool merges);
 
+/// What is added to the scores: [windows of a sample, heads, tokens, tokens]. Recorded.
+Tensor window_biases(const WindowGrid& grid, const Tensor& table);
+
 /// Recorded, for any window. It takes and gives partitioned maps, and is made of ordinary ops.
 Tensor attention_reference(const WindowGrid& grid, const Tensor& windows, const Tensor& table);
 
-/// Recorded; or undefined, if no form of the kernels fits the card. The head size must be a
-/// multiple of 8. `scale` multiplies the products of q and k.
-using FusedAttention = Tensor(const WindowGrid& grid, double scale, const Tensor& qkv,
-                              const Tensor& table);
-FusedAttention attention_cuda;
-namespace large_windows {
-FusedAttention attend;  ///< Its part for windows of more than 64 tokens.
-}
+/// Recorded. The head size must be a multiple of 8. `scale` multiplies the products of q and k.
+Tensor attention_cuda(const WindowGrid& grid, double scale, const Tensor& qkv, const Tensor& table);
 
 }  // namespace vt::detail

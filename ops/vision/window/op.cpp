@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include <vistape/ops/nn/attention/sequences.h>
 #include <vistape/ops/support/packing.h>
 #include <vistape/ops/vision/window/grid.h>
 
@@ -7,26 +8,6 @@ namespace vt {
 namespace {
 
 using namespace detail;
-
-#ifdef VISTAPE_WITH_CUDA
-// Undefined unless a kernel takes it. They move heads in pieces of 8 channels, so other sizes are
-// padded with zeros.
-Tensor attend_fused(const Tensor& given, const Tensor& table, const WindowGrid& grid) {
-  const int64_t heads = table.size(1), head_size = given.size(3) / 3 / heads;
-  const bool is_small =
-      head_size <= 64 && given.shape().sub(0, 3).numel() < 1 << 30 && heads <= 1024;
-  if (!is_small || given.numel() == 0 || !may_tune(given.device(), given.dtype()) ||
-      (given.dtype() == DType::f32 && !allows_tf32()))
-    return {};
-  const double scale = 1 / std::sqrt(static_cast<double>(head_size));
-  const Shape map = given.shape().with(3, -1);
-  const int64_t padded_size = packed_size(given.device(), given.dtype(), head_size, 8);
-  const Tensor qkv = reshape(fitted(reshape(given, {-1, head_size}), 1, padded_size), map);
-  const Tensor mixed = attention_cuda(grid, scale, qkv, table);
-  if (!mixed.defined()) return {};
-  return reshape(fitted(reshape(mixed, {-1, padded_size}), 1, head_size), map);
-}
-#endif
 
 auto token_mover() { return mode().reference_kernels ? move_tokens_reference : move_tokens; }
 
@@ -78,10 +59,18 @@ Tensor window_attention(const Tensor& qkv, const Tensor& bias_table, int64_t hea
 
   const Tensor tokens = to(qkv, qkv.options(factor_dtype(kOp, qkv, qkv)));
   const Tensor table = to(bias_table, compute_dtype(tokens.dtype()));
-#ifdef VISTAPE_WITH_CUDA
-  if (Tensor fused = attend_fused(tokens, table, grid); fused.defined()) return fused;
-  if (!mode().reference_kernels) note_kernel("untuned");
-#endif
+  if constexpr (kWithCuda) {
+    const int64_t size = qkv.size(3) / 3 / heads, padded_size = size + shortfall(size, 8);
+    if (grid.window <= 64 &&
+        fuses_attention(qkv.device(), tokens.dtype(), qkv.numel() / qkv.size(3), size)) {
+      // The kernels move heads in pieces of 8 channels.
+      const auto resized = [&](const Tensor& x, int64_t from, int64_t to) {
+        return reshape(fitted(reshape(x, {-1, from}), 1, to), qkv.shape().with(3, -1));
+      };
+      const Tensor padded = resized(tokens, size, padded_size);
+      return resized(attention_cuda(grid, 1 / std::sqrt(size), padded, table), padded_size, size);
+    }
+  }
   return attend_unfused(tokens, table, options, grid);
 }
 

@@ -8,10 +8,9 @@ namespace vt::detail {
 namespace {
 
 // For the tokens s and t of window w: masks[w, s, t] is -100 if the roll has wrapped only one of
-// them round an edge, and rows[s, t] is their row of the bias table.
+// them round an edge.
 struct TokenPairs {
   WindowGrid g;
-  int64_t* rows;
   float* masks;
   VT_HD void operator()(int64_t i) const {
     const int64_t side = g.window, tokens = side * side;
@@ -21,8 +20,6 @@ struct TokenPairs {
     const bool split_columns =
         w % g.across() == g.across() - 1 && wraps(s % side) != wraps(t % side);
     masks[i] = split_rows || split_columns ? -100 : 0;
-    if (w == 0)
-      rows[i] = (s / side - t / side + side - 1) * (2 * side - 1) + s % side - t % side + side - 1;
   }
 };
 
@@ -42,24 +39,29 @@ Tensor move_tokens_reference(std::string_view, const WindowGrid& g, const Tensor
               {g.shift, g.shift}, {1, 2});
 }
 
+Tensor window_biases(const WindowGrid& grid, const Tensor& table) {
+  const int64_t side = grid.window, tokens = side * side, span = 2 * side - 1,
+                heads = table.size(1);
+  const Tensor masks = empty({grid.per_sample(), 1, tokens, tokens}, table.options(DType::f32));
+  launch(table.device(), masks.numel(), TokenPairs{grid, masks.mutable_data<float>()}, 32);
+  // From the table's middle, a query's y and x move forwards, and a key's backwards.
+  const View pairs = {
+      {1, heads, side, side, side, side}, {0, span * span, span, 1, -span, -1}, span * span / 2};
+  const Tensor biases = strided("window_biases", unsqueeze(transpose(table, 0, 1), 0), pairs);
+  return reshape(biases, {heads, tokens, tokens}) + masks;
+}
+
 // y[w, s, h] = sum over t of softmax(scores)[w, h, s, t] * v[w, t, h], where
-// scores[w, h, s, t] = q[w, s, h] . k[w, t, h] / sqrt(size) + table[rows[s, t], h] + masks[w, s,
-// t].
+// scores[w, h, s, t] = q[w, s, h] . k[w, t, h] / sqrt(size) + biases[w, h, s, t].
 Tensor attention_reference(const WindowGrid& grid, const Tensor& windows, const Tensor& table) {
   const int64_t tokens = int64_t{grid.window} * grid.window, heads = table.size(1),
                 size = windows.size(3) / 3 / heads;
-  const Tensor rows = empty({tokens * tokens}, table.options(DType::i64));
-  const Tensor masks = empty({grid.per_sample(), 1, tokens, tokens}, table.options(DType::f32));
-  launch(table.device(), masks.numel(),
-         TokenPairs{grid, rows.mutable_data<int64_t>(), masks.mutable_data<float>()}, 32);
-  const Tensor bias =
-      reshape(take(transpose(table, 0, 1), 1, rows), {heads, tokens, tokens}) + masks;
   std::vector<Tensor> qkv = split(windows, 3, 3);
   for (Tensor& x : qkv)
     x = transpose(
         reshape(x, {x.size(0) / grid.per_sample(), grid.per_sample(), tokens, heads, size}), 2, 3);
   const Tensor scores = matmul(qkv[0] * (1 / std::sqrt(size)), qkv[1], {.transpose_b = true});
-  const Tensor mixed = matmul(softmax(scores + bias, -1), qkv[2]);
+  const Tensor mixed = matmul(softmax(scores + window_biases(grid, table), -1), qkv[2]);
   return reshape(transpose(mixed, 2, 3), windows.shape().with(3, heads * size));
 }
 

@@ -6,8 +6,10 @@
 // scores again; dk and dv sum over queries, so their factors cross warps through shared memory.
 //
 // Where two buffers of tf32 do not fit, as on cards with 100 KiB, a single one loads between tiles.
+#include <vistape/ops/nn/attention/sequences.h>
 #include <vistape/ops/reduce.h>
-#include <vistape/ops/vision/window/token_tile.h>
+#include <vistape/ops/support/token_tile.h>
+#include <vistape/ops/vision/window/grid.h>
 
 namespace vt::detail {
 namespace {
@@ -20,11 +22,21 @@ using SharedScores = SharedTile<T, kSlots>;
 template <class T, int kHead>
 using Tile = TokenTile<T, kHead, kSlots>;
 
-struct Problem : Attention {
-  int per_tile = kSlots / tokens;
+struct Problem {
+  WindowGrid grid;
+  int windows, heads, head_size;
+  float scale;
+  int across = grid.across(), down = grid.down(), tokens = grid.window * grid.window;
+  int per_tile = std::max(1, kSlots / tokens);
   int tiles = static_cast<int>(ceil_div(windows, per_tile));
   bool loads_ahead = true;
 
+  // The block's head of a map with `count` sets of channels side by side.
+  template <class T>
+  VT_DEVICE Head<T> head(T* map, int count = 1, int which = 0) const {
+    return {map + (which * heads + block_index() % heads) * head_size, count * heads * head_size,
+            head_size};
+  }
   // Only tf32 can need more shared memory than a card with mma has.
   template <class T>
   VT_HD int spare_buffers() const {
@@ -49,7 +61,8 @@ struct Token {
 };
 
 // Where a thread's two slots lie in the map for one tile.
-struct Located : Pixels {
+struct Located {
+  TokenRows pixel;
   uint32_t penalised;  // A bit for each of the thread's scores.
 };
 
@@ -59,7 +72,7 @@ struct Scorer {
   uint32_t across_row_seam = 0, across_column_seam = 0;
 
   VT_DEVICE Scorer(const Problem& p, const float* table)
-      : queries{{p, slot_of(0)}, {p, slot_of(1)}} {
+      : queries{{p, warp_row() + Scores::row(0)}, {p, warp_row() + Scores::row(2)}} {
     const int side = p.grid.window, seam = side - p.grid.shift;
     VT_UNROLL
     for (int e = 0; e < kSlots / 2; ++e) {
@@ -83,10 +96,7 @@ struct Scorer {
       const int column = take_coordinate(index, p.across);
       const int row = take_coordinate(index, p.down);
       at.pixel[half] =
-          filled ? (index * p.grid.height + p.grid.unrolled(row, queries[half].y, p.grid.height)) *
-                           p.grid.width +
-                       p.grid.unrolled(column, queries[half].x, p.grid.width)
-                 : -1;
+          filled ? p.grid.pixel(index, row, column, queries[half].y, queries[half].x) : -1;
       at.penalised |= ((row == p.down - 1 ? across_row_seam : 0) |
                        (column == p.across - 1 ? across_column_seam : 0)) &
                       0x33333333U << 2 * half;
@@ -99,7 +109,8 @@ struct Scorer {
     if (at.penalised != 0)
       s = s - Scores::of([&](int e) { return has_bit(at.penalised, e) ? 100 * kLog2E : 0; });
     s = (s - s.row_max()).exp2();
-    return s * reciprocal(s.row_sum());
+    const PerRow total = s.row_sum();
+    return s * PerRow{__fdividef(1, total[0]), __fdividef(1, total[1])};
   }
 };
 
@@ -107,8 +118,6 @@ struct Scorer {
 template <class T, int kHead, int kInputs>
 VT_DEVICE void for_each_tile(const Problem& p, const Scorer& scorer, const T* qkv, const T* dy,
                              const auto& visit) {
-  const int channels = p.heads * p.head_size;
-  const int head_start = block_index() % p.heads * p.head_size;
   const int step = static_cast<int>(gridDim.x) / p.heads;
   // dy goes first, so that v is last.
   const auto buffer = [](int which, int input) {
@@ -126,8 +135,7 @@ VT_DEVICE void for_each_tile(const Problem& p, const Scorer& scorer, const T* qk
       VT_UNROLL
       for (int input = 0; input < kInputs; ++input) {
         buffer(which ^ ahead, input)
-            .request(p, coming, (input < 3 ? qkv + input * channels : dy) + head_start,
-                     input < 3 ? 3 * channels : channels);
+            .request(coming.pixel, input < 3 ? p.head(qkv, 3, input) : p.head(dy));
       }
     }
     if (ahead == 0) {
@@ -143,12 +151,11 @@ template <class T, int kHead>
 __global__ void __launch_bounds__(kThreads, kHead <= 32 ? 4 : 3)
     forward_kernel(const __grid_constant__ Problem p, const T* qkv, const float* table, T* out) {
   const Scorer scorer(p, table);
-  for_each_tile<T, kHead, 3>(
-      p, scorer, qkv, nullptr, [&](Located at, auto q, auto k, auto v, auto) {
-        const Scores s = scorer.softmax(p, at, q.times_rows_of(k));
-        q.write(p, at, v.mixed_by(s), out + block_index() % p.heads * p.head_size,
-                p.heads * p.head_size);
-      });
+  for_each_tile<T, kHead, 3>(p, scorer, qkv, nullptr,
+                             [&](Located at, auto q, auto k, auto v, auto) {
+                               const Scores s = scorer.softmax(p, at, k.products_with(q));
+                               q.write(at.pixel, v.mixed_by(s), p.head(out));
+                             });
 }
 
 // Sums the block's gradients of the scores into its own copy of the table's gradient.
@@ -179,14 +186,12 @@ __global__ void __launch_bounds__(kThreads, 2)
     backward_kernel(const __grid_constant__ Problem p, const T* qkv, const float* table,
                     const T* dout, T* dqkv, float* dtables) {
   const Scorer scorer(p, table);
-  const int channels = p.heads * p.head_size;
-  dqkv += block_index() % p.heads * p.head_size;
   const SharedScores<T> all_s{dynamic_shared<T>() + p.scores_start<T, kHead>()};
   const SharedScores<T> all_ds = all_s.at(kSlots);
   Scores dbias;
   for_each_tile<T, kHead, 4>(p, scorer, qkv, dout,
                              [&](Located at, auto q, auto k, auto v, auto dy) {
-                               Scores s = q.times_rows_of(k), ds = dy.times_rows_of(v);
+                               Scores s = k.products_with(q), ds = v.products_with(dy);
                                s = scorer.softmax(p, at, s);
                                ds = s * (ds - (s * ds).row_sum());
                                dbias = dbias + ds;
@@ -197,22 +202,20 @@ __global__ void __launch_bounds__(kThreads, 2)
                                __syncthreads();
                                const Sums<kHead> dk = q.mixed_by(all_ds), dv = dy.mixed_by(all_s);
                                // Past the barrier nothing reads k, so its tile stages all three.
-                               k.write(p, at, dq * p.scale, dqkv, 3 * channels);
-                               k.write(p, at, dk * p.scale, dqkv + channels, 3 * channels);
-                               k.write(p, at, dv, dqkv + 2 * channels, 3 * channels);
+                               k.write(at.pixel, dq * p.scale, p.head(dqkv, 3, 0));
+                               k.write(at.pixel, dk * p.scale, p.head(dqkv, 3, 1));
+                               k.write(at.pixel, dv, p.head(dqkv, 3, 2));
                              });
   write_table_gradient(p, dbias, dtables);
 }
 
 template <class T, int kHead>
 Tensor attend(Problem p, const Tensor& qkv, const Tensor& table) {
-  const auto fits = [&] {
-    return p.backward_bytes<T, kHead>() <= shared_bytes_limit(qkv.device());
-  };
-  p.loads_ahead = fits();
-  if (!fits()) return {};
+  p.loads_ahead = p.backward_bytes<T, kHead>() <= shared_bytes_limit(qkv.device());
+  // As many blocks as run at once, so that each sets up its bias only once.
   const auto shape_for = [p, device = qkv.device()](auto kernel, int64_t bytes) {
-    return p.in_teams(device, kernel, {p.heads, kThreads, bytes}, p.tiles);
+    const int64_t teams = resident_blocks(device, kernel, kThreads, bytes) / p.heads;
+    return KernelShape{p.heads * clamped<int64_t>(teams, 1, p.tiles), kThreads, bytes};
   };
   const Tensor out = empty(qkv.shape().with(3, qkv.size(3) / 3), qkv.options());
   const int64_t bytes = sizeof(T) * (p.loads_ahead ? 6 : 3) * Tile<T, kHead>::kSize;
@@ -232,13 +235,47 @@ Tensor attend(Problem p, const Tensor& qkv, const Tensor& table) {
   });
 }
 
+// Only the last row and column of windows have seams, so a corner of the grid has all their biases.
+struct ListWindows {
+  Problem p;
+  WindowGrid corner;
+  int* pixels;
+  int64_t* matrices;
+  VT_HD void operator()(int64_t window, Lanes lanes) const {
+    int sample = window;
+    const int column = take_coordinate(sample, p.across), row = take_coordinate(sample, p.down);
+    const int kind = larger(0, row + corner.down() - p.down) * corner.across() +
+                     larger(0, column + corner.across() - p.across);
+    for (const int i : lanes) {
+      if (i < p.tokens)
+        pixels[window * p.tokens + i] =
+            p.grid.pixel(sample, row, column, i / p.grid.window, i % p.grid.window);
+      if (i < p.heads) matrices[window * p.heads + i] = kind * p.heads + i;
+    }
+  }
+};
+
+Tensor attend_streamed(const Problem& p, const Tensor& qkv, const Tensor& table) {
+  const int side = p.grid.window * (p.grid.shift == 0 ? 1 : 2);
+  const WindowGrid corner = {std::min(side, p.grid.height), std::min(side, p.grid.width),
+                             p.grid.window, p.grid.shift};
+  const Tensor pixels = empty({p.windows, p.tokens}, qkv.options(DType::i32));
+  const Tensor matrices = empty({p.windows, p.heads}, qkv.options(DType::i64));
+  launch_rows(qkv.device(), {p.windows, std::max(p.tokens, p.heads)},
+              ListWindows{p, corner, pixels.mutable_data<int>(), matrices.mutable_data<int64_t>()});
+  return attend_cuda("window_attention",
+                     {{p.windows, p.heads, p.tokens, p.tokens, p.scale}, pixels, matrices}, {qkv},
+                     window_biases(corner, table));
+}
+
 }  // namespace
 
 Tensor attention_cuda(const WindowGrid& grid, double scale, const Tensor& qkv,
                       const Tensor& table) {
-  if (!has_mma(qkv.device())) return {};
-  if (grid.window * grid.window > kSlots) return large_windows::attend(grid, scale, qkv, table);
-  const Problem p{Attention::of(grid, qkv, table.size(1), scale)};
+  const int heads = table.size(1);
+  const Problem p{grid, int(qkv.size(0) * grid.per_sample()), heads, int(qkv.size(3) / 3 / heads),
+                  float(scale)};
+  if (p.tokens > kSlots || p.head_size > 64) return attend_streamed(p, qkv, table);
   Tensor out;
   dispatch_tuned(qkv.dtype(), [&]<class T>() {
     out = (p.head_size <= 32   ? attend<T, 32>
