@@ -4,6 +4,7 @@
 #include <vistape/models/predictor.h>
 #include <vistape/models/weights.h>
 #include <vistape/ops/ops.h>
+#include <vistape/tensor/random.h>
 
 namespace vt {
 namespace {
@@ -132,7 +133,12 @@ Tensor Predictor::match(const Tensor& first, const Tensor& second, const MatchOp
              " pixels, and nearer things will be wrong; raise --max-disparity, or leave it out"));
   }
   if (!options.unchecked && !judge.is_content()) {
-    if (!flow_) flow_ = detail::shipped_model("cascade-flow", model_.device(), {}).model;
+    if (!flow_) {
+      // Making a model draws random numbers, and the program's own must not depend on its images.
+      const Tensor counter = default_generator(model_.device()).state(), before = clone(counter);
+      flow_ = detail::shipped_model("cascade-flow", model_.device(), {}).model;
+      counter.copy_from(before);
+    }
     judge.require_rectified(flow_->predict(judge.left, judge.right), shift);
   }
   return unshifted(judge.disparity);

@@ -210,3 +210,15 @@ TEST_CASE("no command takes a number that is not finite") {
         user.fails(text(command, " --", flag, "=", number), "--" + flag);
   }
 }
+
+TEST_CASE("matrices as Python prints them are read, and sizes by their other names") {
+  const std::string left = parted(kLeftRows, ", "), right = parted(kRightRows, ", ");
+  for (const std::string& contents :
+       {text("{'P1': [[", left, "]], 'P2': [[", right, "]], 'img_size': (60, 42)}"),
+        text("P1 = array([[", left, "]])\nP2 = array([[", right,
+             "]])\nimageWidth = 60\nimageHeight = 42")}) {
+    const StereoCamera camera = camera_in(contents);
+    CHECK(camera.right == camera_in(kMiddlebury).right);
+    CHECK(Values{camera.width, camera.height} == Values{60, 42});
+  }
+}

@@ -91,9 +91,8 @@ TEST_CASE("pixels that are missing from the middle of a file are an error") {
 
 TEST_CASE("kinds that are not read, and sizes over the limit, are refused by name") {
   const Scratch scratch;
-  for (const auto& entry : {std::pair("refused-compressed.bmp", "without compression"),
-                            {"refused-signed.tif", "uint16"},
-                            {"refused-animation.webp", "animation"}})
+  for (const auto& entry :
+       {std::pair("refused-signed.tif", "uint16"), {"refused-animation.webp", "animation"}})
     if (has_codec(kImages / entry.first))
       CHECK_ERROR(read_image(kImages / entry.first), entry.first, entry.second);
   std::string bmp = read_file(kImages / "rgb-pillow.bmp");
@@ -150,4 +149,21 @@ TEST_CASE("every command takes every format") {
   if (!has_codec(kImages / "deepgrey-opencv.tif")) return;
   CHECK(read_disparity(kImages / "deepgrey-opencv.tif", 2).to_vector()[1] == 553.5);
   CHECK(read_disparity(kImages / "deepgrey-pillow-float.tif").to_vector()[0] == 7 / 65535.0F);
+}
+
+TEST_CASE("a BMP's runs and literal stretches are read, and must fill its rows") {
+  const Scratch scratch;
+  std::string head = read_file(kImages / "grey-pillow.bmp").substr(0, 54 + 1024);
+  head.replace(18, 8, packed<int32_t>({5, 2})).replace(30, 4, packed<int32_t>({1}));
+  const auto read = [&](std::initializer_list<char> runs) {
+    return read_image(scratch.file("runs", head + std::string(runs)));
+  };
+  CHECK(values_of(round(255 * slice(read({0, 3, 7, 8, 9, 0, 2, 4, 0, 0, 5, 1, 0, 1}), 0, 0, 1))) ==
+        Values{1, 1, 1, 1, 1, 7, 8, 9, 4, 4});
+  CHECK_ERROR(read({5, 1, 0, 2, 0, 1, 0, 1}), "skips pixels");
+  CHECK_ERROR(read({2, 1, 0, 0, 5, 1, 0, 1}), "skips pixels");
+  CHECK_ERROR(read({9, 1, 0, 0, 5, 1, 0, 1}), "damaged");
+  CHECK_ERROR(read({5, 1, 0, 1}), "cut short");
+  head[30] = 2;
+  CHECK_ERROR(read({}), "without compression");
 }

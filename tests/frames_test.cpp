@@ -189,3 +189,22 @@ TEST_CASE("a folder of results keeps none that is stale") {
   user.succeeds(kFlow + "short --out-dir flow");
   CHECK(current() == "0.flo a.flo");
 }
+
+TEST_CASE("two series in one folder are refused") {
+  for (const char* names : {"1_l 1_r 2_l 2_r", "left_1 left_2 right_1 right_2", "t-1 t0 t1"})
+    CHECK_ERROR(paired(names), "its own folder");
+  CHECK(paired("s1_a s1_b s1_c") == "s1_a+s1_b s1_b+s1_c");
+  CHECK(paired("img img(1) img(2)") == "img+img(1) img(1)+img(2)");
+}
+
+TEST_CASE("-o replaces a prediction, and sets ground truth and photos aside") {
+  const Shell user;
+  write_flow(user.folder / "gt.flo", where(rand({1, 16, 24}) > 0.5, rand({2, 16, 24}), NAN));
+  write_noise(user, "gt", 1);
+  const std::string truth = read_file(user.folder / "gt.flo");
+  for (const char* output : {"gt.flo", "./gt.flo", "gt/0.png", "gt/0.png"})
+    user.succeeds(kFlow + "a.png b.png -o " + output);
+  CHECK(read_file(user.folder / "earlier/gt.flo") == truth);
+  CHECK_FALSE(std::filesystem::exists(user.folder / "earlier-2"));
+  CHECK(listing(user.folder / "gt") == "0.png earlier/0.png");
+}

@@ -162,3 +162,14 @@ TEST_CASE("few of 16 bits give what the full range gives") {
     CHECK_FALSE(detail::spread_levels(image, other));
   }
 }
+
+TEST_CASE("judging a pair leaves the program's random numbers alone") {
+  Matcher match;
+  const Batch swapped = wall_pair(-12);
+  const auto draws = [] { return values_of(rand({4}, {devices().back()})); };
+  manual_seed(3);
+  const Values expected = draws();
+  manual_seed(3);
+  CHECK_ERROR(match(swapped), "swapped");
+  CHECK(draws() == expected);
+}

@@ -32,7 +32,8 @@ void write_calibration(const Path& path) {
   const std::string left = "9 0 29.5 0 0 9 2e1 0 0 0 1 0", right = "9 0 31 -5. 0 9 20 0 0 0 1 0";
   const std::map<Path, std::string> forms = {
       {".txt", "cam0=[9 0 30; 0 9 20; 0 0 1]\r\ndoffs=1 # c\nbaseline=5\nwidth=30\nheight=20\n"},
-      {".yml", text("P1: !!opencv-matrix\n rows: 3\n cols: 4\n dt: d\n data: [", left, "]\nP2: ", right, "\nimage_size: [60, 40]")},
+      {".yml", text("P1: !!opencv-matrix\n rows: 3\n cols: 4\n dt: d\n data: [", left,
+                    "]\nP2: ", right, "\nimage_size: [60, 40]")},
       {".xml", text("<P1 type_id=\"opencv-matrix\"><data>", left, "</data></P1><P2>", right)},
       {".ini", text("[image]\nwidth\n60\nprojection\n", left, "\nprojection\n", right)}};
   write_file(path, forms.at(path.extension()));
@@ -78,7 +79,7 @@ Parser codec(const std::string& name, const std::string& tag, std::vector<std::s
 }  // namespace
 
 std::vector<Parser> parsers() {
-  return {codec("bmp", "BM", {"clear-magick.bmp", "grey-pillow.bmp"}),
+  return {codec("bmp", "BM", {"clear-magick.bmp", "grey-pillow.bmp", "grey-magick-runs.bmp"}),
           codec("jpeg", "\xFF\xD8", {"lossy-pillow-progressive.jpg", "lossy-pillow-cmyk.jpg"}),
           codec("tiff", "", {"rgb-tiffcp-tiled-planes.tif", "rgb-pillow-cmyk.tif"}),
           codec("webp", "RIFF", {"rgb-pillow-turned.webp", "lossy-pillow.webp"}),

@@ -62,6 +62,15 @@ struct ColourScale {
   }
 };
 
+// A prediction knows every pixel, where most ground truth does not, and a photo is no field.
+bool holds_other_work(const Output& output) try {
+  if (!detail::is_file(output.path) || std::filesystem::is_empty(output.path)) return false;
+  const Tensor field = output.kind == "flow" ? read_flow(output.path) : read_disparity(output.path);
+  return min(isfinite(field)).item() == 0;
+} catch (const Error&) {
+  return true;
+}
+
 }  // namespace
 
 void predict_pair(const Model& model, const PredictFlags& flags,
@@ -69,6 +78,8 @@ void predict_pair(const Model& model, const PredictFlags& flags,
   const Batch pair = read_pair(flags.images[0], flags.images[1], model.device());
   PairWork work(model, flags);
   const Tensor field = work.predict(pair);
+  const Path result = std::filesystem::current_path() / flags.output;
+  if (holds_other_work(outputs[0])) set_aside(result.parent_path(), {result});
   for (const Output& output : outputs) work.write(output, field, pair.first, flags.max_flow);
   const bool saves = !(flags.output + flags.picture + flags.depth + flags.cloud).empty();
   std::cout << result_kind(model.info().task) << " of " << field.size(-1) << "x" << field.size(-2)

@@ -109,6 +109,20 @@ Frames by_what_varies(const Frames& frames) {
   return varying;
 }
 
+// In a folder of 1_left, 1_right, 2_left..., a frame's neighbour is not its successor.
+void require_one_series(const Frames& frames) {
+  Frames numbered;
+  Path twin, other;
+  for (const auto& [name, file] : frames) {
+    Pieces numbers = name;
+    std::erase_if(numbers, [](const auto& piece) { return piece.first != kNumber; });
+    const auto [place, is_new] = numbered.emplace(numbers, file);
+    if (!is_new && !numbers.empty()) twin = file, other = place->second.filename();
+  }
+  require(twin.empty() || numbered.size() == 1, twin.string(), "has the numbers of ",
+          other.string(), "; give each series of frames its own folder, or give a list");
+}
+
 std::vector<Sample> of_one_name(const Frames& firsts, const Frames& seconds) {
   std::vector<Sample> pairs;
   for (const auto& [name, file] : firsts)
@@ -149,6 +163,7 @@ std::vector<Sample> pair_frames(const std::vector<Path>& firsts, const std::vect
   const Frames a = in_order(firsts, places), b = in_order(seconds, places);
   std::vector<Sample> pairs = of_one_name(a, b);
   if (b.empty()) {
+    require_one_series(a);
     for (auto frame = a.begin(); std::next(frame) != a.end(); ++frame)
       pairs.push_back({"", frame->second, std::next(frame)->second});
     return pairs;

@@ -15,7 +15,7 @@ struct CalibrationText {
   void add(const Path& path) {
     for (const std::string& line : read_lines(path)) {
       for (const char letter : detail::lower_case(line.substr(0, line.find('#'))) + ' ')
-        words += std::strchr("\t=:;,[]{}<>\"", letter) != nullptr ? ' ' : letter;
+        words += std::strchr("\t=:;,[]{}<>()'\"", letter) != nullptr ? ' ' : letter;
     }
   }
   size_t find(const std::string& name, size_t from = 0) const {
@@ -34,7 +34,8 @@ struct CalibrationText {
         numbers.push_back(number);
       } else if (word == "rows" || word == "cols" || word == "dt" || word == "type_id") {
         rest >> word;  // How OpenCV and ROS describe a matrix.
-      } else if (word != "data" && word != "-" && word[0] != '/' && word[0] != '!') {
+      } else if (word != "data" && word != "array" && word != "-" && word[0] != '/' &&
+                 word[0] != '!') {
         break;
       }
     }
@@ -89,12 +90,12 @@ StereoCamera read_stereo_camera(const Path& path, const Path& right_path) {
   const auto [left, right] = projections_in(file);
   std::copy(left.begin(), left.end(), camera.left.begin());
   std::copy(right.begin(), right.end(), camera.right.begin());
-  for (const char* name : {"S_rect_00", "S_rect_02", "image_size", "imageSize"}) {
+  for (const char* name : {"S_rect_00", "S_rect_02", "image_size", "imageSize", "img_size"}) {
     if (!file.has(name)) continue;
     camera.width = file.numbers(name, 2)[0];
     camera.height = file.numbers(name, 2)[1];
   }
-  for (const std::string start : {"image_", ""}) {
+  for (const std::string start : {"image_", "image", "img_", ""}) {
     if (file.has(start + "width")) camera.width = file.numbers(start + "width", 1)[0];
     if (file.has(start + "height")) camera.height = file.numbers(start + "height", 1)[0];
   }

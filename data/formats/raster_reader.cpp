@@ -1,4 +1,6 @@
 // Tells the formats of images and fields apart, by their headers.
+#include <utility>
+
 #include <vistape/data/formats/raster.h>
 
 namespace vt::detail {
@@ -11,15 +13,36 @@ RasterHeader flo_header(InputFile& file) {
           [=, &file] { return Raster::copy_of(shape, 0, file.at(12, 4 * shape.numel()).data()); }};
 }
 
+// stb lacks RLE8: a count and a colour, or 0 and then a row's end (0 or 1), a jump (2), or how many
+// colours follow.
+std::string without_runs(InputFile& file, size_t at, int64_t rows, size_t line) {
+  std::string bmp = std::string(file.at(0, at)).replace(30, 1, 1, '\0');
+  for (std::string row; rows > 0; at += 2) {
+    const uint8_t count = file.at(at, 2)[0], code = file.at(at, 2)[1];
+    const bool ends_row = count == 0 && code <= 2;
+    require(row.size() <= line && (!ends_row || (code < 2 && row.size() + 4 > line)), file.name(),
+            "is damaged, or its compression skips pixels");
+    if (count > 0) row.append(count, static_cast<char>(code));
+    if (count == 0 && code > 2) row += file.at(std::exchange(at, at + code + code % 2) + 2, code);
+    if (!ends_row) continue;
+    row.resize(line);
+    bmp += std::exchange(row, "");
+    --rows;
+  }
+  return bmp;
+}
+
 // stb would fill a missing part with black.
 RasterHeader bmp_header(InputFile& file) {
   const auto field = [&](size_t at) { return int64_t{number_at<int32_t>(file.at(at, 4), 0)}; };
   require(field(10) >= 54 && field(10) < 1 << 20 && field(14) >= 40, file.name(),
           "is damaged, or is not a Windows BMP");
-  require(field(30) == 0 || field(30) == 3, file.name(),
-          "is a compressed BMP, which the decoder lacks; save it without compression, or as PNG");
+  const bool has_runs = field(30) == 1 && (field(28) & 63) == 8;
+  require(field(30) == 0 || field(30) == 3 || has_runs, file.name(),
+          "is a BMP whose compression is not RLE8; save it without compression, or as PNG");
   const int64_t rows = std::abs(field(22)), line = (field(18) * (field(28) & 63) + 31) / 32 * 4;
   const auto read = [=, &file, first = field(10)] {
+    if (has_runs) return decode_with_stb(file.name(), without_runs(file, first, rows, line));
     return decode_with_stb(file.name(), file.at(0, first + rows * line));
   };
   return {{rows, field(18), 3}, 255, read};

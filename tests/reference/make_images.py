@@ -49,7 +49,7 @@ convert grey.png -negate -define quantum:polarity=min-is-white $OUT/deepgrey-mag
 convert rgb.png -rotate 180 -orient bottom-right -colorspace cmyk $OUT/lossy-magick-turned.tif
 convert clear.png -define tiff:alpha=associated $OUT/clear-magick-premultiplied.tif
 convert clear.png $OUT/clear-magick.bmp
-convert rgb.png -type palette -compress rle $OUT/refused-compressed.bmp
+convert $OUT/grey-pillow.bmp -type palette -compress rle $OUT/grey-magick-runs.bmp
 tiffcp -p separate -t -w 16 -l 16 -c lzw:2 $OUT/rgb-pillow-packbits.tif $OUT/rgb-tiffcp-tiled-planes.tif
 ffmpeg -v error -y -i deep.png $OUT/deep-ffmpeg.tif
 ffmpeg -v error -y -i rgb.png -pix_fmt bgra $OUT/rgb-ffmpeg.bmp
