@@ -52,14 +52,20 @@ auto lga_with(int radius) {
 
 OpCase depthwise_case(const Shape& shape, Device device) {
   return {"conv",
-          text(R"({"stride": [1], "padding": [3], "dilation": [1], "groups": )", shape[1], "}"),
+          "{}",
           {{"x", maps(shape, device)},
            {"weight", maps({shape[1], 1, 7, 7}, device) / 7},
-           {"bias", randn({shape[1]}, {device})}}};
+           {"bias", randn({shape[1]}, {device})}},
+          [=](const cli::Tensors& in) {
+            return conv(in.at("x"), in.at("weight"), in.at("bias"),
+                        {.padding = 3, .groups = shape[1]});
+          }};
 }
 
 OpCase instance_norm_case(const Shape& shape, Device device) {
-  return {"instance_norm", "{}", {{"x", maps(shape, device)}}};
+  return {"instance_norm", "{}", {{"x", maps(shape, device)}}, [](const cli::Tensors& in) {
+            return instance_norm(in.at("x"));
+          }};
 }
 
 OpCase deform_in(int64_t groups, const Shape& shape, Device device) {

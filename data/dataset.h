@@ -46,8 +46,9 @@ struct Dataset {
   Dataset training_part() const;
   Dataset test_part() const;
   /// The rest, and about `count` samples, both shuffled. Their names decide, and not their order.
-  /// Samples that share their truth stay together, and the rest is never empty.
-  std::pair<Dataset, Dataset> hold_out(int64_t count) const;
+  /// Samples that share their truth stay together, and the rest is never empty. `by_place` splits
+  /// as the first release did, which its checkpoints rely on.
+  std::pair<Dataset, Dataset> hold_out(int64_t count, bool by_place = false) const;
 };
 
 /// A list file, or a folder in a published layout or with a folder for each class. The error for
@@ -80,8 +81,6 @@ std::string class_layouts();
 
 /// What decides a sample's side: the path of its truth, or else its name, in a normal form.
 std::string split_name(const Sample& sample);
-/// Dataset::hold_out, or `by_place` as the first release did it, which its checkpoints rely on.
-std::pair<Dataset, Dataset> hold_out(const Dataset& whole, int64_t count, bool by_place);
 
 /// 0 to count - 1, in an order that the key and the round decide.
 std::vector<int64_t> shuffled(int64_t count, uint64_t key, int64_t round);

@@ -3,11 +3,21 @@
 #include <memory>
 #include <optional>
 
-#include <vistape/data/augment.h>
 #include <vistape/data/dataset.h>
 #include <vistape/engine/ranks.h>
 
 namespace vt {
+
+/// Each pixel's truth comes from the nearest one alone, so sparse truth stays exact; outside the
+/// sample it is unknown.
+struct AugmentOptions {
+  /// Zoom and stretch; for flow, rotation too; for classes, shifts past the border.
+  bool geometry = true;
+  /// Left to right for classes, top to bottom for stereo, and both for flow.
+  bool mirror = true;
+  /// Gain, tint, offset and gamma, which sometimes differ between the two images.
+  bool colour = true;
+};
 
 struct LoaderOptions {
   int64_t batch = 8;

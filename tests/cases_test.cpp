@@ -1,4 +1,6 @@
 // The reference values in tests/cases, as `vistape verify` checks them.
+#include <sstream>
+
 #include "support.h"
 #include "verify/verify.h"
 
@@ -7,16 +9,10 @@ TEST_SUITE_BEGIN("cases");
 namespace {
 
 void check_cases(const Path& folder, const std::vector<Precision>& precisions) {
-  for (const Path& path : cli::case_files({folder})) {
-    for (const Device device : devices()) {
-      for (const Precision precision : precisions) {
-        for (const cli::Comparison& comparison : cli::verify_case(path, device, precision)) {
-          INFO(path.stem().string(), " on ", device, " in ", text(precision), ": ",
-               comparison.tensor);
-          CHECK(comparison.error <= comparison.tolerance);
-        }
-      }
-    }
+  for (const Device device : devices()) {
+    std::ostringstream report;
+    const bool all_pass = cli::verify_all({folder}, device, precisions, report);
+    CHECK_MESSAGE(all_pass, report.str());
   }
 }
 

@@ -18,18 +18,28 @@ Dataset numbered_images(const Scratch& root, int64_t count) {
 }
 
 // A smooth picture, and a copy that is moved by an affine field, known at a tenth of the pixels.
-Batch moving_picture(Task task, Device device) {
-  const Tensor x = expand(arange(120, {device}), {1, 1, 90, 120});
-  const Tensor y = expand(reshape(arange(90, {device}), {90, 1}), x.shape());
+Batch moving_picture(Task task) {
+  const Tensor x = expand(arange(120), {1, 1, 90, 120});
+  const Tensor y = expand(reshape(arange(90), {90, 1}), x.shape());
   const auto picture = [](const Tensor& at_x, const Tensor& at_y) {
     return 0.5 + 0.4 * concat({sin(at_x / 9), cos(at_y / 7), sin((at_x + at_y) / 11)}, 1);
   };
   const Tensor u = -3 - 0.02 * x - 0.01 * y;
   const Tensor v = (task == Task::flow ? 1 : 0) * (2 + 0.03 * x);
-  const Tensor is_known = rand(x.shape(), {device}) < 0.1;
+  const Tensor is_known = rand(x.shape()) < 0.1;
   const Tensor truth = task == Task::flow ? where(is_known, concat({u, v}, 1), NAN)
                                           : squeeze(where(is_known, -u, NAN), 1);
   return {picture(x + u, y + v), picture(x, y), truth};
+}
+
+// In floats, so that it reads back exactly.
+Dataset stored_pair(const Scratch& root, Task task, const Batch& pair) {
+  const Sample sample{"", root / "a.npy", root / "b.npy", root / "t.npy"};
+  write_image(sample.first, squeeze(pair.first, 0));
+  write_image(sample.second, squeeze(pair.second, 0));
+  task == Task::flow ? write_flow(sample.truth, squeeze(pair.truth, 0))
+                     : write_disparity(sample.truth, squeeze(pair.truth, 0));
+  return {task, "", {sample}};
 }
 
 // One pair for each way of storing it, each of its own size. Their truth is sparse.
@@ -42,7 +52,7 @@ Dataset stored_pairs(const Scratch& root, Task task) {
       {".png", task == Task::flow ? ".flo" : ".pgm"}};
   for (const auto& [image, truth] : formats) {
     const int64_t i = dataset.size();
-    const Batch whole = moving_picture(task, {});
+    const Batch whole = moving_picture(task);
     const auto cut = [&](const Tensor& x) {
       return squeeze(slice(slice(x, -2, 0, 90 - 7 * i), -1, 0, 120 - 11 * i), 0);
     };
@@ -104,10 +114,12 @@ TEST_CASE(
     "after any augmentation, warping the second image by sparse truth still gives the first") {
   for (const Device device : devices()) {
     for (const Task task : {Task::flow, Task::stereo}) {
-      const Batch source = moving_picture(task, device);
+      const Scratch root;
+      Loader loader(stored_pair(root, task, moving_picture(task)), device,
+                    {1, 48, 64, 0, {.colour = false}});
       std::set<int> directions;
-      for (uint64_t seed = 0; seed < 60; ++seed) {
-        const Batch batch = augmented(task, source, 48, 64, seed, {.colour = false});
+      for (int64_t step = 0; step < 60; ++step) {
+        const Batch& batch = loader.load(step);
         const Tensor flow =
             task == Task::flow ? batch.truth : stack({-batch.truth, 0 * batch.truth}, 1);
         const Tensor error = warping_error(task, batch);
@@ -122,16 +134,19 @@ TEST_CASE(
 }
 
 TEST_CASE("colour changes leave the truth alone, and beyond a small sample it is unknown") {
-  const Batch source = moving_picture(Task::stereo, {});
+  const Batch source = moving_picture(Task::stereo);
+  const Scratch root;
+  const Dataset dataset = stored_pair(root, Task::stereo, source);
+  Loader loader(dataset, {}, {1, 90, 120, 0, {false, false, true}});
   double change = 0;
-  for (uint64_t seed = 0; seed < 8; ++seed) {
-    const Batch batch = augmented(Task::stereo, source, 90, 120, seed, {false, false, true});
+  for (int64_t step = 0; step < 8; ++step) {
+    const Batch& batch = loader.load(step);
     CHECK(known(batch.truth) == known(source.truth));
     change += relative_error(batch.first, source.first);
   }
   CHECK(change > 0.1);
-  CHECK(sum(isfinite(augmented(Task::stereo, source, 100, 200, 0, {false, false}).truth)).item() ==
-        sum(isfinite(source.truth)).item());
+  Loader larger(dataset, {}, {1, 100, 200, 0, {false, false}});
+  CHECK(sum(isfinite(larger.load(0).truth)).item() == sum(isfinite(source.truth)).item());
 }
 
 TEST_CASE(

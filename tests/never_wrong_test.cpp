@@ -267,8 +267,6 @@ TEST_CASE("u8 images are scaled, and other integers refused") {
   const Tensor floats = bytes / 255.0;
   CHECK(values_of(net.predict(bytes, flip(bytes, 3))) ==
         values_of(net.predict(floats, flip(floats, 3))));
-  CHECK(values_of(augmented(Task::classes, {bytes}, 8, 8, 1).first) ==
-        values_of(augmented(Task::classes, {floats}, 8, 8, 1).first));
   CHECK(values_of(framed_image(squeeze(bytes, 0), 5, 5)) ==
         values_of(framed_image(squeeze(floats, 0), 5, 5)));
   CHECK_ERROR(net.predict(to(bytes, DType::i32), floats), "i32", "65535");

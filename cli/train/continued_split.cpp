@@ -12,7 +12,7 @@ std::pair<Dataset, Dataset> first_split(const Dataset& usable, const SceneOption
                            ? std::clamp<int64_t>((16 << 20) / size.height / size.width, 1, 2000)
                            : 16;
   const int64_t held = flags.validation.value_or(std::min((usable.size() + 15) / 20, most));
-  return detail::hold_out(usable, flags.validate.empty() ? held : 0, flags.splits_by_place);
+  return usable.hold_out(flags.validate.empty() ? held : 0, flags.splits_by_place);
 }
 
 std::vector<std::string> split_names(const Dataset& part) {
@@ -38,7 +38,7 @@ std::pair<Dataset, Dataset> resumed_split(const Dataset& usable, const SceneOpti
           "places. Restore the data",
           kCure);
   const std::set<std::string> held(names.begin(), names.end());
-  std::pair<Dataset, Dataset> parts = detail::hold_out(usable, 0, flags.splits_by_place);
+  std::pair<Dataset, Dataset> parts = usable.hold_out(0, flags.splits_by_place);
   for (Sample& sample : std::exchange(parts.first.samples, {})) {
     (held.contains(detail::split_name(sample)) ? parts.second : parts.first)
         .samples.push_back(std::move(sample));

@@ -8,11 +8,6 @@ namespace {
 using detail::Json;
 
 // An optional flag is one for which 0 is a value. It is saved only if it was given.
-template <class T>
-concept OptionalFlag = requires(T flag) {
-  flag.has_value();
-};
-
 template <class Visitor>
 void visit_saved_flags(Setup& setup, TrainFlags& flags, const Visitor& visit) {
   visit("crop", flags.crop);
@@ -50,7 +45,7 @@ std::string flags_as_json(Setup setup, TrainFlags flags) {
     for (const std::string& name : *flags.held_out) names.push_back(detail::json_of_name(name));
   }
   visit_saved_flags(setup, flags, [&]<class T>(const char* name, const T& value) {
-    if constexpr (!OptionalFlag<T>) {
+    if constexpr (!requires { value.has_value(); }) {
       saved[name] = value;
     } else if (value) {
       saved[name] = *value;
@@ -65,7 +60,7 @@ bool fill_in_flags(const std::string& source, const TensorFile& checkpoint, Setu
           "holds weights alone; start from them with --init");
   const Json saved = detail::parse_json(source, checkpoint.metadata.at("training"));
   const auto fill_in = [&]<class T>(const char* name, T& value) {
-    if constexpr (!OptionalFlag<T>) {
+    if constexpr (!requires { value.has_value(); }) {
       if (value == T()) value = saved.value(name, value);
     } else if (!value && saved.contains(name)) {
       saved[name].get_to(value.emplace());

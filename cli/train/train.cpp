@@ -34,15 +34,9 @@ void note_signal(int signal) {
 }
 
 void finish_on_signals() {
-  struct sigaction action = {};
-  action.sa_handler = note_signal;
-  action.sa_flags = SA_RESTART;
-  for (const int signal : {SIGINT, SIGTERM, SIGHUP, SIGUSR1}) {
-    struct sigaction before = {};
-    sigaction(signal, nullptr, &before);
-    // As under nohup.
-    if (signal != SIGHUP || before.sa_handler != SIG_IGN) sigaction(signal, &action, nullptr);
-  }
+  for (const int signal : {SIGINT, SIGTERM, SIGUSR1}) std::signal(signal, note_signal);
+  // Under nohup it stays ignored.
+  if (std::signal(SIGHUP, SIG_IGN) != SIG_IGN) std::signal(SIGHUP, note_signal);
   // Ctrl-C also ends whatever reads the output, and the checkpoint must still be written.
   std::signal(SIGPIPE, SIG_IGN);
 }

@@ -151,7 +151,7 @@ TrainingData training_data(const Model& model, const std::vector<std::string>& l
   }
   Dataset scored = open_dataset(flags.validate, model.info().task).test_part();
   if (flags.validation.value_or(INT64_MAX) < scored.size())
-    scored = detail::hold_out(scored, *flags.validation, flags.splits_by_place).second;
+    scored = scored.hold_out(*flags.validation, flags.splits_by_place).second;
   renumber_classes(scored, model, labels);
   check_truth(model, scored, flags.validate, false, flags.unchecked);
   if (!flags.unchecked) refuse_overlap(scored, parts.first, flags.validate);

@@ -52,11 +52,6 @@ Tensor call(const Arguments& in) {
                        {in.ints("stride"), in.ints("padding"), in.ints("dilation"),
                         in.get("groups"), in.get("deformable_groups")});
   }
-  if (in.op == "conv") {
-    return conv(in["x"], in["weight"], in.optional("bias"),
-                {in.ints("stride"), in.ints("padding"), in.ints("dilation"), in.get("groups")});
-  }
-  if (in.op == "instance_norm") return instance_norm(in["x"]);
   if (in.op == "warp") {
     const auto padding = in.get<std::string>("padding");
     require(padding == "zeros" || padding == "border", in.op,

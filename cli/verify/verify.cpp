@@ -7,6 +7,32 @@
 namespace vt::cli {
 namespace {
 
+struct Comparison {
+  std::string tensor;
+  double error, tolerance;
+  bool passed() const { return error <= tolerance; }
+};
+
+// The repeatable values of tests/reference/fill.py.
+Tensor stand_in_noise(const std::string& name, const Shape& shape) {
+  uint64_t state = 0xCBF29CE484222325;
+  for (const char letter : name) state = (state ^ static_cast<uint8_t>(letter)) * 0x100000001B3;
+  Tensor noise = empty(shape);
+  std::generate_n(noise.mutable_data<float>(), noise.numel(), [&] {
+    return static_cast<float>(RandomStream::mix(state += RandomStream::kGamma) >> 40) * 0x1p-23F -
+           1;
+  });
+  return noise;
+}
+
+Tensor stand_in_parameter(const std::string& name, const Shape& shape) {
+  const Tensor noise = to(stand_in_noise(name, shape), DType::f64);
+  if (shape.rank() > 1)
+    return to(noise * std::sqrt(3 / static_cast<double>(shape.sub(1).numel())), DType::f32);
+  return to(noise / 4 + (name.ends_with("weight") || name.ends_with("running_var") ? 1 : 0),
+            DType::f32);
+}
+
 template <class Value>
 Value entry(const std::string& source, const std::map<std::string, Value>& map,
             const std::string& key) {
@@ -102,27 +128,7 @@ void print_errors(const std::vector<Comparison>& comparisons, std::ostream& out)
   if (worst != nullptr) print(*worst);
 }
 
-}  // namespace
-
-Tensor stand_in_noise(const std::string& name, const Shape& shape) {
-  uint64_t state = 0xCBF29CE484222325;
-  for (const char letter : name) state = (state ^ static_cast<uint8_t>(letter)) * 0x100000001B3;
-  Tensor noise = empty(shape);
-  std::generate_n(noise.mutable_data<float>(), noise.numel(), [&] {
-    return static_cast<float>(RandomStream::mix(state += RandomStream::kGamma) >> 40) * 0x1p-23F -
-           1;
-  });
-  return noise;
-}
-
-Tensor stand_in_parameter(const std::string& name, const Shape& shape) {
-  const Tensor noise = to(stand_in_noise(name, shape), DType::f64);
-  if (shape.rank() > 1)
-    return to(noise * std::sqrt(3 / static_cast<double>(shape.sub(1).numel())), DType::f32);
-  return to(noise / 4 + (name.ends_with("weight") || name.ends_with("running_var") ? 1 : 0),
-            DType::f32);
-}
-
+// Empty where a model is too sensitive to be judged at this precision.
 std::vector<Comparison> verify_case(const Path& path, Device device, Precision precision) {
   const TensorFile file = load_safetensors(path);
   require(file.metadata.contains("op") || file.metadata.contains("inputs"), path.string(),
@@ -149,6 +155,8 @@ std::vector<Path> case_files(const std::vector<Path>& paths) {
   }
   return files;
 }
+
+}  // namespace
 
 bool verify_all(const std::vector<Path>& paths, Device device,
                 const std::vector<Precision>& precisions, std::ostream& out) {

@@ -81,11 +81,11 @@ std::string detail::split_name(const Sample& sample) {
   return (Path(name).parent_path() / way).lexically_normal().string();
 }
 
-std::pair<Dataset, Dataset> detail::hold_out(const Dataset& whole, int64_t count, bool by_place) {
+std::pair<Dataset, Dataset> Dataset::hold_out(int64_t count, bool by_place) const {
   std::map<std::pair<uint64_t, std::string>, std::vector<const Sample*>> groups;
   uint64_t place = 0;
   const Sample* last = nullptr;
-  for (const Sample& sample : whole.samples) {
+  for (const Sample& sample : samples) {
     place += last == nullptr || sample.truth.empty() || sample.truth != last->truth ? 1 : 0;
     const std::string name = by_place ? "" : split_name(sample);
     uint64_t hash = 0;
@@ -96,7 +96,7 @@ std::pair<Dataset, Dataset> detail::hold_out(const Dataset& whole, int64_t count
   sorted.reserve(groups.size());
   for (auto& [key, group] : groups) sorted.push_back(std::move(group));
   const std::vector<int64_t> order = shuffled(std::ssize(sorted), 0, 0);
-  std::pair<Dataset, Dataset> parts(whole, whole);
+  std::pair<Dataset, Dataset> parts(*this, *this);
   auto& [rest, held] = parts;
   rest.samples.clear();
   held.samples.clear();
@@ -105,10 +105,6 @@ std::pair<Dataset, Dataset> detail::hold_out(const Dataset& whole, int64_t count
     for (const Sample* sample : sorted[by_place ? order[i] : i]) part.samples.push_back(*sample);
   }
   return parts;
-}
-
-std::pair<Dataset, Dataset> Dataset::hold_out(int64_t count) const {
-  return detail::hold_out(*this, count, false);
 }
 
 Dataset open_dataset(const Path& path, Task task) {

@@ -49,9 +49,7 @@ bool is_comment(std::string_view line, const Path& folder, const detail::Columns
 
 }  // namespace
 
-std::vector<Sample> read_sample_list(const Path& path) { return detail::read_list(path, true); }
-
-std::vector<Sample> detail::read_list(const Path& path, bool files_must_exist) {
+std::vector<Sample> read_sample_list(const Path& path, bool files_must_exist) {
   std::vector<Sample> samples;
   detail::Columns columns;
   int64_t number = 0;
@@ -66,7 +64,7 @@ std::vector<Sample> detail::read_list(const Path& path, bool files_must_exist) {
             " is over the limit of 64 KiB");
     const std::string where = text(path.string(), " line ", ++number);
     if (is_comment(line, path.parent_path(), columns, !samples.empty())) continue;
-    while ((samples.empty() || columns.has_header()) && ends_inside_quotes(line) &&
+    while ((samples.empty() || columns.has_header()) && detail::ends_inside_quotes(line) &&
            number < std::ssize(lines) && line.size() < 1 << 16)
       line += '\n' + lines[number++];
     std::vector<std::string> fields = columns.fields_of(where, line);
@@ -84,9 +82,9 @@ std::vector<Sample> detail::read_list(const Path& path, bool files_must_exist) {
             ", got ", fields.size(),
             " field(s); quote paths with blanks, and start other text with #");
     const auto file = [&](int column) {
-      Path listed = listed_path(path.parent_path(), fields[column]);
-      require(!files_must_exist || is_file(listed), where, "there is no file '", listed.string(),
-              "'; paths are relative to the list");
+      Path listed = detail::listed_path(path.parent_path(), fields[column]);
+      require(!files_must_exist || detail::is_file(listed), where, "there is no file '",
+              listed.string(), "'; paths are relative to the list");
       return listed;
     };
     samples.push_back({fields[0], file(0), file(1), columns.has_truth() ? file(2) : ""});

@@ -1,29 +1,10 @@
 // Both images of a pair are seen through the same linear map, so a displacement only has to be
 // taken through its inverse.
 #include <vistape/data/loading/crop.h>
-#include <vistape/ops/checks.h>
 #include <vistape/tensor/backend/copy.h>
 
-namespace vt {
+namespace vt::detail {
 namespace {
-
-using namespace detail;
-
-struct DrawCrops {
-  Cropping cropping;
-  int64_t key;
-  const float *first, *second, *truth;
-  int rows, columns;
-  Crop* crops;
-
-  VT_HD void operator()(int64_t sample) const {
-    Crop crop{{Pixels::planar(first, sample, 3, rows, columns),
-               Pixels::planar(second, sample, 3, rows, columns),
-               Pixels::planar(truth, sample, cropping.task == Task::flow ? 2 : 1, rows, columns)}};
-    crop.draw(cropping, rows, columns, RandomStream(key, sample));
-    crops[sample] = crop;
-  }
-};
 
 VT_HD float bilinear(const Pixels& image, float x, float y, int colour) {
   x = clamped(x, 0.0F, static_cast<float>(image.columns - 1));
@@ -97,14 +78,7 @@ struct Augment {
 
 }  // namespace
 
-Batch detail::blank_batch(const Cropping& cropping, int64_t count, Device device) {
-  const bool is_pair = cropping.task != Task::classes;
-  const Shape images = {count, 3, cropping.height, cropping.width};
-  return {zeros(images, {device}), is_pair ? zeros(images, {device}) : Tensor(),
-          zeros(truth_shape(cropping.task, images), {device, is_pair ? DType::f32 : DType::i64})};
-}
-
-void detail::fill_from_crops(const Batch& batch, Task task, const Crop* crops) {
+void fill_from_crops(const Batch& batch, Task task, const Crop* crops) {
   const Shape& shape = batch.first.shape();
   launch_rows(
       batch.first.device(), {shape[0] * shape[2], shape[3], 64},
@@ -116,36 +90,4 @@ void detail::fill_from_crops(const Batch& batch, Task task, const Crop* crops) {
               batch.truth.mutable_bytes()});
 }
 
-Batch augmented(Task task, const Batch& batch, int64_t height, int64_t width, uint64_t seed,
-                const AugmentOptions& options) {
-  constexpr std::string_view kOp = "augmented";
-  require_rank(kOp, "the first image", batch.first, 4, "[N, 3, H, W]");
-  const Shape& shape = batch.first.shape();
-  require(shape[1] == 3 && shape.numel() > 0, kOp, "images must be [N, 3, H, W], got ", shape);
-  const bool is_pair = task != Task::classes;
-  require(!is_pair || (batch.second.defined() && batch.truth.defined()), kOp, task,
-          " needs two images and the truth");
-  require_shape(kOp, "the second image", batch.second, shape);
-  require_shape(kOp, "the truth", batch.truth, truth_shape(task, shape));
-  require_same_device(kOp, {batch.first, batch.second, batch.truth});
-  require_option(kOp, "height", height, 1);
-  require_option(kOp, "width", width, 1);
-
-  const Device device = batch.first.device();
-  const Tensor first = unit_range(kOp, detach(batch.first), {device});
-  const Tensor second = is_pair ? unit_range(kOp, detach(batch.second), {device}) : Tensor();
-  const Tensor truth = converted(is_pair ? batch.truth : Tensor(), TensorOptions{device});
-  const Tensor table = empty({shape[0], sizeof(Crop)}, {device, DType::u8});
-  auto* crops = static_cast<Crop*>(table.mutable_bytes());
-  const Cropping cropping{task, options, height, width};
-  launch(device, shape[0],
-         DrawCrops{cropping, static_cast<int64_t>(RandomStream::mix(seed)), first.data<float>(),
-                   data_or_null<float>(second), data_or_null<float>(truth),
-                   static_cast<int>(shape[2]), static_cast<int>(shape[3]), crops});
-  Batch result = blank_batch(cropping, shape[0], device);
-  fill_from_crops(result, task, crops);
-  if (!is_pair) result.truth = batch.truth;
-  return result;
-}
-
-}  // namespace vt
+}  // namespace vt::detail

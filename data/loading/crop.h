@@ -1,10 +1,10 @@
 #pragma once
 
-#include <vistape/data/augment.h>
 #include <vistape/data/formats/pixels.h>
+#include <vistape/data/loader.h>
 #include <vistape/data/synthetic/texture.h>
 
-// One sample's random augmentation, drawn on either device.
+// One sample's random augmentation, drawn on the host and applied on either device.
 namespace vt::detail {
 
 /// What the crops of a batch have in common.
@@ -18,7 +18,7 @@ struct Cropping {
 struct Placement {
   float xx = 1, xy = 0, x0 = 0, yx = 0, yy = 1, y0 = 0;
 
-  VT_HD void draw(const Cropping& c, int rows, int columns, RandomStream& random) {
+  void draw(const Cropping& c, int rows, int columns, RandomStream& random) {
     const bool is_class = c.task == Task::classes;
     if (c.options.geometry && random.uniform() < (is_class ? 0.3F : 0.8F)) {
       const float step =
@@ -73,7 +73,7 @@ struct Lighting {
   Rgb gain = {1, 1, 1};
   float offset = 0, gamma = 1;
 
-  VT_HD void vary(RandomStream& random, float strength) {
+  void vary(RandomStream& random, float strength) {
     gain = gain + Rgb::draw(random, -0.3F * strength, 0.3F * strength, 0.08F * strength);
     offset += 0.08F * strength * random.uniform(-1, 1);
     gamma *= std::exp(0.25F * strength * random.uniform(-1, 1));
@@ -93,7 +93,7 @@ struct Crop {
   Placement placement = {};
   Lighting lights[2] = {};
 
-  VT_HD void draw(const Cropping& c, int rows, int columns, RandomStream random) {
+  void draw(const Cropping& c, int rows, int columns, RandomStream random) {
     placement.draw(c, rows, columns, random);
     if (c.options.colour && random.uniform() < 0.5F)
       lights[0].vary(random, c.task == Task::classes ? 0.5F : 1);
@@ -104,8 +104,5 @@ struct Crop {
 
 /// Makes each sample of `batch` from its Crop. They and their pixels are on the batch's device.
 void fill_from_crops(const Batch& batch, Task task, const Crop* crops);
-
-/// Zeros, in the shapes and types that fill_from_crops writes.
-Batch blank_batch(const Cropping& cropping, int64_t count, Device device);
 
 }  // namespace vt::detail

@@ -61,14 +61,15 @@ class SampleCache {
 
 class Loader::Pipeline {
  public:
-  Pipeline(Dataset dataset, Device device, const LoaderOptions& options,
-           const detail::Cropping& cropping)
+  Pipeline(Dataset dataset, Device device, const LoaderOptions& options)
       : dataset_(std::move(dataset)),
         options_(options),
         count_(options.share.size_in(options.batch)),
         first_(options.share.first_in(options.batch)),
         is_reported_(dataset_.size()),
         cache_(dataset_.size(), options.cache_gb, device) {
+    detail::Cropping cropping{dataset_.task, options.augment, options.height, options.width};
+    cropping.options.mirror = options.augment.mirror && dataset_.may_mirror;
     // Enough that every thread has work while one batch is being used and another is finished.
     steps_.assign(3 + ceil_div(2 * workers_.count(), count_), kNoStep);
     while (stages_.size() < steps_.size()) stages_.emplace_back(cropping, count_, device);
@@ -155,11 +156,13 @@ Loader::Loader(Dataset dataset, Device device, const LoaderOptions& options) {
   require_option("Loader", "width", options.width, 1);
   require(options.cache_gb.value_or(0) >= 0, "Loader", "cache_gb must not be negative, got ",
           options.cache_gb.value_or(0));
-  detail::Cropping cropping{dataset.task, options.augment, options.height, options.width};
-  cropping.options.mirror = options.augment.mirror && dataset.may_mirror;
-  batch_ = detail::blank_batch(cropping, options.share.size_in(options.batch), device);
+  const bool is_pair = dataset.task != Task::classes;
+  const Shape images = {options.share.size_in(options.batch), 3, options.height, options.width};
+  batch_ = {zeros(images, {device}), is_pair ? zeros(images, {device}) : Tensor(),
+            zeros(detail::truth_shape(dataset.task, images),
+                  {device, is_pair ? DType::f32 : DType::i64})};
   if (dataset.pixels.defined()) dataset.pixels = to(dataset.pixels, Device::cpu());
-  pipeline_ = std::make_unique<Pipeline>(std::move(dataset), device, options, cropping);
+  pipeline_ = std::make_unique<Pipeline>(std::move(dataset), device, options);
 }
 
 Loader::~Loader() = default;

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include <vistape/data/synthetic/texture.h>
 
 // The plane geometry that both kinds of scene are made of.
@@ -7,16 +9,36 @@ namespace vt::detail {
 
 inline constexpr int kMostEdges = 6;
 
-/// What the scenes of a batch have in common.
-struct SceneFrame {
-  int64_t height, width;
-  float reach;
-  bool stereo, relit;
-};
-
 struct Point {
   float x, y;
 };
+
+VT_HD Point operator+(Point a, Point b) { return {a.x + b.x, a.y + b.y}; }
+VT_HD Point operator-(Point a, Point b) { return {a.x - b.x, a.y - b.y}; }
+VT_HD Point operator*(Point p, float factor) { return {p.x * factor, p.y * factor}; }
+VT_HD float dot(Point a, Point b) { return a.x * b.x + a.y * b.y; }
+VT_HD Point towards(float angle) { return {std::cos(angle), std::sin(angle)}; }
+
+/// What the scenes of a batch have in common.
+struct SceneFrame {
+  int64_t first_sample, count;  // This share of the batch.
+  int64_t height, width;
+  float reach;
+  bool stereo, relit;
+
+  VT_HD void write_truth(float* truth, int64_t pixel, Point motion) const {
+    if (stereo) {
+      truth[pixel] = motion.x <= 0 && -motion.x <= reach ? -motion.x : NAN;
+    } else {
+      truth[2 * pixel] = motion.x;
+      truth[2 * pixel + 1] = motion.y;
+    }
+  }
+};
+
+/// Renders a view of each scene of a batch, clean. The first view writes the truth too.
+using ViewPainter = std::function<void(int view, Rgb* image, float* truth)>;
+ViewPainter world_painter(const Tensor& key, const SceneFrame& frame);
 
 // The displacement of each point, as an affine function of its position.
 struct Motion {
@@ -54,7 +76,8 @@ VT_HD Motion drift(RandomStream& random, Point centre, float radius, float size,
 struct Outline {
   Point centre;
   float bound;  // Nothing lies farther from the centre.
-  float cosine, sine, length, breadth;
+  Point axis;
+  float length, breadth;
   float rim;  // How far the shape reaches inwards before its hole.
   float wobble;
   int edges;
@@ -63,9 +86,7 @@ struct Outline {
   VT_HD static Outline draw(RandomStream& random, Point centre, float radius) {
     Outline o = {};
     o.centre = centre;
-    const float angle = random.uniform(0, kTau);
-    o.cosine = std::cos(angle);
-    o.sine = std::sin(angle);
+    o.axis = towards(random.uniform(0, kTau));
     const bool thin = random.uniform() < 0.15F;
     o.length = thin ? 1.5F * radius : radius;
     o.breadth = thin ? random.uniform(1, 4) : radius * random.uniform(0.4F, 1);
@@ -81,15 +102,17 @@ struct Outline {
     return o;
   }
 
-  VT_HD static Outline everywhere() { return {{0, 0}, 1e6F, 1, 0, 1e5F, 1e5F, 1e9F, 0, 0, {}}; }
+  VT_HD static Outline everywhere() { return {{0, 0}, 1e6F, {1, 0}, 1e5F, 1e5F, 1e9F, 0, 0, {}}; }
+
+  VT_HD Point local(Point p) const {
+    const Point d = p - centre;
+    return {dot(axis, d), axis.x * d.y - axis.y * d.x};
+  }
 
   // An ellipse, cut by any edges. Distances are right near the outline, where they matter.
   VT_HD float cover(Point p, uint32_t seed) const {
-    const float dx = p.x - centre.x;
-    const float dy = p.y - centre.y;
-    if (dx * dx + dy * dy > bound * bound) return 0;
-    const float u = cosine * dx + sine * dy;
-    const float v = cosine * dy - sine * dx;
+    if (dot(p - centre, p - centre) > bound * bound) return 0;
+    const auto [u, v] = local(p);
     const Point unit = {u / length, v / breadth};
     const float radius = std::sqrt(unit.x * unit.x + unit.y * unit.y) + 1e-6F;
     const float slope =

@@ -23,7 +23,6 @@ struct DrawLayers {
   SceneFrame frame;
   const int64_t* key;
   Layer* layers;
-  int64_t first_sample;
 
   // A disparity plane that stays between `low` and `high` within `radius` of the centre.
   VT_HD static Motion plane(RandomStream& random, Point centre, float radius, float low,
@@ -42,7 +41,7 @@ struct DrawLayers {
     const Point half = {larger(middle.x, kSmallestScene / 2), larger(middle.y, kSmallestScene / 2)};
     const float diagonal = std::sqrt(half.x * half.x + half.y * half.y);
 
-    RandomStream scene(*key, -1 - first_sample - index / kMostLayers);
+    RandomStream scene(*key, -1 - frame.first_sample - index / kMostLayers);
     const int64_t count = 10 + scene.below(kMostLayers - 10);
     const float pace = scene.uniform();
     // A stereo pair seldom uses all of a long range, or more than half of its width.
@@ -55,9 +54,10 @@ struct DrawLayers {
                              scene.uniform() < 0.15F ? 0 : size * scene.uniform(0.3F, 1.3F));
 
     const bool has_floor = frame.stereo && scene.uniform() < 0.4F;
-    const float light = frame.relit && scene.uniform() < 0.4F ? scene.uniform(0, 0.5F) : 0;
+    const float light =
+        frame.stereo && frame.relit && scene.uniform() < 0.4F ? scene.uniform(0, 0.5F) : 0;
 
-    RandomStream random(*key, first_sample * kMostLayers + index);
+    RandomStream random(*key, frame.first_sample * kMostLayers + index);
     Layer& layer = layers[index];
     const Point centre = {middle.x + half.x * random.uniform(-1.1F, 1.1F),
                           middle.y + half.y * random.uniform(-1.1F, 1.1F)};
@@ -106,8 +106,7 @@ struct Render {
     for (int i = kMostLayers - 1; i >= 0; --i) {
       const Layer& layer = scene[i];
       if (!layer.present || (used >> i & 1U) != 0) continue;
-      const Point back = truth != nullptr ? Point{0, 0} : layer.backward.at(p);
-      const Point source = {p.x + back.x, p.y + back.y};
+      const Point source = truth != nullptr ? p : p + layer.backward.at(p);
       const float nearness = frame.stereo ? -layer.forward.at(source).x : static_cast<float>(i);
       if (nearness <= best.nearness) continue;
       const float cover = i == 0 ? 1 : layer.outline.cover(source, layer.texture.seed);
@@ -140,27 +139,17 @@ struct Render {
       used |= 1U << hit.layer;
     }
     image[pixel] = colour;
-    if (truth == nullptr) return;
-    if (frame.stereo) {
-      truth[pixel] = motion.x <= 0 && -motion.x <= frame.reach ? -motion.x : NAN;
-    } else {
-      truth[2 * pixel] = motion.x;
-      truth[2 * pixel + 1] = motion.y;
-    }
+    if (truth != nullptr) frame.write_truth(truth, pixel, motion);
   }
 };
 
-ViewPainter layer_painter(const Tensor& key, const SceneOptions& options, bool stereo) {
-  const SceneFrame frame{options.height, options.width, static_cast<float>(options.reach), stereo,
-                         stereo && options.camera_effects};
-  const int64_t count = options.share.size_in(options.batch);
-  const Tensor table = empty({count * kMostLayers, sizeof(Layer)}, key.options(DType::u8));
+ViewPainter layer_painter(const Tensor& key, const SceneFrame& frame) {
+  const Tensor table = empty({frame.count * kMostLayers, sizeof(Layer)}, key.options(DType::u8));
   launch(key.device(), table.size(0),
-         DrawLayers{frame, key.data<int64_t>(), static_cast<Layer*>(table.mutable_bytes()),
-                    options.share.first_in(options.batch)});
+         DrawLayers{frame, key.data<int64_t>(), static_cast<Layer*>(table.mutable_bytes())});
   return [=](int view, Rgb* image, float* truth) {
     launch(
-        table.device(), count * frame.height * frame.width,
+        table.device(), frame.count * frame.height * frame.width,
         Render{frame, static_cast<const Layer*>(table.bytes()), image, view == 0 ? truth : nullptr},
         256);
   };
@@ -169,11 +158,15 @@ ViewPainter layer_painter(const Tensor& key, const SceneOptions& options, bool s
 Batch scenes(std::string_view op, const Generator& generator, const SceneOptions& options,
              bool stereo) {
   require_scene_options(op, options);
+  const Shape shape = {options.share.size_in(options.batch), 3, options.height, options.width};
+  const int64_t first = options.share.first_in(options.batch);
+  const auto reach = static_cast<float>(options.reach);
+  const SceneFrame frame{
+      first, shape[0], shape[2], shape[3], reach, stereo, options.camera_effects};
   const ViewPainter paint =
-      (options.in_3d ? world_painter : layer_painter)(generator.next_key(), options, stereo);
+      (options.in_3d ? world_painter : layer_painter)(generator.next_key(), frame);
   const Tensor camera_key = generator.next_key();
   const TensorOptions interleaved{generator.device(), DType::f32, Layout::channels_last};
-  const Shape shape = {options.share.size_in(options.batch), 3, options.height, options.width};
   const Tensor truth = stereo ? empty(truth_shape(Task::stereo, shape), {generator.device()})
                               : empty(shape.with(1, 2), interleaved);
   const auto view = [&](int index) {

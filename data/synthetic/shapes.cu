@@ -21,24 +21,17 @@ VT_HD float distance_to(int64_t figure, float x, float y) {
   return larger(radius - 0.95F, 0.8F - std::sqrt((x - 0.55F) * (x - 0.55F) + y * y));
 }
 
-struct DrawLabels {
-  const int64_t* key;
-  int64_t* labels;
-  int64_t first;
-  VT_HD void operator()(int64_t sample) const {
-    labels[sample] = RandomStream(*key, -1 - first - sample).below(kFigures);
-  }
-};
-
 struct RenderShape {
   const int64_t* key;  // Null for an icon.
-  const int64_t* labels;
+  int64_t* labels;     // Read for an icon, and else written.
   int64_t height, width;
   Rgb* image;
   int64_t first;
 
   VT_HD void operator()(int64_t sample, Lanes lanes) const {
     const bool plain = key == nullptr;
+    const int64_t label =
+        plain ? labels[sample] : RandomStream(*key, -1 - first - sample).below(kFigures);
     RandomStream random(plain ? 0 : *key, first + sample);
     const float half = static_cast<float>(smaller(height, width)) / 2;
     const float size = half * (plain ? 0.8F : random.uniform(0.5F, 0.85F));
@@ -59,12 +52,13 @@ struct RenderShape {
       const int64_t row = pixel / width;
       const float x = static_cast<float>(pixel - row * width) - centre_x;
       const float y = static_cast<float>(row) - centre_y;
-      const float cover = coverage(
-          size * distance_to(labels[sample], cosine * x + sine * y, cosine * y - sine * x));
+      const float cover =
+          coverage(size * distance_to(label, cosine * x + sine * y, cosine * y - sine * x));
       Rgb colour = {};
       if (cover > 0) colour = (plain ? Rgb{1, 1, 1} : face.at(x, y)) * cover;
       if (cover < 1 && !plain) colour = colour + ground.at(x, y) * (1 - cover);
       image[sample * height * width + pixel] = colour;
+      if (pixel == 0 && !plain) labels[sample] = label;
     }
   }
 };
@@ -73,9 +67,10 @@ Tensor render(const Tensor& key, const Tensor& labels, int64_t height, int64_t w
               int64_t first = 0) {
   Tensor image =
       empty({labels.numel(), 3, height, width}, labels.options(DType::f32, Layout::channels_last));
-  launch_grid(labels.device(), {labels.numel(), height * width, 128},
-              RenderShape{key.defined() ? key.data<int64_t>() : nullptr, labels.data<int64_t>(),
-                          height, width, static_cast<Rgb*>(image.mutable_bytes()), first});
+  launch_grid(
+      labels.device(), {labels.numel(), height * width, 128},
+      RenderShape{key.defined() ? key.data<int64_t>() : nullptr, labels.mutable_data<int64_t>(),
+                  height, width, static_cast<Rgb*>(image.mutable_bytes()), first});
   return image;
 }
 
@@ -90,8 +85,6 @@ Batch shape_images(const Generator& generator, const SceneOptions& options) {
   const Tensor key = generator.next_key();
   const int64_t first = options.share.first_in(options.batch);
   const Tensor labels = empty({options.share.size_in(options.batch)}, key.options());
-  launch(key.device(), labels.numel(),
-         DrawLabels{key.data<int64_t>(), labels.mutable_data<int64_t>(), first});
   return {photographed(render(key, labels, options.height, options.width, first),
                        generator.next_key(), 0, options),
           {},
@@ -99,7 +92,7 @@ Batch shape_images(const Generator& generator, const SceneOptions& options) {
 }
 
 Tensor shape_icons(const Tensor& labels, int64_t height, int64_t width) {
-  return render({}, to(labels, DType::i64), height, width);
+  return render({}, clone(to(labels, DType::i64)), height, width);
 }
 
 }  // namespace vt

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <functional>
-
 #include <vistape/data/synthetic.h>
 #include <vistape/tensor/launch.h>
 
@@ -139,10 +137,6 @@ struct Texture {
 };
 
 void require_scene_options(std::string_view op, const SceneOptions& options);
-
-/// Renders a view of each scene of a batch, clean. The first view writes the truth too.
-using ViewPainter = std::function<void(int view, Rgb* image, float* truth)>;
-ViewPainter world_painter(const Tensor& key, const SceneOptions& options, bool stereo);
 
 /// A clean channels-last render as a camera would record it: blurred, with gain, offset and noise,
 /// in 256 levels. Views of a sample that share `key` usually share the settings, never the noise.

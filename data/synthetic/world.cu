@@ -34,9 +34,7 @@ struct ListSurfaces {
 
 struct Render {
   View view;
-  int64_t height, width;
-  float reach;
-  bool stereo;
+  SceneFrame frame;
   Rgb* image;
   float* truth;
 
@@ -73,8 +71,8 @@ struct Render {
   }
 
   VT_HD void operator()(int64_t pixel) const {
-    const int64_t row = pixel / width, sample = row / height;
-    const int64_t x = pixel - row * width, y = row - sample * height;
+    const int64_t row = pixel / frame.width, sample = row / frame.height;
+    const int64_t x = pixel - row * frame.width, y = row - sample * frame.height;
     const Point p = {static_cast<float>(x), static_cast<float>(y)};
     const Shot& shot = view.shots[sample];
     const Surface* surfaces = view.surfaces + sample * kSurfaces;
@@ -96,24 +94,18 @@ struct Render {
     }
     image[pixel] = colour * (shot.exposure / static_cast<float>(2 * moments + 1));
     if (view.index != 0) return;
-    if (stereo) {
-      truth[pixel] = motion.x <= 0 && -motion.x <= reach ? -motion.x : NAN;
-    } else {
-      const bool is_in_reach = dot(motion, motion) <= 4 * reach * reach;
-      truth[2 * pixel] = is_in_reach ? motion.x : NAN;
-      truth[2 * pixel + 1] = is_in_reach ? motion.y : NAN;
-    }
+    const bool is_known = frame.stereo || dot(motion, motion) <= 4 * frame.reach * frame.reach;
+    frame.write_truth(truth, pixel, is_known ? motion : Point{NAN, NAN});
   }
 };
 
 }  // namespace
 
-ViewPainter world_painter(const Tensor& key, const SceneOptions& options, bool stereo) {
+ViewPainter world_painter(const Tensor& key, const SceneFrame& frame) {
   const Device device = key.device();
-  const int64_t count = options.share.size_in(options.batch);
-  return [=, world = drawn_world(key, options, stereo)](int index, Rgb* image, float* truth) {
+  return [=, world = drawn_world(key, frame)](int index, Rgb* image, float* truth) {
     const Tensor lists =
-        empty({count, ceil_div(options.height, kTileHeight), ceil_div(options.width, kTileWidth)},
+        empty({frame.count, ceil_div(frame.height, kTileHeight), ceil_div(frame.width, kTileWidth)},
               {device, DType::i64});
     const View view{static_cast<const Shot*>(world.shots.bytes()),
                     static_cast<const Surface*>(world.surfaces.bytes()),
@@ -122,9 +114,7 @@ ViewPainter world_painter(const Tensor& key, const SceneOptions& options, bool s
                     lists.size(2),
                     index};
     launch(device, lists.numel(), ListSurfaces{view}, 1024);
-    launch(device, count * options.height * options.width,
-           Render{view, options.height, options.width, static_cast<float>(options.reach), stereo,
-                  image, truth},
+    launch(device, frame.count * frame.height * frame.width, Render{view, frame, image, truth},
            512);
   };
 }

@@ -10,11 +10,6 @@ namespace vt::detail {
 inline constexpr int kRoom = 5;  // The first surfaces: backdrop, floor, ceiling and two walls.
 inline constexpr int kSurfaces = 48;
 
-VT_HD Point operator+(Point a, Point b) { return {a.x + b.x, a.y + b.y}; }
-VT_HD Point operator-(Point a, Point b) { return {a.x - b.x, a.y - b.y}; }
-VT_HD Point operator*(Point p, float factor) { return {p.x * factor, p.y * factor}; }
-VT_HD float dot(Point a, Point b) { return a.x * b.x + a.y * b.y; }
-VT_HD Point towards(float angle) { return {std::cos(angle), std::sin(angle)}; }
 VT_HD bool chance(RandomStream& random, float share) { return random.uniform() < share; }
 
 struct Plane {
@@ -97,13 +92,9 @@ struct Surface {
   float relight, shadows;                 // How the second view's light differs.
   bool present;
 
-  VT_HD Point local(Point q) const {
-    const Point d = q - outline.centre;
-    return {outline.cosine * d.x + outline.sine * d.y, outline.cosine * d.y - outline.sine * d.x};
-  }
   /// Relief and flutter can shift its edge.
   VT_HD bool is_near(Point q, float distance) const {
-    const Point d = local(q);
+    const Point d = outline.local(q);
     const float margin = distance + 0.3F * outline.breadth + outline.wobble + flutter;
     return std::abs(d.x) < outline.length + margin && std::abs(d.y) < outline.breadth + margin;
   }
@@ -112,7 +103,7 @@ struct Surface {
   }
   VT_HD float relief(Point q) const {
     if (fold + bulge == 0) return bumps == 0 ? 0 : bumps * noise(q, 0);
-    const Point d = local(q), unit = {d.x / outline.length, d.y / outline.breadth};
+    const Point d = outline.local(q), unit = {d.x / outline.length, d.y / outline.breadth};
     return -fold * smaller(std::abs(unit.x), 1.5F) - bulge * smaller(dot(unit, unit), 2.0F);
   }
   /// Where the first view's pixel p goes, if its relief is `raised`.
@@ -121,12 +112,12 @@ struct Surface {
   }
   VT_HD float cover(Point q) const {
     const float inside = outline.cover(q, holes.seed);
-    return inside > 0 ? inside * holes.cover(local(q)) : 0;
+    return inside > 0 ? inside * holes.cover(outline.local(q)) : 0;
   }
 
   /// The colour of its point q, seen at the pixel p.
   VT_HD Rgb colour(Point q, Point p, int view) const {
-    const Point d = local(q);
+    const Point d = outline.local(q);
     const Point t = d * (1 / (zoom * (1 + foreshortening * larger(nearness[1].at(q), 0.0F))));
     const float first = markings.cover(t);
     Rgb paint = {};
@@ -147,6 +138,6 @@ struct Surface {
 struct World {
   Tensor shots, surfaces;
 };
-World drawn_world(const Tensor& key, const SceneOptions& options, bool stereo);
+World drawn_world(const Tensor& key, const SceneFrame& frame);
 
 }  // namespace vt::detail

@@ -101,7 +101,6 @@ struct DrawSurfaces {
   const int64_t* key;
   Shot* shots;
   Surface* surfaces;
-  int64_t first_sample;
 
   // Returns its place in the first view.
   VT_HD Point place_object(RandomStream& random, const Scene& scene, Surface& s) const {
@@ -110,10 +109,8 @@ struct DrawSurfaces {
     const float radius = scene.largest * log_uniform(random, 0.06F, 1);
     s.outline = Outline::draw(random, centre, radius);
     if (chance(random, 0.4F)) {  // Buildings, poles and furniture stand upright.
-      const Point axis =
+      s.outline.axis =
           towards(kTau / 4 * static_cast<float>(random.below(4)) + random.uniform(-0.06F, 0.06F));
-      s.outline.cosine = axis.x;
-      s.outline.sine = axis.y;
     }
     float behind = 0;
     for (const Plane& side : scene.room) behind = clamped(side.at(centre), behind, 0.95F);
@@ -144,10 +141,8 @@ struct DrawSurfaces {
 
   VT_HD static void place_side(RandomStream& random, const Scene& scene, int side, Surface& s) {
     s.outline = Outline::everywhere();
-    const Point axis =
+    s.outline.axis =
         towards(chance(random, 0.6F) ? random.uniform(-0.06F, 0.06F) : random.uniform(0, kTau));
-    s.outline.cosine = axis.x;
-    s.outline.sine = axis.y;
     s.nearness[0] = scene.room[side];
     s.holes = Stencil::draw(random, 0);
     s.grain = log_uniform(random, 40, 300);
@@ -190,9 +185,9 @@ struct DrawSurfaces {
 
   VT_HD void operator()(int64_t index) const {
     const auto number = static_cast<int>(index % kSurfaces);
-    const Scene scene = Scene::draw({*key, -1 - first_sample - index / kSurfaces}, frame);
+    const Scene scene = Scene::draw({*key, -1 - frame.first_sample - index / kSurfaces}, frame);
     if (number == 0) shots[index / kSurfaces] = static_cast<const Shot&>(scene);
-    RandomStream random(*key, first_sample * kSurfaces + index);
+    RandomStream random(*key, frame.first_sample * kSurfaces + index);
     Surface s = {};
     s.present = number < kRoom
                     ? dot(scene.room[number].slope, scene.room[number].slope) > 0 || number == 0
@@ -206,16 +201,12 @@ struct DrawSurfaces {
 
 }  // namespace
 
-World drawn_world(const Tensor& key, const SceneOptions& options, bool stereo) {
-  const SceneFrame frame{options.height, options.width, static_cast<float>(options.reach), stereo,
-                         options.camera_effects};
-  const int64_t count = options.share.size_in(options.batch);
-  World world{empty({count, sizeof(Shot)}, key.options(DType::u8)),
-              empty({count * kSurfaces, sizeof(Surface)}, key.options(DType::u8))};
-  launch(key.device(), count * kSurfaces,
+World drawn_world(const Tensor& key, const SceneFrame& frame) {
+  World world{empty({frame.count, sizeof(Shot)}, key.options(DType::u8)),
+              empty({frame.count * kSurfaces, sizeof(Surface)}, key.options(DType::u8))};
+  launch(key.device(), frame.count * kSurfaces,
          DrawSurfaces{frame, key.data<int64_t>(), static_cast<Shot*>(world.shots.mutable_bytes()),
-                      static_cast<Surface*>(world.surfaces.mutable_bytes()),
-                      options.share.first_in(options.batch)},
+                      static_cast<Surface*>(world.surfaces.mutable_bytes())},
          1024);
   return world;
 }

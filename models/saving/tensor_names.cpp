@@ -85,12 +85,6 @@ NamedTensors renamed(const NamedTensors& given, const NamedTensors& wanted, cons
   return weights;
 }
 
-NamedTensors without_start(const NamedTensors& tensors, int64_t length) {
-  NamedTensors bare;
-  for (const auto& [name, tensor] : tensors) bare[name.substr(length)] = tensor;
-  return bare;
-}
-
 }  // namespace
 
 NamedTensors under_our_names(const NamedTensors& given, const NamedTensors& wanted) {
@@ -100,7 +94,8 @@ NamedTensors under_our_names(const NamedTensors& given, const NamedTensors& want
     const NamedTensors named = renamed(given, wanted, naming);
     for (const int64_t prefix : {int64_t{0}, shared_start(named) - shared_start(wanted)}) {
       if (prefix < 0) break;
-      NamedTensors tried = without_start(named, prefix);
+      NamedTensors tried;
+      for (const auto& [name, tensor] : named) tried[name.substr(prefix)] = tensor;
       join_projections(tried, wanted);
       const int64_t found = std::count_if(wanted.begin(), wanted.end(), [&](const auto& entry) {
         return tried.contains(entry.first);
