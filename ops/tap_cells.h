@@ -1,5 +1,7 @@
 #pragma once
 
+#include <utility>
+
 #include <vistape/ops/dual.h>
 #include <vistape/ops/padding.h>
 
@@ -10,6 +12,7 @@ namespace vt {
 /// outside the map is zero, and is never touched.
 template <class Weight, int N>
 struct TapCells {
+  static constexpr int kCount = N;
   int index[N];
   Weight weight[N];
   bool is_nan = false;  ///< Whether the place was.
@@ -30,17 +33,6 @@ struct TapCells {
   }
 };
 
-template <class Factor, class Weight, int N>
-VT_HD auto operator*(const Factor& factor, const TapCells<Weight, N>& cells) {
-  TapCells<decltype(factor * cells.weight[0]), N> scaled{{}, {}, cells.is_nan};
-  VT_UNROLL
-  for (int i = 0; i < N; ++i) {
-    scaled.index[i] = cells.index[i];
-    scaled.weight[i] = factor * cells.weight[i];
-  }
-  return scaled;
-}
-
 namespace detail {
 
 inline constexpr int kLongestSide = (1 << 29) - 1, kFarCell = 1 << 30;
@@ -52,6 +44,14 @@ VT_HD auto value_of(Number x) {
   } else {
     return x.value;
   }
+}
+
+// Cells are spelt out one by one, since g++ keeps in memory whatever a loop indexes.
+template <class Factor, class Weight, int... I>
+VT_HD auto scaled_cells(const Factor& factor, const TapCells<Weight, sizeof...(I)>& cells,
+                        std::integer_sequence<int, I...>) {
+  return TapCells<decltype(factor * Weight()), sizeof...(I)>{
+      {cells.index[I]...}, {factor * cells.weight[I]...}, cells.is_nan};
 }
 
 template <class Axis>
@@ -70,6 +70,11 @@ VT_HD auto cells_along(const Axis& axis) {
 }
 
 }  // namespace detail
+
+template <class Factor, class Weight, int N>
+VT_HD auto operator*(const Factor& factor, const TapCells<Weight, N>& cells) {
+  return detail::scaled_cells<Factor, Weight>(factor, cells, std::make_integer_sequence<int, N>{});
+}
 
 /// The two cells around origin + place, where whole numbers are the cells' centres. Giving a whole
 /// `origin` apart keeps the weights exact however large the map is.
@@ -113,7 +118,12 @@ struct TapMap {
   /// Every combination of the axes' cells, with the product of their weights: two linear_at are
   /// bilinear, and two cubic_at bicubic. With fewer than three, the first counts the leading axes.
   VT_HD auto operator()(const auto& z, const auto& y, const auto& x) const {
-    return product(detail::cells_along(z), detail::cells_along(y), detail::cells_along(x));
+    const auto deep = detail::cells_along(z);
+    const auto down = detail::cells_along(y);
+    const auto across = detail::cells_along(x);
+    constexpr int kCount =
+        decltype(deep)::kCount * decltype(down)::kCount * decltype(across)::kCount;
+    return product(deep, down, across, std::make_integer_sequence<int, kCount>{});
   }
   VT_HD auto operator()(const auto& y, const auto& x) const {
     return TapMap{1, depth * height, width, first}(0, y, x);
@@ -123,20 +133,18 @@ struct TapMap {
   }
 
  private:
-  template <class Z, int kZ, class Y, int kY, class X, int kX>
-  VT_HD auto product(const TapCells<Z, kZ>& z, const TapCells<Y, kY>& y,
-                     const TapCells<X, kX>& x) const {
-    TapCells<decltype(Z() * Y() * X()), kZ * kY * kX> all{{}, {}, z.is_nan || y.is_nan || x.is_nan};
-    VT_UNROLL
-    for (int i = 0; i < kZ * kY * kX; ++i) {
-      const int a = i / (kY * kX), b = i / kX % kY, c = i % kX;
-      const unsigned plane = z.index[a], row = y.index[b], column = x.index[c];
-      const bool is_inside =
-          plane < unsigned(depth) && row < unsigned(height) && column < unsigned(width);
-      all.index[i] = is_inside ? int(first + (plane * height + row) * width + column) : -1;
-      all.weight[i] = z.weight[a] * y.weight[b] * x.weight[c];
-    }
-    return all;
+  VT_HD int cell_at(unsigned z, unsigned y, unsigned x) const {
+    const bool is_inside = z < unsigned(depth) && y < unsigned(height) && x < unsigned(width);
+    return is_inside ? static_cast<int>(first + (z * height + y) * width + x) : -1;
+  }
+
+  template <class Z, int kZ, class Y, int kY, class X, int kX, int... I>
+  VT_HD auto product(const TapCells<Z, kZ>& z, const TapCells<Y, kY>& y, const TapCells<X, kX>& x,
+                     std::integer_sequence<int, I...>) const {
+    return TapCells<decltype(Z() * Y() * X()), sizeof...(I)>{
+        {cell_at(z.index[I / kX / kY], y.index[I / kX % kY], x.index[I % kX])...},
+        {z.weight[I / kX / kY] * y.weight[I / kX % kY] * x.weight[I % kX]...},
+        z.is_nan || y.is_nan || x.is_nan};
   }
 };
 

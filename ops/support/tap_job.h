@@ -1,7 +1,5 @@
 #pragma once
 
-#include <utility>
-
 #include <vistape/ops/tap_cells.h>
 #include <vistape/tensor/scatter.h>
 
@@ -117,7 +115,7 @@ struct TapJob {
 
   using Found =
       decltype(call_rule(rule, {}, static_cast<Number*>(nullptr), std::make_index_sequence<N>{}));
-  static constexpr int kCells = std::extent_v<decltype(Found::index)>;
+  static constexpr int kCells = Found::kCount;
   /// A tap as the channels meet it. Each cell has its index, or -1, its weight, and then that one's
   /// slopes.
   struct alignas(kCells*(2 + kSlopeCount) % 4 == 0 ? 16 : 8) Reads {
