@@ -8,11 +8,11 @@ from collections.abc import Callable
 
 import torch
 from localcorr import get_localcorr_block, get_localcorr_sampler
+from peers import both_passes, milliseconds, randn, steps
 from torch import Tensor
 from torchvision.ops import roi_align
 
 import vistape.torch as vt
-from peers import both_passes, milliseconds, randn, steps
 
 Op = Callable[..., Tensor]
 

@@ -1,4 +1,5 @@
 // Orders and pairs frames by the numbers and times in their names.
+#include <cctype>
 #include <cmath>
 #include <map>
 #include <numeric>
@@ -8,7 +9,7 @@
 namespace vt::detail {
 namespace {
 
-// A name's letters, with each number as one piece: frame9 comes before frame010.
+// A name's letters in lower case, with each number as one piece: frame9 comes before frame010.
 using Pieces = std::vector<std::pair<uint8_t, long double>>;
 using Frames = std::map<Pieces, Path>;
 constexpr uint8_t kNumber = '0';
@@ -28,7 +29,7 @@ struct FrameName {
     const auto decimals = [&](size_t at) { return name[at] == '.' ? digits(at + 1) : ""; };
     for (size_t at = 0; at < name.size();) {
       const std::string whole = digits(at);
-      whole.empty() ? pieces.emplace_back(name[at++], 0)
+      whole.empty() ? pieces.emplace_back(std::tolower(static_cast<uint8_t>(name[at++])), 0)
                     : pieces.emplace_back(kNumber, std::strtold(whole.c_str(), nullptr));
       const std::string rest = whole.empty() ? "" : decimals(at += whole.size());
       if (rest.empty() || !decimals(at + 1 + rest.size()).empty()) continue;

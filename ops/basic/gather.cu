@@ -49,10 +49,15 @@ template <class T>
 struct GatherBackward {
   Sources sources;
   const T* dy;
-  VT_HD void operator()(int64_t row, Lanes lanes, Scatter<Compute<T>> dx) const {
-    sources.for_each(row, lanes, [&](int64_t to, int64_t from, bool is_good) {
-      if (is_good) dx.add(from, dy[to]);
-    });
+  int64_t pieces;  // Of each row, or a few long ones would leave a GPU few threads.
+  VT_HD void operator()(int64_t piece, Lanes lanes, Scatter<Compute<T>> dx) const {
+    const int64_t row = pieces == 1 ? piece : piece / pieces,
+                  start = (piece - row * pieces) * lanes.last;
+    const int64_t end = smaller(start + lanes.last, sources.walk.sizes[sources.walk.rank - 1]);
+    sources.for_each(row, {start + lanes.first, end, lanes.count},
+                     [&](int64_t to, int64_t from, bool is_good) {
+                       if (is_good) dx.add(from, dy[to]);
+                     });
   }
 };
 
@@ -91,9 +96,11 @@ struct Picking {
   void add_back(const Tensor& sums, const Tensor& given) const {
     const Tensor y = converted(given, layout);
     const int64_t runs = std::gcd(rows().count, Along(y, axis).outer());
+    const int64_t pieces = y.device().is_cuda() ? 1 + walk.width() / 256 : 1;
+    const Rows cut{rows().count * pieces, ceil_div(walk.width(), pieces), 4};
     dispatch_float(op, y.dtype(), [&]<class T>() {
-      scatter_add<Compute<T>>(y.device(), sums, {rows(), runs, layout},
-                              GatherBackward<T>{sources(), y.data<T>(layout)});
+      scatter_add<Compute<T>>(y.device(), sums, {cut, runs, layout},
+                              GatherBackward<T>{sources(), y.data<T>(layout), pieces});
     });
     sources().guard.check();
   }

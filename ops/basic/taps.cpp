@@ -106,11 +106,13 @@ struct TapProblem {
     const int widest = stored.dtype == DType::bf16 && !scatters ? 8 : 4;
     if (!is_cuda) pass.run = 64;
     if (plan.per_group % widest == 0 && !is_exact) pass.pack = widest;
-    // Narrower groups share their sectors of memory. Narrow maps are cut into lines of 8.
+    // Narrower groups share their sectors of memory. Narrow maps are cut into lines of 8, and so
+    // are scatters, whose neighbours would wait for each other's atomics.
     if (may_tune(stored.device, stored.dtype) && plan.per_group * size_of(stored.dtype) >= 32 &&
         plan.sample_pixels >= 64) {
       plan.tile_bits = 3;
-      plan.pitch = plan.width >= 32 && plan.height >= 32 ? int(plan.width) : 8;
+      plan.pitch =
+          plan.width >= 32 && plan.height >= 32 && !t.scattered.defined() ? int(plan.width) : 8;
       plan.band = ceil_div(plan.pitch, 8);
     }
     const auto in_batches = [&](ExactSum* exact, bool is_rehearsal) {
@@ -205,8 +207,8 @@ TapTeams tap_teams(const TapPass& pass, int cells) {
   const auto slots = [&](int lane_bits) { return ceil_div(packs, 1 << lane_bits) << lane_bits; };
   while (bits > 3 && 5 * slots(bits - 1) <= 4 * slots(bits)) --bits;
   // More rows share the rule's cost among more lanes, but leave the card fewer threads.
-  const int most_rows = cells > 4 ? 32 : 4;
-  return {bits, clamped((1 << bits) / taps, 1, most_rows), std::min(taps, 1 << bits), taps == 1};
+  const int most_rows = cells > 4 ? 32 : int(clamped<int64_t>(pass.rows << bits >> 17, 1, 4));
+  return {bits, clamped((1 << bits) / taps, 1, most_rows), std::min(taps, 1 << bits)};
 }
 
 Tensor recorded_taps(std::string_view op, TapForm form, const Tensor& x, const Tensor& y,

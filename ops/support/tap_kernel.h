@@ -12,7 +12,6 @@ namespace vt::detail {
 struct TapTeams {
   int lane_bits, rows;
   TapDivisor round;
-  bool prefetches;
 };
 TapTeams tap_teams(const TapPass& pass, int cells);
 
@@ -21,14 +20,6 @@ TapTeams tap_teams(const TapPass& pass, int cells);
 template <class Job>
 inline constexpr int kTapThreads =
     std::min<int>(256, std::bit_floor((48U << 10) / (sizeof(typename Job::Reads) + 16)));
-
-/// Starts fetching a row's channels into L2.
-template <class T>
-__device__ __forceinline__ void prefetch_row(const void* tensor, int64_t at, int channels) {
-#pragma unroll 1
-  for (int c = 0; tensor != nullptr && c < channels; c += 128 / sizeof(T))
-    asm volatile("prefetch.global.L2 [%0];" ::"l"(static_cast<const T*>(tensor) + at + c));
-}
 
 /// Sums over a team, for the lane whose tap it is.
 template <int N>
@@ -113,15 +104,8 @@ __global__ void __launch_bounds__(kTapThreads<Job>,
       const int count = smaller(round, plan.taps - first);
       const bool has_tap = has_row && own_tap < count;
       __syncwarp();
-      if (has_tap && (slice == 0 || round < plan.taps)) {
+      if (has_tap && (slice == 0 || round < plan.taps))
         own.reads = job.reads_of(row, first + own_tap, given);
-        // With a tap to a row, nearly every row needs memory that no cache has yet.
-        if (teams.prefetches) {
-          const int64_t middle = larger(own.reads.index[Job::kCells / 2], 0);
-          prefetch_row<T>(plan.x, row.x + middle * plan.channels, plan.per_group);
-          prefetch_row<T>(plan.y, row.y, plan.per_group);
-        }
-      }
       __syncwarp();
 
       typename Job::Totals own_totals = {};

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
+import tap_ops
 import torch
 import torch.nn.functional as F
 from torchvision.models.optical_flow import raft
 
-import tap_ops
 import vision_ops as defined
 import vistape.torch as vt
 

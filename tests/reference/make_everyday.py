@@ -8,13 +8,12 @@ import math
 import sys
 from functools import partial
 
+import tap_ops
 import torch
 import torch.nn.functional as F
 from safetensors.torch import save_file
 from torchvision.models.optical_flow.raft import CorrBlock
 from torchvision.ops import roi_align
-
-import tap_ops
 
 
 def r(*shape):

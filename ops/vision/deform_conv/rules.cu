@@ -42,6 +42,11 @@ struct PatchRule {
   }
 };
 
+// A NaN place sends no gradient, and so none to the weight.
+struct NanAsZero {
+  VT_HD auto operator()(auto value) const { return value == value ? value : 0; }
+};
+
 // A chunk's offset and mask are [N, channels, its pixels].
 Tensor convolved_chunk(const ConvProblem& problem, const ConvInputs& in, const Tensor& offset,
                        const Tensor& mask, int64_t first) {
@@ -79,8 +84,8 @@ Tensor convolved_chunk(const ConvProblem& problem, const ConvInputs& in, const T
       kDeform, {patches, in.weight, in.bias}, y, [=](const Tensor& gradient, Gradients& grads) {
         const Tensor dy = add_bias_backward({}, gradient, {}, grads);
         if (grads.needed(1)) {
-          const Tensor dweight = conv_pass(ConvPass::weight_gradient, product,
-                                           line(kept.defined() ? kept : sample()), dy);
+          const Tensor read = map(NanAsZero{}, kept.defined() ? kept : sample());
+          const Tensor dweight = conv_pass(ConvPass::weight_gradient, product, line(read), dy);
           grads.add(1, alias(channels_last(dweight), problem.weight_shape(), kNhwc));
         }
         if (grads.needed(0))
@@ -100,8 +105,11 @@ Tensor deform_conv_by_taps(const ConvProblem& problem, const ConvInputs& in, con
   require(pixels <= INT32_MAX, kDeform, "a sample must have under 2^31 pixels, got ",
           problem.output_shape());
   const int64_t each = batch * problem.window.taps() * problem.in_channels * size_of(in.x.dtype());
-  const int64_t length =
-      ceil_div(pixels, ceil_div(pixels, larger<int64_t>(room / larger<int64_t>(each, 1), 1)));
+  // Chunks also need copies of their offsets.
+  const int64_t most = each * pixels <= room
+                           ? pixels
+                           : room / (each + offset.numel() / pixels * size_of(offset.dtype()));
+  const int64_t length = ceil_div(pixels, ceil_div(pixels, larger<int64_t>(most, 1)));
   std::vector<int64_t> lengths(pixels / length, length);
   if (pixels % length != 0) lengths.push_back(pixels % length);
   // One split has one gradient, but only slices keep to the workspace.

@@ -29,25 +29,30 @@ struct Neighbours {
   VT_HD auto operator()(Tap tap) const { return (*this)(tap, scale); }
 };
 
-// For each pixel and tap, its place in a head's bias table.
+// For each pixel, head and tap, its place in the bias table.
 struct BiasPlaces {
   NeighbourAxis down, across;
+  TapDivisor heads, width;
   int64_t* places;
   VT_HD void operator()(int64_t i) const {
-    const int64_t taps = int64_t{down.kernel} * across.kernel, pixel = i / taps;
-    const int row = down.steps(int(pixel / across.size), int(i % taps) / across.kernel);
-    const int column = across.steps(int(pixel % across.size), int(i % taps) % across.kernel);
-    places[i] = (row + down.kernel - 1) * (2 * across.kernel - 1) + column + across.kernel - 1;
+    int pixel = static_cast<int>(i);
+    const int column = across.kernel.take(pixel), row = down.kernel.take(pixel),
+              head = heads.take(pixel);
+    const int line =
+        head * (2 * down.kernel - 1) + down.steps(pixel / width, row) + down.kernel - 1;
+    places[i] =
+        line * (2 * across.kernel - 1) + across.steps(pixel % width, column) + across.kernel - 1;
   }
 };
 
-// [H, W, heads, taps].
-Tensor biases_of(const Tensor& table, const NeighbourAxis& down, const NeighbourAxis& across) {
-  const Shape shape = {down.size, across.size, int64_t{down.kernel} * across.kernel};
+// `shape` is [H, W, heads, taps].
+Tensor biases_of(const Tensor& table, const Neighbours& rule, const Shape& shape) {
+  require(shape.numel() <= INT32_MAX, "neighbourhood_attention",
+          "with a bias table, a sample must have under 2^31 scores, got ", shape);
   const Tensor places = empty({shape.numel()}, table.options(DType::i64));
-  launch(table.device(), places.numel(), BiasPlaces{down, across, places.mutable_data<int64_t>()});
-  const Tensor biases = take(transpose(reshape(table, {table.size(0), -1}), 0, 1), 0, places);
-  return transpose(reshape(biases, shape.followed_by(table.size(0))), 2, 3);
+  launch(table.device(), places.numel(),
+         BiasPlaces{rule.down, rule.across, shape[2], shape[1], places.mutable_data<int64_t>()});
+  return reshape(take(reshape(table, {-1}), 0, places), shape);
 }
 
 Tensor heads_joined(const Tensor& x) {
@@ -79,7 +84,7 @@ Tensor neighbourhood_attention(const Tensor& q, const Tensor& k, const Tensor& v
   Tensor scores = reshape(dot_taps(kOp, rule, heads_joined(q), heads_joined(k), taps),
                           q.shape().with(4, taps.taps));
   if (options.bias_table.defined())
-    scores += biases_of(to(options.bias_table, scores.dtype()), rule.down, rule.across);
+    scores += biases_of(to(options.bias_table, scores.dtype()), rule, scores.shape().sub(1));
   const Tensor values = heads_joined(v), weights = heads_joined(softmax(scores, -1));
   return reshape(gather_taps(kOp, rule, values, values.shape(), taps, per_tap(weights)), v.shape());
 }

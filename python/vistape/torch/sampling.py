@@ -95,10 +95,11 @@ class DCNv4Function:
 
 
 def softsplat(tenIn: Tensor, tenFlow: Tensor, tenMetric: Tensor | None, strMode: str) -> Tensor:
-    """Niklaus's call. The mode is sum, avg, linear or soft, and the last two may end in -addeps, -zeroeps or -clipeps."""
+    """Niklaus's call. The mode is sum, avg, linear or soft; the last two may end in -addeps, -zeroeps or -clipeps."""
     modes = dict(zip(("sum", "avg", "linear", "soft"), _SPLAT_MODES))
     kind, _, guard = strMode.partition("-")
-    if kind not in modes or guard not in (("", "addeps", "zeroeps", "clipeps") if kind in ("linear", "soft") else ("",)):
+    guards = ("", "addeps", "zeroeps", "clipeps") if kind in ("linear", "soft") else ("",)
+    if kind not in modes or guard not in guards:
         raise Error(f"softsplat: there is no mode {strMode!r}")
     if guard in ("", "addeps") or tenMetric is None:
         return softmax_splat(tenIn, tenFlow, tenMetric, modes[kind])
