@@ -43,6 +43,7 @@ const std::string kFlow = "predict flownet-toy --device cpu ";
 }  // namespace
 
 TEST_CASE("two folders pair by what varies in their names") {
+  CHECK(paired("IMG_1 img_2 IMG_3") == "IMG_1+img_2 img_2+IMG_3");
   CHECK(paired("left_0 left_2 left_3 left_4", "right_0 right_1 right_2 right_3") ==
         "left_0+right_0 left_2+right_2 left_3+right_3");
   CHECK(paired("cam0_09 cam0_10 cam0_12", "10_c1 11_c1 12_c1") == "cam0_10+10_c1 cam0_12+12_c1");
