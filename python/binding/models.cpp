@@ -47,13 +47,15 @@ struct Predictor {
     return unsqueeze(framed_image(permute(image, {2, 0, 1}), height, width, share), 0);
   }
 
-  Floats predict(const Dense& first, const std::optional<Dense>& second, double offset, bool unchecked) const {
+  Floats predict(const Dense& first, const std::optional<Dense>& second, double offset,
+                 bool unchecked) const {
     const detail::gpu::KeepCurrent callers;
     return floats_from([&] {
       const ModeScope scope({.precision = precision});
       const Model& model = *loaded.model;
       const Tensor a = batch_of(first), b = second ? batch_of(*second) : Tensor();
-      const MatchOptions options{.offset = offset, .keeps_range = keeps_range, .unchecked = unchecked};
+      const MatchOptions options{
+          .offset = offset, .keeps_range = keeps_range, .unchecked = unchecked};
       const bool is_pair = second && model.info().task != Task::classes;
       return squeeze(is_pair ? vt::Predictor(model).match(a, b, options) : model.predict(a, b), 0);
     });
@@ -80,7 +82,8 @@ void bind_models(nb::module_& module) {
       .def_prop_ro("task", [](const Predictor& p) { return text(p.loaded.model->info().task); })
       .def_prop_ro("device", [](const Predictor& p) { return text(p.loaded.model->device()); })
       .def_prop_ro("labels", [](const Predictor& p) { return p.loaded.labels; })
-      .def("predict", &Predictor::predict, nb::arg("first"), nb::arg("second").none(), nb::arg("offset") = 0.0, nb::arg("unchecked") = false);
+      .def("predict", &Predictor::predict, nb::arg("first"), nb::arg("second").none(),
+           nb::arg("offset") = 0.0, nb::arg("unchecked") = false);
   module.def("load", load, Unlocked());
 
   module.def("read_image",
