@@ -38,7 +38,7 @@ std::string listing(const Path& folder) {
   return all;
 }
 
-const std::string kFlow = "predict flownet-toy --device cpu ";
+const std::string kPredictFlow = "predict flownet-toy --device cpu ";
 
 }  // namespace
 
@@ -107,7 +107,7 @@ TEST_CASE("arrays are frames and samples, except beside images") {
   const Shell user;
   for (const char* name : {"set/a/0.npy", "set/a/1.npy", "set/b/0.npy", "set/b/9.npy"})
     write_npy(user.folder / name, to(255 * rand({16, 24, 3}), DType::u8));
-  user.succeeds(kFlow + "set/a --out-dir flow");
+  user.succeeds(kPredictFlow + "set/a --out-dir flow");
   CHECK(listing(user.folder / "flow") == "0.flo");
   CHECK(open_dataset(user.folder / "set", Task::classes).size() == 4);
   write_noise(user, "set/b", 3);
@@ -120,7 +120,7 @@ TEST_CASE("a video gets the line that splits it") {
   user.folder.file("videos/my clip.MP4", std::string("\0\0\0 ftypisom", 12));
   for (const std::string inputs : {"videos/* --out-dir o", "videos/*", "videos/* videos/*",
                                    "videos --out-dir o", ". videos/* --out-dir o"})
-    user.fails(kFlow + inputs, "ffmpeg -i \"videos/my clip.MP4\" -fps_mode passthrough");
+    user.fails(kPredictFlow + inputs, "ffmpeg -i \"videos/my clip.MP4\" -fps_mode passthrough");
   user.fails("eval flownet-toy videos/*", "ffmpeg");
 }
 
@@ -133,11 +133,11 @@ TEST_CASE("the pictures' scale recovers from a jump, or is fixed") {
   for (const int jump : {0, 3}) {
     for (int i = 0, left = 0; i < 7; left += i++ == jump ? 16 : 2)
       write_image(user.folder / text("clip/", i, ".png"), slice(texture, 2, left, left + 64));
-    user.succeeds(kFlow + "clip --out-dir flow --pictures");
+    user.succeeds(kPredictFlow + "clip --out-dir flow --pictures");
     for (int i = 0; i < 6; ++i) CHECK(colour(text("flow/pictures/", i, ".png")) > 0.4);
   }
-  user.succeeds(kFlow + "clip --out-dir flow --pictures --max-flow 20");
-  user.succeeds(kFlow + "clip/0.png clip/1.png --picture one.png --max-flow 20");
+  user.succeeds(kPredictFlow + "clip --out-dir flow --pictures --max-flow 20");
+  user.succeeds(kPredictFlow + "clip/0.png clip/1.png --picture one.png --max-flow 20");
   for (const char* name : {"flow/pictures/0.png", "flow/pictures/5.png", "one.png"})
     CHECK(std::abs(colour(name) - 0.1) < 0.02);
   user.fails("predict ganet-toy a.png b.png --max-flow 5", "flow models");
@@ -148,7 +148,7 @@ TEST_CASE("a folder of results loses no file of the user's") {
   write_noise(user, "clip", 3);
   for (const char* name : {"gt/0.png", "gt/pictures/0.png", "gt/notes.txt"})
     user.folder.file(name, name);
-  const std::string command = kFlow + "clip --format png --pictures --out-dir ";
+  const std::string command = kPredictFlow + "clip --format png --pictures --out-dir ";
   std::filesystem::create_directory_symlink("gt", user.folder / "link");
   for (const char* spelling : {"gt", "link", "link/", "gt/", "./gt/.", "\"$PWD/gt\""})
     user.succeeds(command + spelling);
@@ -163,7 +163,7 @@ TEST_CASE("a folder of results loses no file of the user's") {
   user.succeeds(command + "gt");
   CHECK(read_file(user.folder / "gt/earlier-2/1.png") == "retouched");
   CHECK(read_file(user.folder / "linked") == "mine");
-  user.fails(kFlow + "gt/pictures --format png --out-dir gt", "would replace an input");
+  user.fails(kPredictFlow + "gt/pictures --format png --out-dir gt", "would replace an input");
 }
 
 TEST_CASE("a folder of results keeps none that is stale") {
@@ -175,19 +175,19 @@ TEST_CASE("a folder of results keeps none that is stale") {
       std::filesystem::remove_all(user.folder / name);
     return listing(user.folder / "flow");
   };
-  user.succeeds(kFlow + "clip --out-dir flow --pictures");
-  user.succeeds(kFlow + "clip --out-dir flow --format npy");
-  user.succeeds(kFlow + "a.png b.png --out-dir flow");
+  user.succeeds(kPredictFlow + "clip --out-dir flow --pictures");
+  user.succeeds(kPredictFlow + "clip --out-dir flow --format npy");
+  user.succeeds(kPredictFlow + "a.png b.png --out-dir flow");
   CHECK(!exists(user.folder / "flow/earlier"));
   user.folder.file("clip/0.png", "rubbish");
-  user.fails(kFlow + "clip --out-dir flow --pictures", "1 of 3 pairs");
+  user.fails(kPredictFlow + "clip --out-dir flow --pictures", "1 of 3 pairs");
   CHECK(listing(user.folder / "flow/earlier") == "0.npy 1.npy 2.npy");
   CHECK(listing(user.folder / "flow/earlier-2") == "0.flo pictures/0.png");
   CHECK(current() == "1.flo 2.flo a.flo pictures/1.png pictures/2.png");
   write_noise(user, "clip", 4);
-  user.succeeds(kFlow + "clip --out-dir flow");
+  user.succeeds(kPredictFlow + "clip --out-dir flow");
   CHECK(current() == "0.flo 1.flo 2.flo a.flo");
-  user.succeeds(kFlow + "short --out-dir flow");
+  user.succeeds(kPredictFlow + "short --out-dir flow");
   CHECK(current() == "0.flo a.flo");
 }
 
@@ -204,7 +204,7 @@ TEST_CASE("-o replaces a prediction, and sets ground truth and photos aside") {
   write_noise(user, "gt", 1);
   const std::string truth = read_file(user.folder / "gt.flo");
   for (const char* output : {"gt.flo", "./gt.flo", "gt/0.png", "gt/0.png"})
-    user.succeeds(kFlow + "a.png b.png -o " + output);
+    user.succeeds(kPredictFlow + "a.png b.png -o " + output);
   CHECK(read_file(user.folder / "earlier/gt.flo") == truth);
   CHECK_FALSE(std::filesystem::exists(user.folder / "earlier-2"));
   CHECK(listing(user.folder / "gt") == "0.png earlier/0.png");

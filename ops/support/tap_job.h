@@ -108,8 +108,8 @@ struct TapJob {
   TapColumn numbers[N + (N == 0)] = {}, results[N + (N == 0)] = {};
 
   TapJob(const Rule& given, const TapPass& pass) : rule(given), plan(pass.plan) {
-    std::copy(pass.numbers.begin(), pass.numbers.end(), numbers);
-    std::copy(pass.gradients.begin(), pass.gradients.end(), results);
+    std::copy_n(pass.numbers.begin(), std::min<size_t>(N, pass.numbers.size()), numbers);
+    std::copy_n(pass.gradients.begin(), std::min<size_t>(N, pass.gradients.size()), results);
     if (kWork == kDots) results[0] = plan.dots;
   }
 

@@ -55,7 +55,7 @@ struct TapLoop {
   template <class Values>
   VT_HD void sweep(const TapRow& row, int tap, const typename Job::Reads& reads, int& channel,
                    typename Job::Totals& totals) const {
-    constexpr int kWidth = sizeof(Values) / sizeof(A), kBytes = sizeof(Values);
+    constexpr int kBytes = sizeof(Values), kWidth = kBytes / sizeof(A);
     const TapPlan& plan = job.plan;
     if (channel + kWidth > plan.per_group || (kWidth > 1 && plan.sums != nullptr)) return;
     Values parts[Job::kTotals + 1] = {};

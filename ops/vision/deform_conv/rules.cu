@@ -115,7 +115,7 @@ Tensor deform_conv_by_taps(const ConvProblem& problem, const ConvInputs& in, con
   // One split has one gradient, but only slices keep to the workspace.
   const auto chunks_of = [&](const Tensor& all) -> std::function<Tensor(size_t)> {
     const Tensor flat = all.defined() ? reshape(all, {batch, all.size(1), pixels}) : all;
-    if (!all.defined() || lengths.size() == 1) return [=](size_t) { return flat; };
+    if (!all.defined() || lengths.size() == 1) return [flat](size_t) { return Tensor(flat); };
     if (will_record({flat}))
       return [parts = split(flat, lengths, 2)](size_t i) { return parts[i]; };
     return [=](int64_t i) { return slice(flat, 2, i * length, (i + 1) * length); };
