@@ -1,10 +1,11 @@
 """Time the peers of the ops made of taps that vistape_bench has no twin for: RoI align, and PyPI's localcorr.
 
-Times are both passes in milliseconds, as in peers.py, but in a CUDA graph, so that no one waits for the host.
+Times are both passes in milliseconds, as in peers.py, but in a CUDA graph where the peers allow one.
 vistape's RoI align is the row roi_align of vistape_bench. The rest need `pip install . localcorr`.
 """
 
 from collections.abc import Callable
+from functools import partial
 
 import torch
 from localcorr import get_localcorr_block, get_localcorr_sampler
@@ -17,7 +18,7 @@ import vistape.torch as vt
 Op = Callable[..., Tensor]
 
 
-def compare(name: str, inputs: list[Tensor], ops: dict[str, Op]) -> None:
+def compare(name: str, inputs: list[Tensor], ops: dict[str, Op], captured: bool = True) -> None:
     """Each op gets the better of the two layouts, and must agree with the first."""
     expected = next(iter(ops.values()))(*inputs)
     for peer, op in ops.items():
@@ -28,10 +29,12 @@ def compare(name: str, inputs: list[Tensor], ops: dict[str, Op]) -> None:
             if not (output - expected).norm() < 2e-3 * expected.norm():
                 raise SystemExit(f"{name}: {peer} differs")
             gradient = torch.randn_like(output)
-            both_passes(op, given, gradient)
-            with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
-                both_passes(op, given, gradient)
-            times.append(milliseconds(graph.replay))
+            work = partial(both_passes, op, given, gradient)
+            work()
+            if captured:
+                with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+                    work()
+            times.append(milliseconds(graph.replay if captured else work))
         print(f"{name:21}{min(times):9.3f}  {peer}", flush=True)
 
 
@@ -50,7 +53,8 @@ def main() -> None:
     compare("correlation_lookup", [randn(8, 256, 46, 62), randn(8, 256, 46, 62)],
             {"vistape": lambda a, b: vt.CorrBlock(a, b, 4, 4)(places),
              "localcorr": lambda a, b: get_localcorr_block(a, b, num_levels=4, radius=4,
-                                                           corr_mode="localcorr_triton")(places)})
+                                                           corr_mode="localcorr_triton")(places)},
+            captured=False)  # localcorr's block uploads a tensor, which a capture refuses.
 
 
 if __name__ == "__main__":
