@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor
 
 from .._core import Error
@@ -88,7 +89,8 @@ class DCNv4Function:
         taps = kernel_h * kernel_w - int(remove_center)
         if offset_mask.shape[-1] < group * 3 * taps:
             raise Error(f"DCNv4Function: offset_mask needs {group * 3 * taps} channels, got {list(offset_mask.shape)}")
-        offset, mask = offset_mask[..., :group * 3 * taps].unflatten(-1, (group, 3 * taps)).split([2 * taps, taps], -1)
+        grouped = torch.unflatten(offset_mask[..., :group * 3 * taps], -1, (group, 3 * taps))
+        offset, mask = grouped[..., :2 * taps], grouped[..., 2 * taps:]
         return DCNv3Function.apply(input, offset.flatten(-2), mask.flatten(-2), kernel_h, kernel_w, stride_h, stride_w,
                                    pad_h, pad_w, dilation_h, dilation_w, group, group_channels, offset_scale,
                                    im2col_step, remove_center)
