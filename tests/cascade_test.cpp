@@ -109,7 +109,7 @@ TEST_CASE("on large synthetic scenes, a flow cascade's step adds small ones") {
       return model->loss(flow_scenes(scenes, {batch, rows, columns, reach, true, {}, true})).item();
     };
     double expected = loss_on(1, height, 192, 24);
-    if (height == 192) expected += loss_on(4, 64, 64, 32) / 4;
+    if (height == 192) expected += loss_on(6, 48, 80, 24) / 2;
     const std::string told = user.succeeds(
         text("train flow --init flow --device cpu --steps 1 --batch 1 --crop ", height, "x192"));
     CHECK(std::stod(told.substr(told.find("loss ") + 5)) ==

@@ -153,7 +153,7 @@ void add_data(Run& run) {
   // Large scenes alone leave a cascade unsure whether a small, plain frame is still.
   const bool adds_small = flags.model == "cascade-flow" && !run.loader && !flags.self_supervised &&
                           std::min(run.scenes.height, run.scenes.width) >= 192;
-  const SceneOptions small{.batch = 4 * flags.batch, .share = run.scenes.share, .in_3d = true};
+  const SceneOptions small{6 * flags.batch, 48, 80, 24, true, run.scenes.share, true};
   run.job.loss = [&, adds_small, small] {
     const auto drawn = [&](const SceneOptions& size) {
       return synthetic_batch(run.task(), run.job.generators[0], size);
@@ -162,7 +162,7 @@ void add_data(Run& run) {
     Tensor loss = flags.self_supervised
                       ? model.self_supervised_loss(batch.first, batch.second, flags.teaches_stages)
                       : model.loss(batch);
-    if (adds_small) loss = loss + model.loss(drawn(small)) / 4;
+    if (adds_small) loss = loss + model.loss(drawn(small)) / 2;
     return flags.rehearsal > 0 ? loss + *flags.rehearsal * model.loss(drawn(run.scenes)) : loss;
   };
   if (run.scenes.share.index == 0) add_validation(run);

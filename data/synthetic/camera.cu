@@ -9,6 +9,8 @@ struct Settings {
   float blur, noise, offset;
   Rgb gain;
   bool is_grey;
+  float uneven, mottle, speck;  // Vignetting, and noise in specks, as demosaicing leaves.
+  uint32_t seed;
 
   // `rare` is the share of grey cameras, and of those with no noise, as after compression.
   VT_HD Settings(int64_t key, int64_t sample, int view, float rare) {
@@ -21,10 +23,25 @@ struct Settings {
     is_grey = kind.uniform() < rare;
     if (kind.uniform() < rare) noise = 0;
     if (rare > 0 && blur == 0) blur = kind.uniform(-0.3F, 0);  // Such cameras sharpen.
+    uneven = kind.uniform() < 4 * rare ? log_uniform(kind, 0.005F, 0.1F) : 0;
+    mottle = kind.uniform() < 1.5F * rare ? log_uniform(kind, 0.002F, 0.02F) : 0;
+    speck = log_uniform(kind, 1, 4);
+    seed = static_cast<uint32_t>(kind.bits());
     if (view == 0 || random.uniform() > 0.3F) return;
     gain = gain + Rgb::draw(random, -0.1F, 0.1F, 0.03F);
     offset += random.uniform(-0.04F, 0.04F);
     blur = clamped(blur + random.uniform(-0.08F, 0.08F), blur < 0 ? -1 : 0.0F, 0.33F);
+  }
+
+  // Layer 0 is common to the views, and the others differ.
+  VT_HD Rgb flawed(Rgb light, float x, float y, uint32_t view) const {
+    const auto cloud = [&](float cell, uint32_t layer) {
+      return value_noise(x / cell, y / cell, seed + layer * (1 + 8 * view));
+    };
+    if (uneven > 0) light = light * (1 + uneven * (2 * cloud(400, 0) + cloud(250, 1)));
+    if (mottle == 0) return light;
+    const float grey = cloud(speck, 2);
+    return light + Rgb{grey + cloud(speck, 3), grey, grey + cloud(speck, 4)} * mottle;
   }
 };
 
@@ -47,8 +64,9 @@ struct Photograph {
     };
     const auto column = [&](int64_t x) { return blurred(rows[0][x], rows[1][x], rows[2][x]); };
     for (const int64_t x : lanes) {
-      const Rgb light =
-          blurred(column(larger<int64_t>(x - 1, 0)), column(x), column(smaller(x + 1, width - 1)));
+      const Rgb light = settings.flawed(
+          blurred(column(larger<int64_t>(x - 1, 0)), column(x), column(smaller(x + 1, width - 1))),
+          static_cast<float>(x), static_cast<float>(y), view);
       const uint64_t bits = RandomStream(*key, 2 * ((first_row + row) * width + x) + view).bits();
       const auto level = [&](float value, int channel) {
         const float noise = hash_byte(static_cast<uint32_t>(bits), channel) +

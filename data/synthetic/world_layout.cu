@@ -17,6 +17,7 @@ struct Scene : Shot {
   float plain, contrast;    // The share of plain surfaces, and the boldness of the others.
   float light;              // How much it differs between the views.
   float sameness;           // How near all colours are to the tone.
+  float alike;              // The share of objects that have one of two paints.
   Rgb tone;
 
   VT_HD static Scene draw(RandomStream random, const SceneFrame& frame) {
@@ -34,7 +35,7 @@ struct Scene : Shot {
     s.objects = static_cast<int>(s.is_blank || chance(random, 0.08F)
                                      ? log_uniform(random, 0.5F, 12)
                                      : log_uniform(random, 12, kSurfaces - kLimbs - kRoom + 1));
-    s.shiny = !frame.relit ? 0 : chance(random, 0.3F) ? 0.4F : 0.03F;
+    s.shiny = !frame.relit ? 0 : chance(random, 0.3F) ? (frame.stereo ? 0.7F : 0.4F) : 0.03F;
     s.largest = std::sqrt(s.half.x * s.half.y) * log_uniform(random, 0.5F, s.drives ? 1 : 2);
     const bool is_bare = chance(random, frame.stereo ? 0.3F : 0.15F);
     s.plain = is_bare ? random.uniform(0.3F, 0.7F) : random.uniform(0, 0.25F);
@@ -52,6 +53,7 @@ struct Scene : Shot {
       s.contrast *= random.uniform(0, 0.3F);
     }
     s.tone = Rgb::draw(random, 0.2F, 0.8F, 0.12F);
+    s.alike = chance(random, 0.4F) ? random.uniform(0.2F, 0.9F) : 0;
     return s;
   }
 
@@ -61,7 +63,7 @@ struct Scene : Shot {
     size = deepest * std::pow(smaller(8 / deepest, 1.0F), pace * std::sqrt(pace));
     travel.sideways = {-size, 0};
     // Real pairs are not rectified exactly.
-    const float slip = frame.relit && chance(random, 0.4F) ? log_uniform(random, 0.1F, 0.8F) : 0;
+    const float slip = frame.relit && chance(random, 0.7F) ? log_uniform(random, 0.1F, 1.5F) : 0;
     travel.turn = Motion::around(middle, {0, slip * random.uniform(-1, 1)}, 0, 0,
                                  slip / half.x * random.uniform(-0.7F, 0.7F), 0);
   }
@@ -129,7 +131,9 @@ struct DrawSurfaces {
     }
     float behind = 0;
     for (const Plane& side : scene.room) behind = clamped(side.at(centre), behind, 0.95F);
-    const float gap = random.uniform(), nearness = behind + (1 - behind) * gap * std::sqrt(gap);
+    const float gap = random.uniform(), foot = scene.room[1].at(centre + Point{0, 0.6F * radius});
+    const bool is_standing = foot > behind && foot < 1 && chance(random, 0.5F);
+    const float nearness = is_standing ? foot : behind + (1 - behind) * gap * std::sqrt(gap);
     const float leeway = smaller(smaller(nearness, 1.2F - nearness), 0.35F * radius / scene.size);
     const Point lean = towards(random.uniform(0, kTau));
     s.nearness[0] =
@@ -203,7 +207,7 @@ struct DrawSurfaces {
     if (reflects) {
       s.paints[2] = Texture::draw(random, 0.9F);
       s.mirror = log_uniform(random, 0.1F, is_side ? 0.3F : 1);
-      s.slide = log_uniform(random, 0.03F, 0.35F);
+      s.slide = frame.stereo ? random.uniform(0.03F, 0.5F) : log_uniform(random, 0.03F, 0.35F);
       if (chance(random, 0.5F)) s.markings.kind = Stencil::Kind::panels;
       s.markings.period = s.markings.period * 2;
     }
@@ -247,7 +251,9 @@ struct DrawSurfaces {
     const Point centre =
         body < kRoom ? scene.middle : place_object(random, scene, body < kRoom + kLimbed, s);
     carry_over(scene.travel, centre, s);
-    paint(random, scene, body < kRoom, s);
+    // Things of one kind hide each other, with no change of paint to show where.
+    RandomStream kind(~*key, stream - number + random.below(2));
+    paint(body >= kRoom && chance(random, scene.alike) ? kind : random, scene, body < kRoom, s);
     if (limb >= 0) {
       s.present = s.present && chance(random, 0.5F);
       make_limb({*key, stream}, s);
