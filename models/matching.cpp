@@ -5,6 +5,7 @@
 #include <vistape/models/predictor.h>
 #include <vistape/models/weights.h>
 #include <vistape/ops/ops.h>
+#include <vistape/tensor/backend/copy.h>
 #include <vistape/tensor/random.h>
 
 namespace vt {
@@ -98,11 +99,14 @@ FieldEstimate Predictor::match(const Tensor& first, const Tensor& second,
   };
   Tensor left = ready(first), right = ready(second);
   const bool was_spread = is_float(first.dtype()) && detail::spread_levels(left, right);
+  double share_at_end = 0;  // Of the range. The device counts faster than the CPU.
   const auto within = [&](double range) -> FieldEstimate {
     const detail::Override wider(detail::least_disparity_range, int64_t(range * options.scale));
     const auto [field, confidence] = at_scale(left, right, options.scale);
     require(min(isfinite(field)).item() != 0, "predict", "the model's output is not finite");
-    return {to(field, TensorOptions{}), detail::converted(confidence, TensorOptions{})};
+    if (range > 0) share_at_end = mean(field > 0.9 * range).item();
+    return {to(field, {.layout = field.rank() == 4 ? options.flow_layout : Layout::planar}),
+            detail::converted(options.gives_confidence ? confidence : Tensor(), TensorOptions{})};
   };
   if (model_.info().task != Task::stereo) return within(0);
 
@@ -120,8 +124,7 @@ FieldEstimate Predictor::match(const Tensor& first, const Tensor& second,
   const bool has_range = model_.max_disparity() > 0;
   const double range = model_.max_disparity() / options.scale + shift;
   PairJudge judge = judge_within(range);
-  const Tensor some_rows = slice(judge.found.field, 1, 0, kEnd, 4);
-  const bool piles_up = has_range && mean(some_rows > 0.9 * range).item() > 0.02;
+  const bool piles_up = has_range && share_at_end > 0.02;
   const bool is_in_doubt = piles_up || !judge.is_content();
   const double needed = has_range && is_in_doubt ? judge.range_needed(model_, 0.9 * range) : 0;
   const bool is_short = piles_up || needed > 0;

@@ -14,6 +14,9 @@ struct MatchOptions {
   bool keeps_range = false;
   /// Stereo: do not refuse views that are swapped or unrelated, or whose rows do not line up.
   bool unchecked = false;
+  /// These spare the CPU a transpose and a download, which together can take a millisecond.
+  Layout flow_layout = Layout::planar;
+  bool gives_confidence = true;
 };
 
 /// Model::predict at the least latency, for inputs whose sizes recur. It keeps the weights as the

@@ -51,6 +51,22 @@ struct Matcher {
 
 }  // namespace
 
+TEST_CASE("match can interleave flow and spare the confidence, which changes no value") {
+  const Batch pair = scene_pair();
+  for (const std::string name : {"flow", "stereo"}) {
+    Matcher match(name);
+    const FieldEstimate usual = match.predictor.match(pair.first, pair.second);
+    const FieldEstimate lean =
+        Predictor(*match.model)
+            .match(pair.first, pair.second,
+                   {.flow_layout = Layout::channels_last, .gives_confidence = false});
+    CHECK((usual.confidence.defined() && usual.field.layout() == Layout::planar));
+    CHECK(!lean.confidence.defined());
+    CHECK((lean.field.layout() == Layout::channels_last) == (name == "flow"));
+    CHECK(max(abs(lean.field - usual.field)).item() < 0.01);
+  }
+}
+
 TEST_CASE("swapped views are refused") {
   Matcher match;
   for (const Batch& pair : {scene_pair(), wall_pair(5), wall_pair(30)})

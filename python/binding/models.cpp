@@ -10,6 +10,7 @@
 #include <mutex>
 
 #include <vistape/models/support/maps.h>
+#include <vistape/tensor/backend/copy.h>
 #include <vistape/tensor/backend/gpu.h>
 
 #include "binding.h"
@@ -21,11 +22,11 @@ using Dense = nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>;
 using Floats = nb::ndarray<nb::numpy, float>;
 
 // A copy, since NumPy promises no alignment.
-Tensor copy_of(const Dense& dense) {
+Tensor copy_of(const Dense& dense, Device device = Device::cpu()) {
   const Array array(dense);
-  Tensor x = empty(shape_of(array), {.dtype = dtype_of(array)});
-  std::copy_n(static_cast<const char*>(array.data()), array.nbytes(),
-              static_cast<char*>(x.mutable_bytes()));
+  Tensor x = empty(shape_of(array), {device, dtype_of(array)});
+  detail::copy_bytes(x.mutable_bytes(), device, array.data(), Device::cpu(),
+                     static_cast<int64_t>(array.nbytes()));
   return x;
 }
 
@@ -55,11 +56,13 @@ struct Predictor {
 
   // From [H, W, 3] to what the model takes.
   Tensor batch_of(const Dense& pixels) const {
-    const Tensor image = copy_of(pixels);
-    // On the host, where the error is this thread's alone.
+    const Device device = loaded.model->device();
+    const bool is_view = loaded.model->info().task != Task::classes;
+    // Floats are checked on the host, where the error is this thread's alone.
+    const bool goes_straight = is_view && pixels.dtype() == nb::dtype<uint8_t>();
+    const Tensor image = copy_of(pixels, goes_straight ? device : Device::cpu());
     detail::require_unit_range("predict", {image});
-    if (loaded.model->info().task != Task::classes)
-      return unsqueeze(permute(to(image, loaded.model->device()), {2, 0, 1}), 0);
+    if (is_view) return unsqueeze(permute(to(image, device), {2, 0, 1}), 0);
     const auto [height, width, share] = loaded.model->framing();
     return unsqueeze(framed_image(permute(image, {2, 0, 1}), height, width, share), 0);
   }
@@ -81,14 +84,19 @@ struct Predictor {
     return found;
   }
 
-  // The result and any confidence, as batches of one.
+  // The result and any confidence, as batches of one. Flow is [1, H, W, 2].
   std::pair<Floats, std::optional<Floats>> predict(const Dense& first,
                                                    const std::optional<Dense>& second,
-                                                   double offset, bool unchecked) {
+                                                   double offset, bool unchecked,
+                                                   bool gives_confidence) {
     const detail::gpu::KeepCurrent callers;
-    const MatchOptions options{
-        .offset = offset, .keeps_range = keeps_range, .unchecked = unchecked};
-    const auto [field, confidence] = without_gil([&] { return estimate(first, second, options); });
+    const MatchOptions options{.offset = offset,
+                               .keeps_range = keeps_range,
+                               .unchecked = unchecked,
+                               .flow_layout = Layout::channels_last,
+                               .gives_confidence = gives_confidence};
+    auto [field, confidence] = without_gil([&] { return estimate(first, second, options); });
+    if (field.rank() == 4) field = detail::alias(field, {1, field.size(2), field.size(3), 2});
     if (!confidence.defined()) return {floats_of(field), std::nullopt};
     return {floats_of(field), floats_of(confidence)};
   }
@@ -116,7 +124,8 @@ void bind_models(nb::module_& module) {
       .def_prop_ro("device", [](const Predictor& p) { return text(p.loaded.model->device()); })
       .def_prop_ro("labels", [](const Predictor& p) { return p.loaded.labels; })
       .def("predict", &Predictor::predict, nb::arg("first"), nb::arg("second").none(),
-           nb::arg("offset") = 0.0, nb::arg("unchecked") = false);
+           nb::arg("offset") = 0.0, nb::arg("unchecked") = false,
+           nb::arg("gives_confidence") = true);
   module.def("load", load, nb::rv_policy::take_ownership, Unlocked());
 
   module.def("read_image",

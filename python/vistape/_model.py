@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from . import _core
-from ._files import Floats, Path, channels_last
+from ._files import Floats, Path
 
 
 @runtime_checkable
@@ -62,23 +62,23 @@ class Model:
         Stereo views that are swapped, unrelated or not rectified are refused, unless `unchecked`. `offset` is the right
         camera's cx less the left one's, and lets disparity be as low as -offset.
         """
-        return self._run(first, second, bgr, offset, unchecked)[0]
+        return self._run(first, second, bgr, offset, unchecked, False)[0]
 
     def estimate(self, first: Image, second: Image, *, bgr: bool = False, offset: float = 0,
                  unchecked: bool = False) -> tuple[Floats, Floats]:
         """What predict() gives, and the chance [H, W] that each pixel is about right, in one pass."""
-        result, confidence = self._run(first, second, bgr, offset, unchecked)
+        result, confidence = self._run(first, second, bgr, offset, unchecked, True)
         if confidence is None:
             raise _core.Error("estimate: these weights give no confidence; cascades of revision 2 do")
         return result, confidence[0]
 
-    def _run(self, first: Image, second: Image | None, bgr: bool, offset: float,
-             unchecked: bool) -> tuple[Floats, Floats | None]:
+    def _run(self, first: Image, second: Image | None, bgr: bool, offset: float, unchecked: bool,
+             gives_confidence: bool) -> tuple[Floats, Floats | None]:
         other = None if second is None else _rgb(second, bgr)
-        (result,), confidence = self._predictor.predict(_rgb(first, bgr), other, offset, unchecked)
+        (result,), confidence = self._predictor.predict(_rgb(first, bgr), other, offset, unchecked, gives_confidence)
         if second is None and not np.isfinite(result).all():  # A pair's is checked on the device.
             raise _core.Error("predict: the model's output is not finite")
-        return channels_last(result) if result.ndim == 3 else result, confidence
+        return result, confidence
 
 
 def load(weights: Path, device: str = "auto", *, precision: str = "tf32", model: str = "", **options: float) -> Model:
