@@ -44,7 +44,7 @@ if(VISTAPE_WITH_CUDA)
   set_property(SOURCE data/synthetic/world.cu PROPERTY COMPILE_OPTIONS --use_fast_math)
 endif()
 
-set(basic_headers activation arithmetic checks dual grids layout padding pointwise rearrange reduce tap_cells taps
+set(basic_headers activation arithmetic checks dual grids layout pointwise rearrange reduce tap_cells taps
   unary support/along support/op support/sliding support/special support/tap_job support/tap_kernel
   support/tap_loop)
 list(TRANSFORM basic_headers REPLACE ".+" "ops/\\0.h")

@@ -8,11 +8,7 @@
 namespace vt {
 namespace {
 
-using detail::kNoSlot;
-using detail::Node;
-using detail::Slot;
-using detail::Tape;
-using detail::TapeHook;
+using namespace detail;
 
 // Does `work` inside the given method of this hook, and of all older ones.
 template <class Method, class... Arguments>

@@ -4,10 +4,7 @@
 namespace vt {
 namespace {
 
-using detail::kNoSlot;
-using detail::Recorder;
-using detail::state_of;
-using detail::Tape;
+using namespace detail;
 
 // The innermost Graph, unless a NoGrad hides it. One that has run backward keeps its own values and
 // leaves as constants, so that they can be logged and updated; the rest go to the Graph around it.

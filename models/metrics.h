@@ -38,7 +38,7 @@ class BenchmarkScores {
   void add(Task task, const std::string& layout, const Tensor& prediction, const Tensor& truth,
            const Scores& scores);
   /// Each row's name says how it counts.
-  std::vector<std::pair<std::string, Scores>> rows() const;
+  std::map<std::string, Scores> rows() const;
 
  private:
   struct Row {

@@ -51,6 +51,8 @@ Tensor index_add(const Tensor& x, int axis, const Tensor& indices, const Tensor&
 Tensor gather(const Tensor& x, int axis, const Tensor& indices);
 
 enum class PadMode { constant, replicate, reflect };
+/// What a sampling op finds outside a map.
+enum class WarpPadding { border, zeros, reflection };
 
 struct PadOptions {
   PadMode mode = PadMode::constant;

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include <vistape/ops/padding.h>
+#include <vistape/ops/layout.h>
 #include <vistape/ops/resize.h>
 
 // Backward warps: output pixel (y, x) reads the image [N, C, H, W] at (y + dy, x + dx). The flow is

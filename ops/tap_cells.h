@@ -3,7 +3,7 @@
 #include <utility>
 
 #include <vistape/ops/dual.h>
-#include <vistape/ops/padding.h>
+#include <vistape/ops/layout.h>
 
 // What a rule of taps.h is written with.
 namespace vt {

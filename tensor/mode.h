@@ -4,7 +4,6 @@
 #include <optional>
 #include <ostream>
 #include <string_view>
-#include <utility>
 
 #include <vistape/tensor/device.h>
 #include <vistape/tensor/dtype.h>

@@ -85,8 +85,7 @@ void stop_lending(const Tensor& x) {
 
 }  // namespace detail
 
-using detail::Access;
-using detail::AccessHook;
+using namespace detail;
 
 Tensor::Tensor(const Tensor& other) : state_(other.state_) {
   if (defined()) AccessHook::tell(&AccessHook::on_access, *state_, Access::copy_handle);

@@ -295,8 +295,7 @@ TEST_CASE("KITTI's scores pool all pixels, and scores are compared by their main
                    score_samples(Task::stereo, guess, truth)[0]);
   }
   REQUIRE(benchmarks.rows().size() == 1);
-  CHECK(benchmarks.rows()[0].first == "KITTI 2015, all pixels pooled");
-  CHECK(benchmarks.rows()[0].second[0].second == 2);
+  CHECK(benchmarks.rows().at("KITTI 2015, all pixels pooled")[0].second == 2);
   CHECK(scores_beat({{"epe", 1}}, {{"epe", 2}}));
   CHECK(scores_beat({{"accuracy", 2}}, {{"accuracy", 1}}));
   CHECK((scores_beat({{"epe", 9}}, {}) && !scores_beat({{"epe", NAN}}, {{"epe", 9}})));

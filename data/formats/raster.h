@@ -1,7 +1,6 @@
 #pragma once
 
 #include <functional>
-#include <optional>
 
 #include <vistape/data/formats/input_file.h>
 #include <vistape/ops/ops.h>

@@ -9,9 +9,7 @@
 namespace vt {
 namespace {
 
-using detail::kNoSlot;
-using detail::Node;
-using detail::Tape;
+using namespace detail;
 
 // Copying a closure shows which tensors it holds.
 struct HeldBytes : detail::AccessHook {

@@ -6,9 +6,7 @@
 
 namespace vt {
 
-using detail::address_of;
-using detail::kPieceLength;
-using detail::storage_of;
+using namespace detail;
 
 Optimizer::Optimizer(std::vector<Tensor> parameters, double rate, double decay,
                      int64_t state_per_piece)

@@ -43,8 +43,7 @@ template <class Predict>
 Scores scores_of(Task task, const std::vector<Batch>& batches, const Predict& predict) {
   std::vector<Scores> all;
   for (const Batch& batch : batches)
-    for (const Scores& sample : score_samples(task, predict(batch), batch.truth))
-      all.push_back(sample);
+    std::ranges::copy(score_samples(task, predict(batch), batch.truth), std::back_inserter(all));
   return mean_scores(all);
 }
 
@@ -167,13 +166,11 @@ void BenchmarkScores::add(Task task, const std::string& layout, const Tensor& pr
            score_samples(task, prediction, where(truth < 192, truth, NAN))[0]);
 }
 
-std::vector<std::pair<std::string, Scores>> BenchmarkScores::rows() const {
+std::map<std::string, Scores> BenchmarkScores::rows() const {
   std::map<std::string, Row> all = protocols_;
   if (layouts_.size() > 1) all.insert(layouts_.begin(), layouts_.end());
-  std::vector<std::pair<std::string, Scores>> means;
-  means.reserve(all.size());
-  for (const auto& [name, row] : all)
-    means.emplace_back(name, mean_scores(row.scores, row.weights));
+  std::map<std::string, Scores> means;
+  for (const auto& [name, row] : all) means[name] = mean_scores(row.scores, row.weights);
   return means;
 }
 

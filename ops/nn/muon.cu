@@ -3,7 +3,6 @@
 #include <bit>
 #include <cmath>
 
-#include <vistape/engine/graph.h>
 #include <vistape/engine/optim/table.h>
 #include <vistape/ops/ops.h>
 #include <vistape/ops/support/op.h>

@@ -1,5 +1,4 @@
 // Ops that rescale each line along an axis by totals of that line.
-#include <vistape/ops/layout.h>
 #include <vistape/ops/nn/affine.h>
 #include <vistape/ops/softmax.h>
 #include <vistape/ops/support/along.h>

@@ -1,7 +1,6 @@
 // MPI's own errors end the job, so no call's result is checked.
 #include <mpi.h>
 
-#include <cstdlib>
 #include <cstring>
 #include <numeric>
 
