@@ -33,8 +33,9 @@ TEST_CASE("a shift of a third of the width is found, and what leaves the frame i
 
 TEST_CASE("still frames have no flow, plain, noisy and small ones too") {
   const Tensor scene = read_pair("docs/left.png", "docs/left.png").first;
-  for (const Tensor& still : {scene, full({1, 3, 240, 320}, 0.5), full({1, 3, 120, 160}, 0.2),
-                              full({1, 3, 48, 64}, 0.8), full({1, 3, 64, 400}, 0.5)}) {
+  for (const Tensor& still :
+       {scene, full({1, 3, 240, 320}, 0.5), full({1, 3, 120, 160}, 0.2), full({1, 3, 64, 64}, 0.8),
+        full({1, 3, 48, 64}, 0.8), full({1, 3, 64, 400}, 0.5)}) {
     for (const auto& [noise, channels] : {std::pair(0, 1), {3, 1}, {3, 3}, {5, 1}}) {
       const Tensor flow =
           shipped_estimate("flow", shot_of(still, noise, channels), shot_of(still, noise, channels))

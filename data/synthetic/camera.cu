@@ -12,7 +12,7 @@ struct Settings {
   float uneven, mottle, speck;  // Vignetting, and noise in specks, as demosaicing leaves.
   uint32_t seed;
 
-  // `rare` is the share of grey cameras, and of those with no noise, as after compression.
+  // `rare` is the share of grey cameras and of noiseless ones, and scales that of the other flaws.
   VT_HD Settings(int64_t key, int64_t sample, int view, float rare) {
     RandomStream random(key, -1 - sample);
     blur = larger(0.0F, random.uniform(-0.2F, 0.3F));
