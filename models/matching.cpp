@@ -99,16 +99,17 @@ FieldEstimate Predictor::match(const Tensor& first, const Tensor& second,
   };
   Tensor left = ready(first), right = ready(second);
   const bool was_spread = is_float(first.dtype()) && detail::spread_levels(left, right);
-  double share_at_end = 0;  // Of the range. The device counts faster than the CPU.
-  const auto within = [&](double range) -> FieldEstimate {
+  const auto within = [&](double range) {
     const detail::Override wider(detail::least_disparity_range, int64_t(range * options.scale));
-    const auto [field, confidence] = at_scale(left, right, options.scale);
+    return at_scale(left, right, options.scale);
+  };
+  const auto on_cpu = [&](const FieldEstimate& estimate) -> FieldEstimate {
+    const auto& [field, confidence] = estimate;
     require(min(isfinite(field)).item() != 0, "predict", "the model's output is not finite");
-    if (range > 0) share_at_end = mean(field > 0.9 * range).item();
     return {to(field, {.layout = field.rank() == 4 ? options.flow_layout : Layout::planar}),
             detail::converted(options.gives_confidence ? confidence : Tensor(), TensorOptions{})};
   };
-  if (model_.info().task != Task::stereo) return within(0);
+  if (model_.info().task != Task::stereo) return on_cpu(within(0));
 
   // Models find no negative disparity, so the views are moved apart, and lose no column.
   const auto shift = static_cast<int64_t>(std::ceil(std::max(options.offset, 0.0)));
@@ -117,20 +118,21 @@ FieldEstimate Predictor::match(const Tensor& first, const Tensor& second,
   const int64_t side = std::max(left.size(2), left.size(3));
   const int64_t scale = std::max<int64_t>(side > 256 ? 2 : 1, (side + 511) / 512);
   const Ints cell = {std::min(scale, left.size(2)), std::min(scale, left.size(3))};
-  const auto judge_within = [&](double range) {
-    return PairJudge{scale, avg_pool(left, cell), avg_pool(right, cell), within(range)};
+  const auto judge_of = [&](const FieldEstimate& estimate) {
+    return PairJudge{scale, avg_pool(left, cell), avg_pool(right, cell), on_cpu(estimate)};
   };
 
   const bool has_range = model_.max_disparity() > 0;
   const double range = model_.max_disparity() / options.scale + shift;
-  PairJudge judge = judge_within(range);
-  const bool piles_up = has_range && share_at_end > 0.02;
+  const FieldEstimate on_device = within(range);
+  const bool piles_up = has_range && mean(on_device.field > 0.9 * range).item() > 0.02;
+  PairJudge judge = judge_of(on_device);
   const bool is_in_doubt = piles_up || !judge.is_content();
   const double needed = has_range && is_in_doubt ? judge.range_needed(model_, 0.9 * range) : 0;
   const bool is_short = piles_up || needed > 0;
   // In steps, so that the frames of a clip share a captured call.
   if (is_short && !options.keeps_range)
-    judge = judge_within(64 * std::ceil(1.3 * std::max(needed, range) / 64));
+    judge = judge_of(within(64 * std::ceil(1.3 * std::max(needed, range) / 64)));
   if (is_short && options.keeps_range && !std::exchange(has_warned_, true)) {
     print_warning(
         "predict",

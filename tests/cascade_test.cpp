@@ -55,7 +55,8 @@ TEST_CASE("a far shift is taken only if many cells agree, and lookups would not 
     };
     const Tensor expected = from_values({-12, -3, -12, -3}, {2, 2, 1, 1});
     CHECK(relative_error(found(view_of(wide, 12, 3)), expected) < 0.01);
-    CHECK(norm(found(view_of(wide, 4, 1))).item() == 0);
+    CHECK(relative_error(found(view_of(wide, 4, 1)), expected / 3) < 0.01);
+    CHECK(norm(found(view_of(wide, 1, 1))).item() == 0);
     CHECK(norm(found(randn({2, 64, 12, 36}, {device}))).item() == 0);
     CHECK(norm(found(ones({2, 64, 12, 36}, {device}))).item() == 0);
   }
@@ -98,7 +99,7 @@ TEST_CASE("a cascade learns from sparse truth, with every parameter") {
   }
 }
 
-TEST_CASE("on large synthetic scenes, a flow cascade's step adds small ones") {
+TEST_CASE("on large synthetic scenes, a cascade's step adds small ones") {
   if (kSanitized) return skip("a large model is slow under the sanitizers");
   const Shell user;
   const auto model = load_model("flow", {}).model;
@@ -109,7 +110,8 @@ TEST_CASE("on large synthetic scenes, a flow cascade's step adds small ones") {
       return model->loss(flow_scenes(scenes, {batch, rows, columns, reach, true, {}, true})).item();
     };
     double expected = loss_on(1, height, 192, 24);
-    if (height == 192) expected += loss_on(6, 48, 80, 24) / 2;
+    if (height == 192) expected += loss_on(6, 48, 80, 24) / 3;
+    if (height == 192) expected += loss_on(2, 100, 138, 48) / 3;
     const std::string told = user.succeeds(
         text("train flow --init flow --device cpu --steps 1 --batch 1 --crop ", height, "x192"));
     CHECK(std::stod(told.substr(told.find("loss ") + 5)) ==

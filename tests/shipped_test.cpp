@@ -31,6 +31,20 @@ TEST_CASE("a shift of a third of the width is found, and what leaves the frame i
   }
 }
 
+// Both views' padding lies in one place, and looks like something that has not moved.
+TEST_CASE("the padding to a multiple of 16 does not draw the last columns to zero") {
+  manual_seed(1);
+  const Tensor wide = expand(resize(rand({1, 1, 28, 50}), {112, 200}), {1, 3, 112, 200});
+  for (const int64_t width : {116, 120}) {
+    const Tensor first = slice(wide, 3, 0, width), second = slice(wide, 3, 38, 38 + width);
+    for (const std::string name : {"flow", "stereo"}) {
+      const Tensor truth = name == "flow" ? from_values({-38, 0}, {2, 1, 1}) : full({}, 38);
+      const Tensor edge = slice(shipped_estimate(name, first, second).field, -1, -4);
+      CHECK_MESSAGE(mean(abs(edge - truth)).item() < 0.2, text(name, " at ", width));
+    }
+  }
+}
+
 TEST_CASE("still frames have no flow, plain, noisy and small ones too") {
   const Tensor scene = read_pair("docs/left.png", "docs/left.png").first;
   for (const Tensor& still :

@@ -150,11 +150,13 @@ void add_data(Run& run) {
     run.job.prepare = [&run](int64_t step) { run.loader->load(step); };
   }
   run.job.generators = {Generator(2 * seed + 2, model.device())};
-  // Large scenes alone leave a cascade unsure whether a small, plain frame is still.
-  const bool adds_small = flags.model == "cascade-flow" && !run.loader && !flags.self_supervised &&
-                          std::min(run.scenes.height, run.scenes.width) >= 192;
-  const SceneOptions small{6 * flags.batch, 48, 80, 24, true, run.scenes.share, true};
-  run.job.loss = [&, adds_small, small] {
+  // Large scenes alone teach a cascade too little of small frames, and of the padding to 16.
+  std::vector<SceneOptions> small = {{6 * flags.batch, 48, 80, 24, true, run.scenes.share, true},
+                                     {2 * flags.batch, 100, 138, 48, true, run.scenes.share, true}};
+  const bool is_large = std::min(run.scenes.height, run.scenes.width) >= 192;
+  if (!flags.model.starts_with("cascade") || run.loader || flags.self_supervised || !is_large)
+    small.clear();
+  run.job.loss = [&, small] {
     const auto drawn = [&](const SceneOptions& size) {
       return synthetic_batch(run.task(), run.job.generators[0], size);
     };
@@ -162,7 +164,7 @@ void add_data(Run& run) {
     Tensor loss = flags.self_supervised
                       ? model.self_supervised_loss(batch.first, batch.second, flags.teaches_stages)
                       : model.loss(batch);
-    if (adds_small) loss = loss + model.loss(drawn(small)) / 2;
+    for (const SceneOptions& size : small) loss = loss + model.loss(drawn(size)) / 3;
     return flags.rehearsal > 0 ? loss + *flags.rehearsal * model.loss(drawn(run.scenes)) : loss;
   };
   if (run.scenes.share.index == 0) add_validation(run);

@@ -12,19 +12,18 @@ struct Settings {
   float uneven, mottle, speck;  // Vignetting, and noise in specks, as demosaicing leaves.
   uint32_t seed;
 
-  // `rare` is the share of grey cameras and of noiseless ones, and scales that of the other flaws.
-  VT_HD Settings(int64_t key, int64_t sample, int view, float rare) {
+  VT_HD Settings(int64_t key, int64_t sample, int view, bool is_varied) {
     RandomStream random(key, -1 - sample);
     blur = larger(0.0F, random.uniform(-0.2F, 0.3F));
     noise = log_uniform(random, 0.001F, 0.025F);
     gain = Rgb::draw(random, 0.7F, 1.25F, 0.08F);
     offset = random.uniform(-0.08F, 0.08F);
     RandomStream kind(~key, sample);
-    is_grey = kind.uniform() < rare;
-    if (kind.uniform() < rare) noise = 0;
-    if (rare > 0 && blur == 0) blur = kind.uniform(-0.3F, 0);  // Such cameras sharpen.
-    uneven = kind.uniform() < 4 * rare ? log_uniform(kind, 0.005F, 0.1F) : 0;
-    mottle = kind.uniform() < 1.5F * rare ? log_uniform(kind, 0.002F, 0.02F) : 0;
+    is_grey = is_varied && chance(kind, 0.2F);
+    if (is_varied && chance(kind, 0.2F)) noise = 0;
+    if (is_varied && blur == 0) blur = kind.uniform(-0.3F, 0);  // Such cameras sharpen.
+    uneven = is_varied && chance(kind, 0.8F) ? log_uniform(kind, 0.005F, 0.1F) : 0;
+    mottle = is_varied && chance(kind, 0.3F) ? log_uniform(kind, 0.002F, 0.02F) : 0;
     speck = log_uniform(kind, 1, 4);
     seed = static_cast<uint32_t>(kind.bits());
     if (view == 0 || random.uniform() > 0.3F) return;
@@ -52,10 +51,10 @@ struct Photograph {
   int64_t height, width;
   int view;
   int64_t first_row;  // In the whole batch.
-  float rare;
+  bool is_varied;
 
   VT_HD void operator()(int64_t row, Lanes lanes) const {
-    const Settings settings(*key, (first_row + row) / height, view, rare);
+    const Settings settings(*key, (first_row + row) / height, view, is_varied);
     const int64_t y = row % height;
     const Rgb* rows[3] = {render + (y > 0 ? row - 1 : row) * width, render + row * width,
                           render + (y + 1 < height ? row + 1 : row) * width};
@@ -103,7 +102,7 @@ Tensor photographed(const Tensor& render, const Tensor& key, int view,
       render.device(), {render.size(0) * options.height, options.width, 32},
       Photograph{static_cast<const Rgb*>(render.bytes()), static_cast<Rgb*>(photo.mutable_bytes()),
                  key.data<int64_t>(), options.height, options.width, view,
-                 options.share.first_in(options.batch) * options.height, options.in_3d ? 0.2F : 0});
+                 options.share.first_in(options.batch) * options.height, options.in_3d});
   return photo;
 }
 

@@ -25,6 +25,8 @@ struct SceneFrame {
   int64_t height, width;
   float reach;
   bool stereo, relit;
+  Point middle = {static_cast<float>(width) / 2, static_cast<float>(height) / 2};
+  Point half = {larger(middle.x, 96.0F), larger(middle.y, 96.0F)};  // A smaller frame is a crop.
 
   VT_HD void write_truth(float* truth, int64_t pixel, Point motion) const {
     if (stereo) {
@@ -113,12 +115,9 @@ struct Outline {
   VT_HD float cover(Point p, uint32_t seed) const {
     if (dot(p - centre, p - centre) > bound * bound) return 0;
     const auto [u, v] = local(p);
-    const Point unit = {u / length, v / breadth};
-    const float radius = std::sqrt(unit.x * unit.x + unit.y * unit.y) + 1e-6F;
-    const float slope =
-        std::sqrt(unit.x * unit.x / (length * length) + unit.y * unit.y / (breadth * breadth)) +
-        1e-9F;
-    float distance = (radius - 1) * radius / slope;
+    const Point unit = {u / length, v / breadth}, slope = {unit.x / length, unit.y / breadth};
+    const float radius = std::sqrt(dot(unit, unit)) + 1e-6F;
+    float distance = (radius - 1) * radius / (std::sqrt(dot(slope, slope)) + 1e-9F);
     for (int i = 0; i < edges; ++i) {
       const Point n = normals[i];
       distance = larger(distance, (n.x * u + n.y * v - 0.6F) / std::sqrt(n.x * n.x + n.y * n.y));

@@ -9,7 +9,6 @@ namespace {
 using namespace detail;
 
 constexpr int kMostLayers = 26;  // With the background, which is layer 0.
-constexpr float kSmallestScene = 192;
 
 struct Layer {
   Outline outline;
@@ -36,10 +35,8 @@ struct DrawLayers {
 
   VT_HD void operator()(int64_t index) const {
     const int64_t depth = index % kMostLayers;
-    const Point middle = {static_cast<float>(frame.width) / 2,
-                          static_cast<float>(frame.height) / 2};
-    const Point half = {larger(middle.x, kSmallestScene / 2), larger(middle.y, kSmallestScene / 2)};
-    const float diagonal = std::sqrt(half.x * half.x + half.y * half.y);
+    const Point middle = frame.middle, half = frame.half;
+    const float diagonal = std::sqrt(dot(half, half));
 
     RandomStream scene(*key, -1 - frame.first_sample - index / kMostLayers);
     const int64_t count = 10 + scene.below(kMostLayers - 10);
@@ -126,11 +123,9 @@ struct Render {
     for (uint32_t used = 0; uncovered > 0;) {
       const Hit hit = nearest(scene, p, used);
       const Layer& layer = scene[hit.layer];
-      const float light =
-          truth != nullptr || layer.shading == 0
-              ? 1
-              : std::exp(layer.relight +
-                         layer.shading * value_noise(p.x / 30, p.y / 30, ~layer.texture.seed));
+      const bool is_relit = truth == nullptr && layer.shading != 0;
+      const float patch = is_relit ? value_noise(p.x / 30, p.y / 30, ~layer.texture.seed) : 0;
+      const float light = is_relit ? std::exp(layer.relight + layer.shading * patch) : 1;
       colour =
           colour + layer.texture.at(hit.source.x, hit.source.y) * (light * uncovered * hit.cover);
       // The truth belongs to the layer that takes the pixel past half covered.

@@ -22,6 +22,8 @@ struct Rgb {
   }
 };
 
+VT_HD bool chance(RandomStream& random, float share) { return random.uniform() < share; }
+
 VT_HD float log_uniform(RandomStream& random, float low, float high) {
   return low * std::exp(random.uniform() * std::log(high / low));
 }

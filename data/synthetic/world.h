@@ -11,8 +11,6 @@ inline constexpr int kRoom = 5;  // The first surfaces: backdrop, floor, ceiling
 inline constexpr int kSurfaces = 64;
 inline constexpr int kLimbed = 4, kLimbs = 16;  // The first objects own the last surfaces.
 
-VT_HD bool chance(RandomStream& random, float share) { return random.uniform() < share; }
-
 struct Plane {
   Point slope;
   float offset;

@@ -22,8 +22,8 @@ struct Scene : Shot {
 
   VT_HD static Scene draw(RandomStream random, const SceneFrame& frame) {
     Scene s = {};
-    s.middle = Point{static_cast<float>(frame.width), static_cast<float>(frame.height)} * 0.5F;
-    s.half = {larger(s.middle.x, 96.0F), larger(s.middle.y, 96.0F)};
+    s.middle = frame.middle;
+    s.half = frame.half;
     // The frame is a crop of a wider view, so the vanishing point can lie outside it.
     s.travel.ahead = s.middle + Point{s.half.x * random.uniform(-1.8F, 1.8F),
                                       s.half.y * random.uniform(-1.6F, 0.8F)};
@@ -81,8 +81,11 @@ struct Scene : Shot {
     const float pan = chance(random, 0.7F) ? size * random.uniform() * (drives ? 0.15F : 0.6F) : 0;
     const float roll = smaller(pan / half.x, 0.15F) * random.uniform(-0.6F, 0.6F);
     const float zoom = smaller(pan / half.x, 0.15F) * random.uniform(-0.4F, 0.4F);
-    travel.turn = Motion::around(middle, Point{random.normal(), 0.6F * random.normal()} * pan, zoom,
-                                 -roll, roll, zoom);
+    Point shift = Point{random.normal(), 0.6F * random.normal()} * pan;
+    if (!drives && chance(random, 0.2F))  // A jerk moves the view by a good part of its size.
+      shift = Point{middle.x * random.uniform(-1, 1), middle.y * random.uniform(-1, 1)} *
+              smaller(0.75F, 1.2F * frame.reach / larger(middle.x, middle.y));
+    travel.turn = Motion::around(middle, shift, zoom, -roll, roll, zoom);
   }
 
   // Each side of the room runs off towards the vanishing point.

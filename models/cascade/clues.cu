@@ -9,7 +9,7 @@ namespace {
 
 constexpr double kLeastVariance = 1e-4;  // About a camera's noise.
 constexpr double kSharpness = 6;         // Makes a match's logit 24 times the descriptors' cosine.
-constexpr double kSureReach = 6;         // In cells: half of what the coarsest lookups see.
+constexpr double kSureReach = 2;         // In cells: within what the sharpest lookups see.
 
 template <class T>
 struct LocalDetail {
