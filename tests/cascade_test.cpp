@@ -47,7 +47,7 @@ TEST_CASE("the clues of rest follow the rings, and fade with the motion") {
   }
 }
 
-TEST_CASE("a far shift is taken only if many cells agree, and lookups would not reach it") {
+TEST_CASE("a far shift is taken only if many cells agree, and it is over two cells") {
   for (const Device device : devices()) {
     const Tensor wide = 6 * l2_normalize(randn({2, 64, 16, 50}, {device}), 1);
     const auto found = [&](const Tensor& second) {
@@ -124,7 +124,7 @@ TEST_CASE("a cascade is fine-tuned more gently on narrow data") {
   const Shell user;
   const std::string tune = "train stereo --init stereo --device cpu --steps 1 --batch 1 --crop 32";
   CHECK(has(user.succeeds(tune), "peak rate 0.0002\n"));
-  CHECK(has(user.succeeds(tune + " --self-supervised"), "peak rate 4e-05\n"));
+  CHECK(has(user.succeeds(tune + " --self-supervised"), "peak rate 2e-05\n"));
 }
 
 TEST_CASE("the shipped cascades are small, and find a shift of a fifth of the image") {

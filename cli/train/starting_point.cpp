@@ -49,7 +49,7 @@ void settle_flags(Run& run, const TrainingRecipe& recipe, const Dataset& dataset
   (size.share = share).size_in(size.batch = flags.batch);  // Refuses one that cannot be shared.
   // The full rate would undo what starting weights have learned. On narrow data, so would a tenth
   // of Muon's, whose steps stay as long however little there is to learn.
-  if (flags.lr == 0) flags.lr = recipe.lr / (!start ? 1 : is_narrow && recipe.muon ? 50 : 10);
+  if (flags.lr == 0) flags.lr = recipe.lr / (!start ? 1 : is_narrow && recipe.muon ? 100 : 10);
   if (flags.optimizer.empty()) flags.optimizer = recipe.muon ? "muon" : "adamw";
   flags.accumulate = std::max<int64_t>(flags.accumulate, 1);
   if (flags.steps == 0 && flags.minutes == 0) flags.minutes = 2;

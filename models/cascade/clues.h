@@ -17,7 +17,7 @@ Tensor contrasts(const Tensor& field, int rings, bool rest, DType dtype);
 /// The flow from each cell of `a` to its soft best match anywhere in `b`.
 Tensor global_matches(const Tensor& a, const Tensor& b);
 
-/// The commonest of those, [N, 2, 1, 1], if many agree and it is too far for lookups; else zero.
+/// The commonest of those, [N, 2, 1, 1], if many agree and it is over two cells; else zero.
 Tensor far_shift(const Tensor& matches);
 
 }  // namespace vt::detail
