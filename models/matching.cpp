@@ -115,8 +115,8 @@ FieldEstimate Predictor::match(const Tensor& first, const Tensor& second,
   const auto shift = static_cast<int64_t>(std::ceil(std::max(options.offset, 0.0)));
   if (shift > 0) left = pad(left, {shift, 0, 0, 0}, {PadMode::replicate});
   if (shift > 0) right = pad(right, {0, shift, 0, 0}, {PadMode::replicate});
-  const int64_t side = std::max(left.size(2), left.size(3));  // Halved strips lose far matches.
-  const int64_t scale = std::max(side > 256 && left.size(2) >= 192 ? 2L : 1L, (side + 511) / 512);
+  const int64_t side = std::max(left.size(2), left.size(3));
+  const int64_t scale = std::max(side > 256 ? 2L : 1L, (side + 511) / 512);
   const Ints cell = {std::min(scale, left.size(2)), std::min(scale, left.size(3))};
   const auto judge_of = [&](const FieldEstimate& estimate) {
     return PairJudge{scale, avg_pool(left, cell), avg_pool(right, cell), on_cpu(estimate)};

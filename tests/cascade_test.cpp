@@ -51,7 +51,7 @@ TEST_CASE("a far shift is taken only if many cells agree, and it is over two cel
   for (const Device device : devices()) {
     const Tensor wide = 6 * l2_normalize(randn({2, 64, 16, 50}, {device}), 1);
     const auto found = [&](const Tensor& second) {
-      return detail::far_shift(detail::global_matches(view_of(wide, 0, 0), second));
+      return detail::far_shift(detail::global_matches(view_of(wide, 0, 0), second, false));
     };
     const Tensor expected = from_values({-12, -3, -12, -3}, {2, 2, 1, 1});
     CHECK(relative_error(found(view_of(wide, 12, 3)), expected) < 0.01);
@@ -59,6 +59,22 @@ TEST_CASE("a far shift is taken only if many cells agree, and it is over two cel
     CHECK(norm(found(view_of(wide, 1, 1))).item() == 0);
     CHECK(norm(found(randn({2, 64, 12, 36}, {device}))).item() == 0);
     CHECK(norm(found(ones({2, 64, 12, 36}, {device}))).item() == 0);
+  }
+}
+
+TEST_CASE("only a soft match is drawn towards a near copy") {
+  for (const Device device : devices()) {
+    // The first cell is at 1 in the second view, and at 3 with a cosine of 0.94.
+    const auto view = [&](const Values& cells) {
+      return 2 * std::pow(2, 0.25) * from_values(cells, {1, 2, 1, 4}, {device});
+    };
+    const Tensor first = view({1, 0, 0, 0, 0, 1, 1, 1});
+    const Tensor second = view({0, 1, 0, 0.94, 1, 0, 1, 0.34});
+    for (const auto& [is_soft, sharpness] : {std::pair(true, 24), {false, 96}}) {
+      const Tensor flow = reshape(detail::global_matches(first, second, is_soft), {-1});
+      CHECK(slice(flow, 0, 0, 1).item() ==
+            doctest::Approx(1 + 2 / (1 + std::exp(0.06 * sharpness))).epsilon(0.01));
+    }
   }
 }
 
@@ -99,6 +115,16 @@ TEST_CASE("a cascade learns from sparse truth, with every parameter") {
   }
 }
 
+TEST_CASE("a cascade is taught the truth of the edge in its padding") {
+  for (const std::string name : {"cascade-flow", "cascade-stereo"}) {
+    const auto model = make_model(name, Device::cpu(), {{"iterations", 1}, {"revision", 2}});
+    const Batch batch = synthetic_batch(task_of(name), Generator(4, {}), {1, 20, 33, 16});
+    const Batch padded = {pad_to_multiple(batch.first, 16), pad_to_multiple(batch.second, 16),
+                          pad_to_multiple(batch.truth, 16)};
+    CHECK(model->loss(batch).item() == doctest::Approx(model->loss(padded).item()));
+  }
+}
+
 TEST_CASE("on large synthetic scenes, a cascade's step adds small ones") {
   if (kSanitized) return skip("a large model is slow under the sanitizers");
   const Shell user;
@@ -110,8 +136,8 @@ TEST_CASE("on large synthetic scenes, a cascade's step adds small ones") {
       return model->loss(flow_scenes(scenes, {batch, rows, columns, reach, true, {}, true})).item();
     };
     double expected = loss_on(1, height, 192, 24);
-    if (height == 192) expected += loss_on(6, 48, 80, 24) / 3;
-    if (height == 192) expected += loss_on(2, 100, 138, 48) / 3;
+    if (height == 192) expected += loss_on(4, 48, 180, 96) / 3;
+    if (height == 192) expected += loss_on(2, 97, 129, 64) / 3;
     const std::string told = user.succeeds(
         text("train flow --init flow --device cpu --steps 1 --batch 1 --crop ", height, "x192"));
     CHECK(std::stod(told.substr(told.find("loss ") + 5)) ==

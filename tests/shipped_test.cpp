@@ -35,12 +35,27 @@ TEST_CASE("a shift of a third of the width is found, and what leaves the frame i
 TEST_CASE("the padding to a multiple of 16 does not draw the last columns to zero") {
   manual_seed(1);
   const Tensor wide = expand(resize(rand({1, 1, 28, 50}), {112, 200}), {1, 3, 112, 200});
-  for (const int64_t width : {116, 120}) {
+  for (const int64_t width : {113, 114, 116, 120, 128}) {
     const Tensor first = slice(wide, 3, 0, width), second = slice(wide, 3, 38, 38 + width);
     for (const std::string name : {"flow", "stereo"}) {
       const Tensor truth = name == "flow" ? from_values({-38, 0}, {2, 1, 1}) : full({}, 38);
       const Tensor edge = slice(shipped_estimate(name, first, second).field, -1, -4);
       CHECK_MESSAGE(mean(abs(edge - truth)).item() < 0.2, text(name, " at ", width));
+    }
+  }
+}
+
+TEST_CASE("stereo finds a disparity of half the width in a low strip, and does not refuse it") {
+  manual_seed(1);
+  for (const auto& [height, width] : {std::pair(48, 225), {96, 450}, {96, 600}}) {
+    for (int trial = 0; trial < 4; ++trial) {
+      const int64_t shift = width / 2 + 10;
+      const Tensor wide =
+          resize(rand({1, 3, height / 4, 240}), {height, 960}, {Interpolation::nearest});
+      const Tensor found =
+          shipped_estimate("stereo", slice(wide, 3, 0, width), slice(wide, 3, shift, shift + width))
+              .field;
+      CHECK_MESSAGE(mean(abs(slice(found, -1, shift) - shift)).item() < 0.5, width);
     }
   }
 }
@@ -57,8 +72,19 @@ TEST_CASE("still frames have no flow, plain, noisy and small ones too") {
       CHECK_MESSAGE(mean(norm(flow, 1)).item() < 0.5, text(still.shape()));
     }
   }
-  CHECK(mean(shipped_estimate("stereo", shot_of(scene, 3, 3), shot_of(scene, 3, 3)).field).item() <
-        0.5);
+}
+
+TEST_CASE("still views have no disparity, which is only a guess on a blank one") {
+  manual_seed(1);
+  const Tensor scene = read_pair("docs/left.png", "docs/left.png").first;
+  for (const Tensor& still : {scene, full({1, 3, 240, 320}, 0.5), full({1, 3, 120, 160}, 0.2)}) {
+    for (const double noise : {0, 1, 3}) {
+      const auto [field, confidence] =
+          shipped_estimate("stereo", shot_of(still, noise, 3), shot_of(still, noise, 3));
+      CHECK(mean(field).item() < 0.5);
+      CHECK(mean(confidence).item() < 0.5);
+    }
+  }
 }
 
 TEST_CASE("on real pairs, the least confident fifth holds two thirds of stereo's bad pixels") {

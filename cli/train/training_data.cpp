@@ -150,9 +150,9 @@ void add_data(Run& run) {
     run.job.prepare = [&run](int64_t step) { run.loader->load(step); };
   }
   run.job.generators = {Generator(2 * seed + 2, model.device())};
-  // Large scenes alone teach a cascade too little of small frames, and of the padding to 16.
-  std::vector<SceneOptions> small = {{6 * flags.batch, 48, 80, 24, true, run.scenes.share, true},
-                                     {2 * flags.batch, 100, 138, 48, true, run.scenes.share, true}};
+  // Large scenes alone teach a cascade too little of strips, small frames and the padding to 16.
+  std::vector<SceneOptions> small = {{4 * flags.batch, 48, 180, 96, true, run.scenes.share, true},
+                                     {2 * flags.batch, 97, 129, 64, true, run.scenes.share, true}};
   const bool is_large = std::min(run.scenes.height, run.scenes.width) >= 192;
   if (!flags.model.starts_with("cascade") || run.loader || flags.self_supervised || !is_large)
     small.clear();

@@ -89,13 +89,13 @@ struct Outline {
     Outline o = {};
     o.centre = centre;
     o.axis = towards(random.uniform(0, kTau));
-    const bool thin = random.uniform() < 0.15F;
+    const bool thin = chance(random, 0.15F);
     o.length = thin ? 1.5F * radius : radius;
     o.breadth = thin ? random.uniform(1, 4) : radius * random.uniform(0.4F, 1);
-    o.rim = random.uniform() < 0.2F ? 2 + o.breadth * random.uniform(0, 0.5F) : 1e9F;
-    o.wobble = random.uniform() < 0.4F ? random.uniform(0, 0.4F) * o.breadth : 0;
+    o.rim = chance(random, 0.2F) ? 2 + o.breadth * random.uniform(0, 0.5F) : 1e9F;
+    o.wobble = chance(random, 0.4F) ? random.uniform(0, 0.4F) * o.breadth : 0;
     o.bound = o.length + o.breadth + 2;
-    o.edges = random.uniform() < 0.4F ? 0 : 3 + static_cast<int>(random.below(kMostEdges - 2));
+    o.edges = chance(random, 0.4F) ? 0 : 3 + static_cast<int>(random.below(kMostEdges - 2));
     for (int i = 0; i < o.edges; ++i) {
       const float turn = kTau * (static_cast<float>(i) + random.uniform(-0.15F, 0.15F)) /
                          static_cast<float>(o.edges);

@@ -45,14 +45,14 @@ struct DrawLayers {
     const float deepest = smaller(frame.reach, larger(middle.x, 32.0F));
     const float size = frame.stereo ? deepest * std::pow(smaller(12 / deepest, 1.0F), pace * pace)
                                     : frame.reach * (0.02F + 0.6F * pace * pace * pace);
-    const Motion ground =
-        frame.stereo ? plane(scene, middle, diagonal, 0, 0.6F * size)
-                     : drift(scene, middle, diagonal,
-                             scene.uniform() < 0.15F ? 0 : size * scene.uniform(0.3F, 1.3F));
+    const Motion ground = frame.stereo
+                              ? plane(scene, middle, diagonal, 0, 0.6F * size)
+                              : drift(scene, middle, diagonal,
+                                      chance(scene, 0.15F) ? 0 : size * scene.uniform(0.3F, 1.3F));
 
-    const bool has_floor = frame.stereo && scene.uniform() < 0.4F;
+    const bool has_floor = frame.stereo && chance(scene, 0.4F);
     const float light =
-        frame.stereo && frame.relit && scene.uniform() < 0.4F ? scene.uniform(0, 0.5F) : 0;
+        frame.stereo && frame.relit && chance(scene, 0.4F) ? scene.uniform(0, 0.5F) : 0;
 
     RandomStream random(*key, frame.first_sample * kMostLayers + index);
     Layer& layer = layers[index];

@@ -44,7 +44,7 @@ struct RenderShape {
     Texture ground = Texture::draw(random, 0.1F);
     Texture face = Texture::draw(random, 0.1F);
     // One of the two is light and the other dark, so that the outline always shows.
-    const bool light_face = random.uniform() < 0.5F;
+    const bool light_face = chance(random, 0.5F);
     (light_face ? face : ground).base = Rgb::draw(random, 0.6F, 0.85F, 0.2F);
     (light_face ? ground : face).base = Rgb::draw(random, 0.15F, 0.4F, 0.2F);
 

@@ -87,7 +87,7 @@ struct Texture {
     const float angle = random.uniform(0, kTau);
     t.cosine = std::cos(angle);
     t.sine = std::sin(angle);
-    t.stretch = random.uniform() < 0.3F ? random.uniform(0.15F, 1) : 1;
+    t.stretch = chance(random, 0.3F) ? random.uniform(0.15F, 1) : 1;
     t.period = log_uniform(random, 5, 30);
     t.sharpness = random.uniform(1, t.period / 5);
     return t;

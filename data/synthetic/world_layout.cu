@@ -5,12 +5,11 @@ namespace vt::detail {
 namespace {
 
 // What all surfaces of a sample share.
-struct Scene : Shot {
-  Point middle, half;
+struct Scene : Shot, SceneFrame {
   float size;  // About the largest motion or disparity.
   Plane room[kRoom];
   int objects;
-  bool drives, is_blank;    // A blank scene is a still view of a bare wall.
+  bool drives, is_blank;    // A blank scene is a still view of a bare wall, or of the sky.
   float shiny;              // The share of objects that reflect.
   float largest;            // The objects' radius.
   float restless, darting;  // The share of objects that move, and of those that move far.
@@ -22,16 +21,15 @@ struct Scene : Shot {
 
   VT_HD static Scene draw(RandomStream random, const SceneFrame& frame) {
     Scene s = {};
-    s.middle = frame.middle;
-    s.half = frame.half;
+    static_cast<SceneFrame&>(s) = frame;
     // The frame is a crop of a wider view, so the vanishing point can lie outside it.
     s.travel.ahead = s.middle + Point{s.half.x * random.uniform(-1.8F, 1.8F),
                                       s.half.y * random.uniform(-1.6F, 0.8F)};
     s.restless = frame.stereo || chance(random, 0.2F) ? 0 : random.uniform(0.1F, 1);
     s.darting = chance(random, 0.5F) ? random.uniform(0, 0.6F) : 0;
-    s.is_blank = !frame.stereo && chance(random, 0.06F);
-    frame.stereo ? s.draw_baseline(random, frame) : s.draw_travel(random, frame);
-    s.draw_room(random, frame.stereo);
+    s.is_blank = chance(random, frame.stereo ? 0.03F : 0.06F);
+    frame.stereo ? s.draw_baseline(random) : s.draw_travel(random);
+    s.draw_room(random);
     s.objects = static_cast<int>(s.is_blank || chance(random, 0.08F)
                                      ? log_uniform(random, 0.5F, 12)
                                      : log_uniform(random, 12, kSurfaces - kLimbs - kRoom + 1));
@@ -57,22 +55,22 @@ struct Scene : Shot {
     return s;
   }
 
-  VT_HD void draw_baseline(RandomStream& random, const SceneFrame& frame) {
-    const float deepest = smaller(frame.reach, larger(0.8F * middle.x, 32.0F));
+  VT_HD void draw_baseline(RandomStream& random) {
+    const float deepest = smaller(reach, larger(0.8F * middle.x, 32.0F));
     const float pace = random.uniform();
     size = deepest * std::pow(smaller(8 / deepest, 1.0F), pace * std::sqrt(pace));
-    travel.sideways = {-size, 0};
+    travel.sideways = {is_blank ? 0 : -size, 0};
     // Real pairs are not rectified exactly.
-    const float slip = frame.relit && chance(random, 0.7F) ? log_uniform(random, 0.1F, 1.5F) : 0;
+    const float slip = relit && chance(random, 0.7F) ? log_uniform(random, 0.1F, 1.5F) : 0;
     travel.turn = Motion::around(middle, {0, slip * random.uniform(-1, 1)}, 0, 0,
                                  slip / half.x * random.uniform(-0.7F, 0.7F), 0);
   }
 
-  VT_HD void draw_travel(RandomStream& random, const SceneFrame& frame) {
+  VT_HD void draw_travel(RandomStream& random) {
     const float kind = random.uniform();
     drives = kind < 0.35F;
     const bool stands = kind > 0.87F || is_blank;
-    size = frame.reach * log_uniform(random, drives ? 0.15F : 0.012F, drives ? 1.2F : 0.7F);
+    size = reach * log_uniform(random, drives ? 0.15F : 0.012F, drives ? 1.2F : 0.7F);
     if (stands) return;
     travel.sideways =
         Point{random.normal(), 0.6F * random.normal()} * (size * (drives ? 0.05F : 0.4F));
@@ -84,13 +82,14 @@ struct Scene : Shot {
     Point shift = Point{random.normal(), 0.6F * random.normal()} * pan;
     if (!drives && chance(random, 0.2F))  // A jerk moves the view by a good part of its size.
       shift = Point{middle.x * random.uniform(-1, 1), middle.y * random.uniform(-1, 1)} *
-              smaller(0.75F, 1.2F * frame.reach / larger(middle.x, middle.y));
+              smaller(0.75F, 1.2F * reach / larger(middle.x, middle.y));
     travel.turn = Motion::around(middle, shift, zoom, -roll, roll, zoom);
   }
 
   // Each side of the room runs off towards the vanishing point.
-  VT_HD void draw_room(RandomStream& random, bool stereo) {
-    const float far = chance(random, 0.3F) ? random.uniform(0, 0.08F) : random.uniform(0.05F, 0.6F);
+  VT_HD void draw_room(RandomStream& random) {
+    const float far = chance(random, 0.3F) ? random.uniform(0, 0.08F)
+                                           : random.uniform(0.05F, stereo ? 0.9F : 0.6F);
     const Point lean = towards(random.uniform(0, kTau));
     room[0] = Plane::through(middle, far, lean * (far * random.uniform() / extent(lean)));
     const float roll = 0.08F * random.normal();

@@ -8,7 +8,6 @@ namespace vt::detail {
 namespace {
 
 constexpr double kLeastVariance = 1e-4;  // About a camera's noise.
-constexpr double kSharpness = 6;         // Makes a match's logit 24 times the descriptors' cosine.
 constexpr double kSureReach = 2;         // In cells: within what the sharpest lookups see.
 
 template <class T>
@@ -118,13 +117,13 @@ static Tensor centred_grid(const Tensor& map) {
   return grid - floor(mean(grid, {2, 3}, true));
 }
 
-Tensor global_matches(const Tensor& a, const Tensor& b) {
+Tensor global_matches(const Tensor& a, const Tensor& b, bool is_soft) {
   const auto tokens = [](const Tensor& x) {
     return reshape(permute(x, {0, 2, 3, 1}), {x.size(0), -1, x.size(1)});
   };
   const Tensor grid = centred_grid(a);
-  const Tensor places =
-      attention(tokens(a), tokens(b), tokens(grid), {.scale = kSharpness / std::sqrt(a.size(1))});
+  const double scale = (is_soft ? 6 : 24) / std::sqrt(a.size(1));  // Logits of 24 or 96 cosines.
+  const Tensor places = attention(tokens(a), tokens(b), tokens(grid), {.scale = scale});
   return to(reshape(transpose(places, 1, 2), a.shape().with(1, 2)), grid.options()) - grid;
 }
 

@@ -14,8 +14,9 @@ Tensor with_local_detail(const Tensor& image);
 /// With `rest`, a channel for each axis follows, which tells a slight motion from none, and fades.
 Tensor contrasts(const Tensor& field, int rings, bool rest, DType dtype);
 
-/// The flow from each cell of `a` to its soft best match anywhere in `b`.
-Tensor global_matches(const Tensor& a, const Tensor& b);
+/// The flow from each cell of `a` to its best match anywhere in `b`. A soft one has gradients, but
+/// falls between the copies of a repeated pattern.
+Tensor global_matches(const Tensor& a, const Tensor& b, bool is_soft);
 
 /// The commonest of those, [N, 2, 1, 1], if many agree and it is over two cells; else zero.
 Tensor far_shift(const Tensor& matches);

@@ -40,9 +40,9 @@ Tensor hidden_pixels(const Tensor& truth, const Tensor& logit) {
 Tensor Cascade::loss_of(const std::vector<Tensor>& outputs, const Tensor& truth) const {
   using namespace detail::cascade;
   const Tensor& last = outputs.back();
+  // The padding is taught too. It looks still, and would draw the pixels beside it to zero.
   const Tensor whole =
-      pad(to(truth.rank() == 3 ? unsqueeze(truth, 1) : truth, last.options()),
-          {0, last.size(3) - truth.size(-1), 0, last.size(2) - truth.size(-2)}, {.value = NAN});
+      pad_to_multiple(to(truth.rank() == 3 ? unsqueeze(truth, 1) : truth, last.options()), 16);
   Tensor total = zeros({}, options());
   for (auto estimate = outputs.begin(); estimate != outputs.end();) {
     // A cell's truth is one pixel's, since a mean across an edge belongs to neither side.
@@ -57,10 +57,10 @@ Tensor Cascade::loss_of(const std::vector<Tensor>& outputs, const Tensor& truth)
       const auto parts = has_trust ? split(*estimate, {axes(), 1}, 1) : std::vector{*estimate};
       penalties.push_back(sum(pointwise("penalty", penalty, parts[0], cells)));
       if (!has_trust) continue;
-      // However right, a pixel that only one view shows is a guess.
-      const Tensor most = stride > 1
-                              ? ones({}, options())
-                              : 1 - 0.6 * to(hidden_pixels(cells, detach(parts[1])), last.dtype());
+      // However right, a blank view's disparity of 0 is a guess, like a pixel that one view hides.
+      Tensor most = ones({}, options());
+      if (axes() == 1) most = where(cells <= 0, 0.4, most);
+      if (stride == 1) most = where(hidden_pixels(cells, detach(parts[1])), 0.4, most);
       penalties.back() +=
           sum(pointwise("surprise", Surprise{0.25 + 1.5 / static_cast<double>(stride)}, parts[1],
                         norm(detach(parts[0]) - cells, 1, true), most)) *

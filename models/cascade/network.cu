@@ -149,8 +149,8 @@ class Level {
       field = detach(field);  // Each iteration learns to mend what it is given.
       const Tensor costs = pyramid(axes_ == 1 ? pixels - field : pixels + field);
       // The clues of rest take channels that were padding.
-      const Tensor clues = joined(
-          {costs, contrasts(field, plan_.rings, revised_ && axes_ == 2, costs.dtype())}, 1, 8);
+      const Tensor clues =
+          joined({costs, contrasts(field, plan_.rings, revised_, costs.dtype())}, 1, 8);
       Tensor x = pointwise("merge", Merge{}, from_clues_(clues), from_hidden_(hidden), context);
       for (const Conv& layer : body_)
         x = revised_ ? pointwise("merge", Merge{}, x, layer(x)) : layer(x);
@@ -243,7 +243,7 @@ std::vector<Tensor> Cascade::outputs(const Tensor& first, const Tensor& second) 
     } else if (i == 0) {
       state.field = zeros(views[0].shape().with(1, 2), options());
       if (info().options.at("revision") == 2) {
-        note(detail::global_matches(views[0], views[1]));
+        note(detail::global_matches(views[0], views[1], is_training()));
         state.field += detail::far_shift(detach(estimates.back()));
       }
     }
