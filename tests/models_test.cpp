@@ -17,10 +17,11 @@ const std::vector<std::pair<std::string, ModelOptions>> kToys = {
 
 }  // namespace
 
+// Many, since compilers differ in the order of two draws in one call, and some draws are rare.
 TEST_CASE("scenes repeat with the seed, on either device") {
   for (const Task task : {Task::flow, Task::stereo, Task::classes}) {
     for (const bool in_3d : {false, true}) {
-      const SceneOptions options = {.batch = 3, .height = 40, .width = 50, .in_3d = in_3d};
+      const SceneOptions options = {.batch = 48, .height = 40, .width = 50, .in_3d = in_3d};
       const Batch expected = scenes_for(task, {}, options);
       for (const Device device : devices()) {
         const Batch batch = scenes_for(task, device, options);

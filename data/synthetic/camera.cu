@@ -75,10 +75,9 @@ struct Photograph {
                           0.5F) /
                255;
       };
-      photo[row * width + x] = {level(light.r * settings.gain.r, 0),
-                                level(light.g * settings.gain.g, 1),
-                                level(light.b * settings.gain.b, 2)};
       Rgb& pixel = photo[row * width + x];
+      pixel = {level(light.r * settings.gain.r, 0), level(light.g * settings.gain.g, 1),
+               level(light.b * settings.gain.b, 2)};
       if (settings.is_grey) pixel.r = pixel.b = pixel.g;
     }
   }

@@ -62,8 +62,9 @@ struct Scene : Shot, SceneFrame {
     travel.sideways = {is_blank ? 0 : -size, 0};
     // Real pairs are not rectified exactly.
     const float slip = relit && chance(random, 0.7F) ? log_uniform(random, 0.1F, 1.5F) : 0;
-    travel.turn = Motion::around(middle, {0, slip * random.uniform(-1, 1)}, 0, 0,
-                                 slip / half.x * random.uniform(-0.7F, 0.7F), 0);
+    const Point drop = {0, slip * random.uniform(-1, 1)};
+    travel.turn =
+        Motion::around(middle, drop, 0, 0, slip / half.x * random.uniform(-0.7F, 0.7F), 0);
   }
 
   VT_HD void draw_travel(RandomStream& random) {
@@ -103,9 +104,9 @@ struct Scene : Shot, SceneFrame {
                                                        : 0.3F);
       room[side] = is_there ? Plane::through(travel.ahead, 0, out * rise) : Plane{{}, -1};
       // A table or a shelf at the frame's edge is seen at a grazing angle.
-      if (stereo && side <= 2 && is_there && chance(random, 0.2F))
-        room[side] = Plane::through(middle + out * extent(out), random.uniform(0.6F, 1),
-                                    out * (random.uniform(0.3F, 1.2F) / size));
+      if (!stereo || side > 2 || !is_there || !chance(random, 0.2F)) continue;
+      const float nearness = random.uniform(0.6F, 1), slope = random.uniform(0.3F, 1.2F) / size;
+      room[side] = Plane::through(middle + out * extent(out), nearness, out * slope);
     }
   }
 
@@ -128,8 +129,8 @@ struct DrawSurfaces {
     const float radius = scene.largest * log_uniform(random, is_large ? 0.2F : 0.06F, 1);
     s.outline = Outline::draw(random, centre, radius);
     if (chance(random, 0.4F)) {  // Buildings, poles and furniture stand upright.
-      s.outline.axis =
-          towards(kTau / 4 * static_cast<float>(random.below(4)) + random.uniform(-0.06F, 0.06F));
+      const auto quarters = static_cast<float>(random.below(4));
+      s.outline.axis = towards(kTau / 4 * quarters + random.uniform(-0.06F, 0.06F));
     }
     float behind = 0;
     for (const Plane& side : scene.room) behind = clamped(side.at(centre), behind, 0.95F);
