@@ -116,8 +116,9 @@ FieldEstimate Predictor::match(const Tensor& first, const Tensor& second,
   if (shift > 0) left = pad(left, {shift, 0, 0, 0}, {PadMode::replicate});
   if (shift > 0) right = pad(right, {0, shift, 0, 0}, {PadMode::replicate});
   const int64_t side = std::max(left.size(2), left.size(3));
-  const int64_t scale = std::max(side > 256 ? 2L : 1L, (side + 511) / 512);
-  const Ints cell = {std::min(scale, left.size(2)), std::min(scale, left.size(3))};
+  const int64_t scale =  // The copies keep 96 rows, since in fewer a far match can be lost.
+      std::clamp<int64_t>(left.size(2) / 96, 1, std::max(side > 256 ? 2L : 1L, (side + 511) / 512));
+  const Ints cell = {scale, std::min(scale, left.size(3))};
   const auto judge_of = [&](const FieldEstimate& estimate) {
     return PairJudge{scale, avg_pool(left, cell), avg_pool(right, cell), on_cpu(estimate)};
   };

@@ -82,7 +82,7 @@ TEST_CASE("still views have no disparity, which is only a guess on a blank one")
       const auto [field, confidence] =
           shipped_estimate("stereo", shot_of(still, noise, 3), shot_of(still, noise, 3));
       CHECK(mean(field).item() < 0.5);
-      CHECK(mean(confidence).item() < 0.5);
+      if (max(still).item() == min(still).item()) CHECK(mean(confidence).item() < 0.5);
     }
   }
 }
