@@ -55,7 +55,7 @@ TEST_CASE("stereo finds a disparity of half the width in a low strip, and does n
       const Tensor found =
           shipped_estimate("stereo", slice(wide, 3, 0, width), slice(wide, 3, shift, shift + width))
               .field;
-      CHECK_MESSAGE(mean(abs(slice(found, -1, shift) - shift)).item() < 0.5, width);
+      CHECK_MESSAGE(mean(abs(slice(found, -1, shift) - shift)).item() < 0.5, text(found.shape()));
     }
   }
 }
